@@ -1,0 +1,92 @@
+"""What `rlcli display` does."""
+
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+import typer
+from rich.console import Console
+
+from rlcli.cli import reports
+from rlcli.cli.console import console, errors
+from rlcli.cli.media import BestFrame, Video, check_writable
+from rlcli.cli.picture import compose
+from rlcli.cli.terminal import Terminal
+from rlcli.cli.window import Window
+from rlcli.games.interface import Game
+from rlcli.runs.table import Table
+from rlcli.settings.play import DisplaySettings
+from rlcli.training.episodes import Episode
+from rlcli.training.interrupts import stop_on_signal
+from rlcli.training.trial import Trial
+
+
+def run_display(
+    checkpoint: Path | None,
+    settings: DisplaySettings,
+    *,
+    video: Path | None,
+    log: Path | None,
+    best_frame: Path | None,
+    as_json: bool,
+) -> None:
+    trial = Trial.open(checkpoint, settings)
+    game, said = trial.policy.game, errors if as_json else console
+    fps = settings.fps or game.steps_per_second
+    recording = Video(video, fps) if video else None
+    best = BestFrame(best_frame) if best_frame else None
+    rows = _open_log(log, game) if log else None
+    said.print(reports.heading(trial))
+
+    episodes: list[Episode] = []
+    with stop_on_signal() as stop, ExitStack() as stack:
+        screen = _open_screen(game, said)
+        scenes = trial.scenes()
+        for part in filter(None, (screen, recording, best, scenes)):
+            stack.callback(part.close)
+        due = time.monotonic()
+        for scene in scenes:
+            episode = scene.moment.episode
+            if recording:
+                recording.add(compose(scene, game))
+            if best:
+                best.consider(scene)
+            if settings.log_level == "step":
+                said.print(reports.step_line(scene, game.action_names))
+            if scene.moment.over:
+                episodes.append(episode)
+                if settings.log_level != "none":
+                    said.print(reports.episode_line(scene.number, episode))
+                if rows:
+                    ending = {"truncated": int(episode.truncated)}
+                    rows.append([{"episode": scene.number} | reports.figures(episode) | ending])
+            if screen:
+                due = max(due + 1 / fps, time.monotonic())
+                time.sleep(max(due - time.monotonic(), 0))
+                screen.show(scene)
+            if stop.is_set() or (screen and screen.dismissed):
+                said.print(f"Stopped after {len(episodes)} of {settings.episodes} episodes.")
+                break
+
+    if as_json:
+        print(reports.as_json(trial, episodes))
+    elif episodes:
+        console.print(reports.summary(episodes, each=False))
+    said.print(reports.cut_off_note(trial, episodes), end="")
+    for label, path in {"Video": video, "Log": log, "Best frame": best_frame}.items():
+        if path and path.exists():
+            said.print(f"{label}: {path}")
+    if stop.cause:
+        raise typer.Exit(128 + stop.cause)
+
+
+def _open_screen(game: Game, said: Console) -> Window | Terminal | None:
+    if window := Window.open(game):
+        return window
+    return Terminal(game, said) if said.is_terminal and not said.is_dumb_terminal else None
+
+
+def _open_log(path: Path, game: Game) -> Table:
+    check_writable(path)
+    figures = reports.figures(Episode(0, 1, False, dict.fromkeys(game.metric_names, 0)))
+    return Table(path, ["episode", *figures, "truncated"])

@@ -1,0 +1,93 @@
+"""Episodes as lines, tables and JSON."""
+
+import json
+from collections.abc import Callable, Sequence
+from statistics import fmean, pstdev
+from typing import Any
+
+from rich.table import Table
+from rich.text import Text
+
+from rlcli.cli.console import number, table
+from rlcli.training.episodes import Episode, mean_metrics
+from rlcli.training.trial import Scene, Trial
+
+Statistic = Callable[[list[float]], float]
+
+
+def heading(trial: Trial) -> Text:
+    policy, checkpoint = trial.policy, trial.checkpoint
+    manner = f"epsilon {policy.epsilon:g}" if policy.epsilon else "greedy"
+    return Text.assemble(
+        (f"{checkpoint.settings.agent} on {policy.game.name}, step {checkpoint.step:,}", "bold"),
+        f"\nCheckpoint: {trial.folder}\nProtocol: {policy.game.protocol}\n",
+        f"Play: {manner}, cut off at {trial.max_steps:,} steps",
+    )
+
+
+def figures(episode: Episode) -> dict[str, float]:
+    per_step = episode.score / episode.length
+    return {"steps": episode.length, "reward": episode.score, "reward_per_step": per_step} | dict(
+        episode.metrics
+    )
+
+
+def episode_line(position: int, episode: Episode) -> str:
+    parts = (f"{_words(name)} {number(value)}" for name, value in figures(episode).items())
+    return f"episode {position}: {', '.join(parts)}{' (cut off)' if episode.truncated else ''}"
+
+
+def step_line(scene: Scene, action_names: Sequence[str]) -> str:
+    decision, reward, episode, _ = scene.moment
+    scores = zip(action_names, decision.scores.tolist(), strict=True)
+    return (
+        f"step {episode.length}: action {action_names[int(decision.action)]}, "
+        f"reward {number(reward)}, score {number(episode.score)}, "
+        f"value {float(decision.value):.3f} ({', '.join(f'{n} {q:.3f}' for n, q in scores)})"
+    )
+
+
+def summary(episodes: Sequence[Episode], *, each: bool) -> Table:
+    """The statistics of every figure, after a row for `each` episode if that is asked for."""
+    rows = [figures(episode) for episode in episodes]
+    result = table("episode" if each else "", *map(_words, rows[0]), numbers=True)
+    for position, (episode, row) in enumerate(zip(episodes, rows, strict=True) if each else (), 1):
+        label = f"{position} (cut off)" if episode.truncated else str(position)
+        result.add_row(label, *map(number, row.values()), end_section=position == len(rows))
+    statistics: dict[str, Statistic] = {"mean": fmean, "std": pstdev, "min": min, "max": max}
+    for label, statistic in statistics.items():
+        cells = (number(statistic([row[name] for row in rows])) for name in rows[0])
+        result.add_row(label, *cells, style="bold" if label == "mean" else None)
+    return result
+
+
+def cut_off_note(trial: Trial, episodes: Sequence[Episode]) -> Text:
+    count = sum(episode.truncated for episode in episodes)
+    note = (
+        f"{count} of {len(episodes)} episodes were cut off at {trial.max_steps:,} steps, "
+        "and count with their score until then.\n"
+    )
+    return Text(note if count else "", "yellow", end="")
+
+
+def as_json(trial: Trial, episodes: Sequence[Episode]) -> str:
+    returns = [episode.score for episode in episodes]
+    report: dict[str, Any] = {
+        "game": trial.policy.game.name,
+        "agent": trial.checkpoint.settings.agent,
+        "step": trial.checkpoint.step,
+        "episodes": len(episodes),
+        "returns": returns,
+        "lengths": [episode.length for episode in episodes],
+        "mean": fmean(returns) if returns else None,
+        "std": pstdev(returns) if returns else None,
+        "min": min(returns, default=None),
+        "max": max(returns, default=None),
+        "truncated": sum(episode.truncated for episode in episodes),
+        "metrics": mean_metrics(episodes),
+    }
+    return json.dumps(report)
+
+
+def _words(name: str) -> str:
+    return name.replace("_per_", "/").replace("_", " ")

@@ -1,0 +1,65 @@
+"""`rlcli train AGENT`: a command for each agent, with that agent's flags alone."""
+
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from rlcli.cli.flags import GameArgs, flags_of, parse_game_args
+from rlcli.settings import layers
+from rlcli.settings.agents import AGENTS
+
+app = typer.Typer(help="Train an agent on a game.", no_args_is_help=True)
+
+
+def _game_names(incomplete: str) -> list[str]:
+    from rlcli.games import atari
+
+    return atari.spellings(incomplete)
+
+
+def command_for(agent: str) -> Callable[..., None]:
+    def train(
+        game: Annotated[
+            str | None,
+            typer.Option(
+                metavar="NAME",
+                help="Pong, space_invaders, ALE/Pong-v5, ...",
+                autocompletion=_game_names,
+            ),
+        ] = None,
+        game_arg: GameArgs = None,
+        preset: Annotated[
+            str | None, typer.Option(metavar="NAME", help="One of `rlcli list presets`.")
+        ] = None,
+        config: Annotated[
+            Path | None,
+            typer.Option(metavar="FILE.toml", help="Settings over the preset's; flags win."),
+        ] = None,
+        out: Annotated[
+            Path | None,
+            typer.Option(metavar="DIR", help="The run's folder. (runs/<game>-<agent>-<time>)"),
+        ] = None,
+        **settings: Any,
+    ) -> None:
+        flags = {"game": game, "preset": preset, "game_args": parse_game_args(game_arg), **settings}
+        from rlcli.cli.training_view import follow
+        from rlcli.training.plan import make_plan
+        from rlcli.training.run import run
+
+        plan = make_plan(agent, flags, out=out, config=config)
+        if signal := follow(plan, run(plan)).interrupted_by:
+            raise typer.Exit(128 + signal)
+
+    # Typer reads a command's flags from its signature: put one for each setting in for **settings.
+    *own, _ = inspect.signature(train).parameters.values()
+    generated = flags_of(AGENTS[agent].settings, layers.preset(agent, "default", ["atari"]))
+    train.__signature__ = inspect.Signature([*own, *generated])  # type: ignore[attr-defined]
+    return train
+
+
+for name, kind in AGENTS.items():
+    note = "In brackets: the default preset's values for Atari, where `steps` differs by game."
+    app.command(name, help=f"{kind.summary}\n\n{note}", short_help=kind.summary)(command_for(name))

@@ -1,0 +1,27 @@
+"""Mistakes that the user can put right."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from difflib import get_close_matches
+
+
+class UserError(ValueError):
+    """A mistake of the user's. The message names the cause and the remedy."""
+
+
+def unknown(kind: str, name: str, known: Iterable[str], remedy: str = "") -> UserError:
+    """The error for a name that is not among the known ones."""
+    by_lower_case = {option.lower(): option for option in known}
+    near = [by_lower_case[match] for match in get_close_matches(name.lower(), by_lower_case, n=1)]
+    guess = f" Did you mean {near[0]}?" if near else ""
+    remedy = remedy or f"The choices are: {', '.join(by_lower_case.values())}."
+    return UserError(f"Unknown {kind} {name!r}.{guess}\n{remedy}")
+
+
+@contextmanager
+def file_access(purpose: str) -> Iterator[None]:
+    """Report the operating system's refusal as "Cannot <purpose>: <its reason>"."""
+    try:
+        yield
+    except OSError as error:
+        raise UserError(f"Cannot {purpose}: {error.strerror or error}.") from error

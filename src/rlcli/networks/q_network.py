@@ -1,0 +1,36 @@
+"""Action values from an observation."""
+
+import flax.linen as nn
+from jaxtyping import Array, Float
+
+from rlcli.networks.convolution import ConvolutionTorso
+from rlcli.settings.dqn import Convolution
+
+
+class MLP(nn.Module):
+    hidden: tuple[int, ...]
+    outputs: int
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "batch features"]) -> Float[Array, "batch outputs"]:
+        for index, width in enumerate(self.hidden):
+            x = nn.relu(nn.Dense(width, name=f"hidden_{index}")(x))
+        return nn.Dense(self.outputs, name="output")(x)
+
+
+class QNetwork(nn.Module):
+    """With `dueling`, Q = V + A - mean(A) (Wang et al. 2016, equation 9)."""
+
+    convolutions: tuple[Convolution, ...]
+    hidden: tuple[int, ...]
+    dueling: bool
+    actions: int
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "batch stack *frame"]) -> Float[Array, "batch actions"]:
+        features = ConvolutionTorso(self.convolutions, name="torso")(x)
+        if not self.dueling:
+            return MLP(self.hidden, self.actions, name="q")(features)
+        value = MLP(self.hidden, 1, name="value")(features)
+        advantage = MLP(self.hidden, self.actions, name="advantage")(features)
+        return value + advantage - advantage.mean(axis=-1, keepdims=True)

@@ -1,0 +1,102 @@
+"""Making a run folder, and finding one."""
+
+import platform
+import re
+import sys
+from datetime import datetime
+from importlib.metadata import version
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from rlcli.errors import UserError, file_access
+from rlcli.runs.format import read_record, write_record
+from rlcli.settings.common import Settings
+
+RUNS = Path("runs")
+CONFIG, RECORD = "config.toml", "run.json"
+PROGRESS, EPISODES = "progress.csv", "episodes.csv"
+CHECKPOINTS, TENSORBOARD = "checkpoints", "tensorboard"
+LIBRARIES = ("rlcli", "jax", "flax", "optax", "orbax-checkpoint", "gymnasium", "ale-py", "numpy")
+
+
+def check_free(out: Path) -> None:
+    """Refuse a folder in which a run would overwrite something."""
+    with file_access(f"use {out} as a run folder"):
+        if (out / RECORD).exists():
+            raise UserError(f"{out} already holds a run.\nChoose another --out, or move that run.")
+        if out.exists() and not out.is_dir():
+            raise UserError(f"{out} is a file.\nChoose a folder for --out.")
+        for name in (CONFIG, PROGRESS, EPISODES, CHECKPOINTS, TENSORBOARD):
+            if (out / name).exists():
+                raise UserError(f"A run would overwrite {out / name}.\nChoose another --out.")
+
+
+def create(out: Path | None, settings: Settings, **facts: Any) -> Path:
+    """Make the folder, with the settings, and a record of the run that includes `facts`."""
+    now = datetime.now().astimezone()
+    with file_access(f"make a run folder {f'at {out}' if out else f'under {RUNS}'}"):
+        folder = out or _unused_folder(f"{settings.game}-{settings.agent}-{now:%Y%m%d-%H%M%S}")
+        folder.mkdir(parents=True, exist_ok=True)
+        # Exclusive, so that of two runs started with one --out, only one gets it.
+        with (folder / CONFIG).open("xb") as file:
+            tomli_w.dump(settings.model_dump(mode="json", exclude_none=True), file)
+        record = {
+            "state": "running",
+            "agent": settings.agent,
+            "game": settings.game,
+            "started": now.isoformat(),
+            "step": 0,
+            **facts,
+            "command": _command_line(),
+            "versions": {"python": platform.python_version()}
+            | {name: version(name) for name in LIBRARIES},
+        }
+        write_record(folder / RECORD, record)
+    return folder
+
+
+def update(folder: Path, **facts: Any) -> None:
+    write_record(folder / RECORD, read_record(folder / RECORD) | facts)
+
+
+def all_runs() -> dict[Path, dict[str, Any]]:
+    """The record of each run under ./runs, oldest first. Its state may be "unreadable"."""
+    found = []
+    for path in RUNS.rglob(RECORD):
+        try:
+            record = read_record(path)
+            started = datetime.fromisoformat(record["started"]).timestamp()
+        except (ValueError, LookupError, TypeError):
+            record, started = {"state": "unreadable"}, path.lstat().st_mtime
+        found.append((started, path.parent, record))
+    return {folder: record for _, folder, record in sorted(found)}
+
+
+def newest() -> Path:
+    if runs := list(all_runs()):
+        return runs[-1]
+    raise UserError(
+        f"There is no run under ./{RUNS}.\n"
+        "Name one with --checkpoint, or make one: rlcli train dddqn --game Pong"
+    )
+
+
+def _command_line() -> list[str]:
+    program = Path(sys.argv[0])
+    return [program.parent.name if program.stem == "__main__" else program.name, *sys.argv[1:]]
+
+
+def _unused_folder(name: str) -> Path:
+    name = re.sub(r"[^\w-]", "-", name)
+    RUNS.mkdir(exist_ok=True)
+    attempts = count(2)
+    folder = RUNS / name
+    while True:
+        try:
+            folder.mkdir()
+            return folder
+        except FileExistsError:
+            folder = RUNS / f"{name}-{next(attempts)}"

@@ -1,0 +1,32 @@
+"""The version of what is stored, and the JSON files that carry it."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from rlcli.errors import UserError, file_access
+
+FORMAT = 1
+
+
+def write_record(path: Path, record: dict[str, Any]) -> None:
+    """A reader sees the old record or the new one, never a part."""
+    draft = path.with_name(f".{path.name}.new")
+    draft.write_text(json.dumps({"format": FORMAT, **record}, indent=2) + "\n", "utf-8")
+    draft.replace(path)
+
+
+def read_record(path: Path) -> dict[str, Any]:
+    with file_access(f"read {path}"):
+        content = path.read_bytes()
+    try:
+        record = json.loads(content)
+        newer = record["format"] > FORMAT
+    except (ValueError, LookupError, TypeError) as error:
+        raise UserError(f"{path} is damaged, or is not rlcli's.") from error
+    if newer:
+        raise UserError(
+            f"{path} has format {record['format']}, and this rlcli reads up to {FORMAT}.\n"
+            "Upgrade rlcli to open it."
+        )
+    return record

@@ -1,0 +1,1 @@
+"""Validated settings. One definition gives each its flag, help, TOML key and reference entry."""

@@ -1,0 +1,84 @@
+"""The settings that every agent has."""
+
+from typing import Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from rlcli.settings.fields import Count, Fraction, Model, Positive, Real, setting
+
+RUN, VALIDATION, LEARNING = "Run", "Validation", "Learning"
+
+
+class Settings(Model):
+    agent: str
+    game: str
+    preset: str = "default"
+    game_args: dict[str, Any] = Field(default_factory=dict)
+
+    steps: Positive = setting(100_000, RUN, "STEPS", "Length of the run, over all environments.")
+    seed: Count = setting(0, RUN, "SEED", "Fixes every random choice of the run.")
+    envs: Positive = setting(1, RUN, "COUNT", "Environments played side by side.", le=1024)
+    rollout_steps: Positive = setting(
+        8, RUN, "STEPS", "Steps in each environment between two rounds of learning.", le=65_536
+    )
+    epoch_steps: Positive = setting(
+        10_000, RUN, "STEPS", "Period of validation, of progress.csv and of saving."
+    )
+    checkpoint_epochs: Count = setting(
+        5, RUN, "EPOCHS", "Period of the policies kept beside best and last; 0 keeps none."
+    )
+    device: Literal["auto", "cpu", "gpu"] = setting(
+        "auto", RUN, "auto|cpu|gpu", "Where the networks run; auto prefers a GPU."
+    )
+
+    validation_episodes: Count = setting(
+        4, VALIDATION, "EPISODES", "Played after each epoch; 0 turns validation off.", le=10_000
+    )
+    validation_max_steps: Positive = setting(
+        5_000, VALIDATION, "STEPS", "Where each of those episodes is cut off."
+    )
+    test_epsilon: Fraction = setting(
+        0.01, VALIDATION, "0..1", "Share of random actions in validation, test and display."
+    )
+    stop_at: Real | None = setting(
+        None, VALIDATION, "SCORE", "End the run once the mean score is shown to be this or more."
+    )
+    stop_episodes: Positive = setting(
+        16, VALIDATION, "EPISODES", "Fresh episodes that must confirm --stop-at.", ge=2, le=10_000
+    )
+
+    gamma: Fraction = setting(0.99, LEARNING, "0..1", "Discount of a reward one step later.")
+    reward: Literal["clip", "scale", "raw"] = setting(
+        "raw",
+        LEARNING,
+        "clip|scale|raw",
+        "Learn from rewards clipped to [-1, 1], divided by the largest seen, or as they are.",
+    )
+    optimiser: Literal["adam", "rmsprop", "adadelta", "adagrad", "sgd"] = setting(
+        "adam", LEARNING, "NAME", "One of adam, rmsprop, adadelta, adagrad and sgd."
+    )
+    learning_rate: Real = setting(1e-3, LEARNING, "RATE", "The optimiser's step size.", gt=0)
+    learning_rate_decay: Fraction = setting(
+        0.0, LEARNING, "0..1", "Share of the rate that is lost, linearly, by the end of the run."
+    )
+    optimiser_epsilon: Real = setting(
+        1e-8, LEARNING, "NUMBER", "Added to the optimiser's denominator.", gt=0
+    )
+    max_gradient_norm: Real = setting(
+        0.0, LEARNING, "NORM", "Clip gradients to this global norm; 0 leaves them alone.", ge=0
+    )
+
+    @model_validator(mode="after")
+    def _stopping_needs_validation(self) -> Self:
+        if self.stop_at is not None and not self.validation_episodes:
+            raise ValueError("--stop-at needs validation: set --validation-episodes above 0.")
+        return self
+
+    @property
+    def rollout_size(self) -> int:
+        return self.envs * self.rollout_steps
+
+    @property
+    def total_steps(self) -> int:
+        """The run's length, rounded up to a whole rollout."""
+        return -(-self.steps // self.rollout_size) * self.rollout_size

@@ -1,0 +1,105 @@
+"""The settings of the value agents."""
+
+import re
+from typing import Annotated, Any, Literal, NamedTuple, Self
+
+from pydantic import Field, PlainSerializer, PlainValidator, model_validator
+
+from rlcli.settings.common import LEARNING, Settings
+from rlcli.settings.fields import Count, Fraction, Items, Positive, Real, setting
+
+NETWORK, REPLAY, EXPLORATION = "Network", "Replay", "Exploration"
+
+
+class Convolution(NamedTuple):
+    """One layer, written as the papers do: 32x8x8/4 is 32 filters of 8 by 8 at a stride of 4."""
+
+    filters: int
+    height: int
+    width: int
+    stride: int
+
+    @classmethod
+    def parse(cls, text: Any) -> Self:
+        size = r"([1-9]\d{0,3})"
+        if not (match := re.fullmatch(f"{size}x{size}x{size}/{size}", str(text))):
+            raise ValueError("a layer is FILTERSxHEIGHTxWIDTH/STRIDE, such as 32x8x8/4")
+        layer = cls(*map(int, match.groups()))
+        if layer.stride > min(layer.height, layer.width):
+            raise ValueError(f"the stride of {layer} is wider than its filter and skips pixels")
+        return layer
+
+    def __str__(self) -> str:
+        return f"{self.filters}x{self.height}x{self.width}/{self.stride}"
+
+
+Convolutions = Annotated[
+    tuple[Annotated[Convolution, PlainValidator(Convolution.parse), PlainSerializer(str)], ...],
+    Items,
+]
+Widths = Annotated[tuple[Annotated[Positive, Field(le=65_536)], ...], Items]
+
+
+class DQNSettings(Settings):
+    double: bool = setting(
+        True, LEARNING, "", "The online network picks the next action and the target values it."
+    )
+    n_step: Positive = setting(1, LEARNING, "STEPS", "Rewards summed before bootstrapping.", le=100)
+    loss: Literal["huber", "squared"] = setting(
+        "huber", LEARNING, "huber|squared", "Penalty on the temporal-difference error."
+    )
+    batch_size: Positive = setting(
+        32, LEARNING, "TRANSITIONS", "Drawn from the replay for one update.", le=65_536
+    )
+    update_steps: Positive = setting(4, LEARNING, "STEPS", "Period of updates.")
+    target_steps: Positive = setting(1_000, LEARNING, "STEPS", "Period of the target's moves.")
+    tau: Real = setting(
+        1.0, LEARNING, "0..1", "The online network's weight in a move; 1 copies it.", gt=0, le=1
+    )
+    average_steps: Count = setting(
+        0,
+        LEARNING,
+        "STEPS",
+        "Validate and save a moving average of the weights, about this long; 0 takes the latest.",
+    )
+
+    replay_size: Positive = setting(100_000, REPLAY, "FRAMES", "Capacity, over all environments.")
+    warmup_steps: Count = setting(1_000, REPLAY, "STEPS", "Random play before learning starts.")
+    priority_exponent: Fraction = setting(
+        0.0, REPLAY, "0..1", "Draw a transition by its last error to this power; 0 is uniform."
+    )
+    importance_exponent: Fraction = setting(
+        0.4, REPLAY, "0..1", "How far the loss is weighted to undo the bias of priorities."
+    )
+
+    epsilon_start: Fraction = setting(
+        1.0, EXPLORATION, "0..1", "Share of random actions as the warm-up ends."
+    )
+    epsilon_end: Fraction = setting(0.01, EXPLORATION, "0..1", "The share that it falls to.")
+    epsilon_steps: Positive = setting(10_000, EXPLORATION, "STEPS", "Length of that linear fall.")
+
+    convolutions: Convolutions = setting(
+        (), NETWORK, "LAYERS", "Each is FILTERSxHEIGHTxWIDTH/STRIDE; commas separate them."
+    )
+    hidden: Widths = setting(
+        (64,), NETWORK, "WIDTHS", "Dense layers of each stream; commas separate them."
+    )
+    dueling: bool = setting(True, NETWORK, "", "Separate streams for value and advantages.")
+    centre_input: bool = setting(
+        False, NETWORK, "", "Subtract the mean frame of the warm-up from every frame."
+    )
+    input_gain: Real = setting(
+        1.0, NETWORK, "FACTOR", "Multiplies the input, after pixels are divided by 255.", gt=0
+    )
+
+    @model_validator(mode="after")
+    def _replay_holds_a_rollout(self) -> Self:
+        # Each step may end an episode and so take two slots; 16 is the deepest stack of frames.
+        least = self.envs * (2 * self.rollout_steps + self.n_step + 16)
+        if self.replay_size < least:
+            raise ValueError(
+                f"A replay of {self.replay_size:,} frames is too small for {self.envs} "
+                f"environments with rollouts of {self.rollout_steps}: "
+                f"set --replay-size to {least} or more."
+            )
+        return self

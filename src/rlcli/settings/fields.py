@@ -1,0 +1,97 @@
+"""What every model of settings is made of."""
+
+import json
+from collections.abc import Mapping
+from typing import Annotated, Any, NamedTuple, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from rlcli.errors import UserError, unknown
+
+
+def _number(value: Any) -> Any:
+    """Read 1e6 as a number even where a whole one is wanted, and never read true as 1."""
+    if isinstance(value, bool):
+        raise ValueError("input should be a number")
+    try:
+        return float(value) if isinstance(value, str) else value
+    except ValueError:
+        raise ValueError("input should be a number, such as 100000, 1e5 or 0.5") from None
+
+
+def _items(value: Any) -> Any:
+    """Read a list as a flag gives it: `64,64` or `[64, 64]`."""
+    if isinstance(value, str):
+        return value.strip("[]").replace(",", " ").split()
+    return value if isinstance(value, list | tuple) else [value]
+
+
+Number = BeforeValidator(_number)
+Items = BeforeValidator(_items)
+
+# Counters are 32-bit inside compiled code, and a total is rounded up to a whole rollout.
+Count = Annotated[int, Field(ge=0, le=2_000_000_000), Number]
+Positive = Annotated[int, Field(ge=1, le=2_000_000_000), Number]
+Real = Annotated[float, Number]
+Fraction = Annotated[float, Field(ge=0, le=1), Number]
+
+
+def setting(default: Any, group: str, unit: str, description: str, **bounds: Any) -> Any:
+    """A field, with the heading and the unit under which the help shows it."""
+    shown: dict[str, Any] = {"group": group, "unit": unit}
+    return Field(default, description=description, json_schema_extra=shown, **bounds)
+
+
+class Setting(NamedTuple):
+    name: str
+    default: Any
+    description: str
+    group: str
+    unit: str
+
+
+class Model(BaseModel):
+    """A frozen set of values, which refuses unknown keys and non-finite numbers."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+    @classmethod
+    def settings(cls) -> list[Setting]:
+        """The fields that were made by `setting`."""
+        return [
+            Setting(
+                name, field.default, str(field.description), str(extra["group"]), str(extra["unit"])
+            )
+            for name, field in cls.model_fields.items()
+            if isinstance(extra := field.json_schema_extra, dict)
+        ]
+
+    @classmethod
+    def check_keys(cls, values: Mapping[str, Any], kind: str, remedy: str = "") -> None:
+        for key in values:
+            if key not in cls.model_fields:
+                raise unknown(kind, key, cls.model_fields, remedy)
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any], kind: str = "setting") -> Self:
+        """Validate a user's values, with errors in the user's terms."""
+        cls.check_keys(values, kind)
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            lines = []
+            for problem in error.errors():
+                reason = problem["msg"].removeprefix("Value error, ")
+                if problem["loc"]:
+                    key = str(problem["loc"][0])
+                    given = f"{key.replace('_', '-')} = {values.get(key)}"
+                    reason = f"Bad {kind} {given}: {reason[0].lower()}{reason[1:]}."
+                lines.append(reason)
+            raise UserError("\n".join(dict.fromkeys(lines))) from None
+
+
+def as_flag_value(value: Any) -> str:
+    """A value as one would type it."""
+    if isinstance(value, list | tuple):
+        return ",".join(map(str, value))
+    return json.dumps(value) if isinstance(value, bool) else str(value)

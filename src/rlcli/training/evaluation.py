@@ -1,0 +1,75 @@
+"""Playing whole episodes. Validation, `test` and `display` all play through `play`."""
+
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from queue import Empty, SimpleQueue
+from threading import Event
+from typing import NamedTuple
+
+from rlcli.agents.interface import Decision
+from rlcli.games.interface import Env, Game
+from rlcli.training.episodes import Episode
+from rlcli.training.machine import cores
+from rlcli.training.policy import Policy
+
+
+class Moment(NamedTuple):
+    """A decision, its reward, and the episode up to it."""
+
+    decision: Decision
+    reward: float
+    episode: Episode
+    over: bool
+
+
+def play(policy: Policy, env: Env, seed: int, max_steps: int) -> Iterator[Moment]:
+    """One episode, which the seed alone decides."""
+    policy = policy.twin()
+    policy.reset(seed)
+    observation, _ = env.reset(seed=seed)
+    score, length, over = 0.0, 0, False
+    while not over:
+        decision = policy.decide(observation)
+        observation, reward, terminated, truncated, info = env.step(int(decision.action))
+        score, length = score + float(reward), length + 1
+        over = terminated or truncated or length == max_steps
+        metrics = {name: info[name] for name in policy.game.metric_names}
+        episode = Episode(score, length, over and not terminated, metrics)
+        yield Moment(decision, float(reward), episode, over)
+
+
+class Evaluator:
+    """Plays episodes side by side, a core each, on environments that it keeps for the next time."""
+
+    def __init__(self, game: Game, stop: Event | None = None) -> None:
+        self.game, self.stop = game, stop or Event()
+        self.idle: SimpleQueue[Env] = SimpleQueue()
+        self.threads = ThreadPoolExecutor(cores())
+
+    def episodes(self, policy: Policy, seeds: Sequence[int], max_steps: int) -> Iterator[Episode]:
+        """An episode for each seed, in their order. Once `stop` is set, it raises `Stopped`."""
+        return self.threads.map(lambda seed: self._episode(policy, seed, max_steps), seeds)
+
+    def close(self) -> None:
+        self.stop.set()
+        self.threads.shutdown(cancel_futures=True)
+        while not self.idle.empty():
+            self.idle.get().close()
+
+    def _episode(self, policy: Policy, seed: int, max_steps: int) -> Episode:
+        try:
+            env = self.idle.get_nowait()
+        except Empty:
+            env = self.game.make_env()
+        try:
+            moments = play(policy, env, seed, max_steps)
+            while not self.stop.is_set():
+                if (moment := next(moments)).over:
+                    return moment.episode
+            raise Stopped
+        finally:
+            self.idle.put(env)
+
+
+class Stopped(Exception):  # noqa: N818
+    """An evaluation was told to stop. Its finished episodes lean to short ones: drop them."""

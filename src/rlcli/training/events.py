@@ -1,0 +1,57 @@
+"""What a run tells its consumers: the files, and the screen."""
+
+import signal
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from rlcli.training.episodes import Episode
+from rlcli.training.validation import Validation
+
+
+class Started(NamedTuple):
+    folder: Path
+
+
+class Progress(NamedTuple):
+    """One more rollout, and the episodes that ended in it, each with its last step."""
+
+    step: int
+    episodes: list[tuple[int, Episode]]
+
+
+class Validating(NamedTuple):
+    step: int
+
+
+class Epoch(NamedTuple):
+    """The figures of one epoch, and the policy at its end. None is "does not apply"."""
+
+    number: int
+    step: int
+    episode_count: int  # since the start of the run
+    episodes: list[Episode]
+    value: float
+    epsilon: float
+    loss: float | None
+    action_shares: Mapping[str, float]
+    steps_per_second: float  # of training alone
+    seconds: float  # since the start of the run
+    validation: Validation | None
+    weights: Mapping[str, np.ndarray]
+    best: bool
+
+
+class Finished(NamedTuple):
+    folder: Path
+    interrupted_by: signal.Signals | None
+
+    def signal_again(self) -> None:
+        """Now that all is saved, let the signal that stopped the run do what it usually does."""
+        if self.interrupted_by:
+            signal.raise_signal(self.interrupted_by)
+
+
+Event = Started | Progress | Validating | Epoch | Finished

@@ -1,0 +1,64 @@
+"""Owns the agent's state, and learns from one rollout while the next is being played."""
+
+import math
+from concurrent.futures import Future, ThreadPoolExecutor
+
+import jax
+import jax.numpy as jnp
+
+from rlcli.agents.interface import Rollout, Weights
+from rlcli.errors import UserError
+from rlcli.training.plan import Plan
+from rlcli.training.seeds import Stream
+
+
+class Learner:
+    """The actor is always exactly one rollout behind, so timing never changes a run's result."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.agent = agent = plan.agent
+        key = jax.device_put(jax.random.key(Stream.AGENT.seed(plan.settings.seed)), plan.device)
+        self.state = jax.jit(agent.init)(key)
+        self._learn = jax.jit(agent.learn, donate_argnums=0)
+        # Learning overwrites the state in place, so whatever is handed out must be a copy.
+        self._copy = jax.jit(lambda weights: jax.tree.map(jnp.copy, weights))
+        self.actor = self._copy(agent.actor(self.state))
+        self.thread = ThreadPoolExecutor(1)
+        self.pending: Future[None] | None = None
+        self.updates, self.loss = 0, 0.0
+
+    def submit(self, rollout: Rollout) -> None:
+        self._wait()
+        self.actor = jax.block_until_ready(self._copy(self.agent.actor(self.state)))
+        self.pending = self.thread.submit(self._learn_from, rollout)
+
+    def report(self) -> tuple[Weights, float | None]:
+        """The policy after all that was submitted, and the mean loss since the last report."""
+        self._wait()
+        loss = self.loss / self.updates if self.updates else None
+        self.updates, self.loss = 0, 0.0
+        policy = self._copy(self.agent.policy(self.state))
+        if not all(jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(policy)):
+            raise _diverged("weights are")
+        return policy, loss
+
+    def close(self) -> None:
+        self.thread.shutdown()
+
+    def _wait(self) -> None:
+        if self.pending:
+            self.pending.result()
+
+    def _learn_from(self, rollout: Rollout) -> None:
+        self.state, learned = self._learn(self.state, rollout)
+        self.updates += int(learned.updates)
+        self.loss += float(learned.loss)
+        if not math.isfinite(self.loss):
+            raise _diverged("loss is")
+
+
+def _diverged(subject: str) -> UserError:
+    return UserError(
+        f"Training diverged: the {subject} no longer finite. Earlier checkpoints are kept.\n"
+        "Lower --learning-rate, or set --max-gradient-norm."
+    )

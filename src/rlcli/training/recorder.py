@@ -1,0 +1,80 @@
+"""Writes a run's events into its folder."""
+
+from pathlib import Path
+
+from rlcli.runs import checkpoints, folder
+from rlcli.runs.board import Board
+from rlcli.runs.table import Table
+from rlcli.training.episodes import mean_metrics, mean_score
+from rlcli.training.events import Epoch, Event, Progress
+from rlcli.training.plan import Plan
+
+PROGRESS_COLUMNS = (
+    *("epoch", "step", "episode", "validation_reward", "validation_max_q"),
+    *("train_reward", "train_max_q", "epsilon", "loss", "steps_per_second", "seconds"),
+    *("validation_episodes", "validation_truncated", "validation_seconds"),
+)
+
+
+class Recorder:
+    def __init__(self, plan: Plan, run: Path) -> None:
+        self.settings, self.run = plan.settings, run
+        metrics = plan.game.metric_names
+        self.progress = Table(run / folder.PROGRESS, (*PROGRESS_COLUMNS, *metrics))
+        self.episodes = Table(run / folder.EPISODES, ("step", "return", "length", *metrics))
+        for table in (self.progress, self.episodes):
+            table.append([])
+        self.board = Board(run / folder.TENSORBOARD)
+
+    def record(self, event: Event) -> None:
+        match event:
+            case Progress():
+                for step, episode in event.episodes:
+                    row = {"return": episode.score, "length": episode.length, **episode.metrics}
+                    self.episodes.append([{"step": step, **row}])
+                    self.board.scalars(step, "episodes", row)
+            case Epoch():
+                self._save(event)
+                row = _figures(event)
+                self.progress.append([{"epoch": event.number, "step": event.step, **row}])
+                self.board.scalars(event.step, "progress", row)
+                self.board.scalars(event.step, "actions", event.action_shares)
+                self.board.histograms(event.step, event.weights)
+
+    def close(self) -> None:
+        self.board.close()
+
+    def _save(self, epoch: Epoch) -> None:
+        names = [checkpoints.LAST]
+        facts: dict[str, float | None] = {"step": epoch.step}
+        if epoch.best:
+            names.append(checkpoints.BEST)
+            score = epoch.validation.score if epoch.validation else None
+            facts |= {"best_step": epoch.step, "best_validation_reward": score}
+        if self.settings.checkpoint_epochs and epoch.number % self.settings.checkpoint_epochs == 0:
+            names.append(f"step-{epoch.step:010d}")
+        checkpoint = checkpoints.Checkpoint(self.settings, epoch.step, epoch.weights)
+        checkpoints.save(checkpoint, self.run, names)
+        folder.update(self.run, **facts)
+
+
+def _figures(epoch: Epoch) -> dict[str, float | None]:
+    figures = {
+        "episode": epoch.episode_count,
+        "train_reward": mean_score(epoch.episodes),
+        "train_max_q": epoch.value,
+        "epsilon": epoch.epsilon,
+        "loss": epoch.loss,
+        "steps_per_second": round(epoch.steps_per_second, 1),
+        "seconds": round(epoch.seconds, 2),
+        **mean_metrics(epoch.episodes),
+    }
+    if validation := epoch.validation:
+        figures |= {
+            "validation_reward": validation.score,
+            "validation_max_q": validation.value,
+            "validation_episodes": len(validation.episodes),
+            "validation_truncated": sum(episode.truncated for episode in validation.episodes),
+            "validation_seconds": round(validation.seconds, 2),
+        }
+    return figures
