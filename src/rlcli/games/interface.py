@@ -48,7 +48,7 @@ class Game(Protocol):
     name: str
     args: Mapping[str, Any]  # every game argument, defaults included
     protocol: str  # the same in a sentence
-    observation_space: gymnasium.spaces.Box
+    observation_space: gymnasium.spaces.Box[Any]
     action_names: tuple[str, ...]
     metric_names: tuple[str, ...]
     steps_per_second: float

@@ -10,6 +10,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from rlcli.networks.dense import dense
 from rlcli.settings.dqn import Convolution
 
 
@@ -50,5 +51,5 @@ class ConvolutionTorso(nn.Module):
     def __call__(self, x: Float[Array, "batch channels *size"]) -> Float[Array, "batch features"]:
         for index, layer in enumerate(self.layers):
             x = patches(jnp.moveaxis(x, -1, 1) if index else x, layer)
-            x = nn.relu(nn.Dense(layer.filters, name=f"convolution_{index}")(x))
+            x = nn.relu(dense(x, layer.filters, name=f"convolution_{index}"))
         return x.reshape(len(x), -1)

@@ -4,18 +4,8 @@ import flax.linen as nn
 from jaxtyping import Array, Float
 
 from rlcli.networks.convolution import ConvolutionTorso
+from rlcli.networks.dense import MLP
 from rlcli.settings.dqn import Convolution
-
-
-class MLP(nn.Module):
-    hidden: tuple[int, ...]
-    outputs: int
-
-    @nn.compact
-    def __call__(self, x: Float[Array, "batch features"]) -> Float[Array, "batch outputs"]:
-        for index, width in enumerate(self.hidden):
-            x = nn.relu(nn.Dense(width, name=f"hidden_{index}")(x))
-        return nn.Dense(self.outputs, name="output")(x)
 
 
 class QNetwork(nn.Module):

@@ -35,9 +35,9 @@ class Recorder:
                     self.board.scalars(step, "episodes", row)
             case Epoch():
                 self._save(event)
-                row = _figures(event)
-                self.progress.append([{"epoch": event.number, "step": event.step, **row}])
-                self.board.scalars(event.step, "progress", row)
+                figures = _figures(event)
+                self.progress.append([{"epoch": event.number, "step": event.step, **figures}])
+                self.board.scalars(event.step, "progress", figures)
                 self.board.scalars(event.step, "actions", event.action_shares)
                 self.board.histograms(event.step, event.weights)
 
