@@ -1,0 +1,31 @@
+import os
+
+os.environ["JAX_NUMPY_RANK_PROMOTION"] = "raise"
+
+import pytest
+from hypothesis import settings
+
+from helpers import TINY, rlcli
+
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def home(tmp_path_factory):
+    """A working directory with an awkward name."""
+    return tmp_path_factory.mktemp("work") / "café [red] {x} 50% *"
+
+
+@pytest.fixture(scope="session")
+def training(home):
+    """The finished process of a short run on Breakout, made without --out."""
+    home.mkdir()
+    return rlcli("train", "dddqn", "--game", "breakout", *TINY, cwd=home)
+
+
+@pytest.fixture(scope="session")
+def run(home, training):
+    """That run's folder. Tests must not change it."""
+    (folder,) = (home / "runs").iterdir()
+    return folder

@@ -1,0 +1,58 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from rlcli.networks.convolution import patches
+from rlcli.networks.q_network import QNetwork
+from rlcli.settings.dqn import Convolution
+from rlcli.training.plan import make_plan
+
+
+@given(
+    st.integers(1, 4), st.integers(0, 4), st.integers(0, 4), st.integers(1, 13), st.integers(1, 13)
+)
+def test_a_patch_holds_the_pixels_under_the_filter(stride, taller, wider, height, width):
+    layer = Convolution(1, stride + taller, stride + wider, stride)
+    image = 1 + np.arange(2 * height * width).reshape(1, 2, height, width)
+    found = np.asarray(jax.jit(patches, static_argnums=1)(image, layer))[0]
+    padded = np.pad(image[0], ((0, 0), (0, 8), (0, 8)))
+    for row, column in np.ndindex(found.shape[:2]):
+        under = padded[:, row * stride :, column * stride :][:, : layer.height, : layer.width]
+        assert sorted(found[row, column]) == sorted(under.ravel())
+        # One weight meets the same offset at every position.
+        shifts = (found[row, column] - found[0, 0])[found[row, column] > 0]
+        assert set(shifts) == {(row * width + column) * stride}
+    assert set(found.ravel()) - {0} == set(image.ravel())
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [{}, {"preset": "original"}, {"game_args": {"frame_size": [85, 50]}}],
+    ids=["default", "original", "odd size"],
+)
+def test_every_pixel_reaches_the_output(flags):
+    agent = make_plan("dddqn", {"game": "Breakout", "replay_size": 1000, **flags}).agent
+    pixels = jnp.ones((1, *agent.task.observation_shape))
+    weights = jax.tree.map(jnp.abs, jax.jit(agent.network.init)(jax.random.key(0), pixels))
+    influence = jax.jit(jax.grad(lambda x: agent.network.apply(weights, x).sum()))(pixels)
+    assert (influence != 0).all()
+
+
+def test_the_original_preset_is_the_network_of_the_paper():
+    agent = make_plan("dddqn", {"game": "Pong", "preset": "original", "replay_size": 1000}).agent
+    weights = jax.eval_shape(agent.init, jax.random.key(0)).online
+    shapes = [leaf.shape[::-1] for leaf in jax.tree.leaves(weights) if leaf.ndim == 2]
+    convolutions = [(8 * 8 * 4, 32), (4 * 4 * 32, 64), (3 * 3 * 64, 64)]
+    assert shapes == [(7 * 7 * 64, 512), (512, 6), *convolutions, (7 * 7 * 64, 512), (512, 1)]
+
+
+def test_dueling_subtracts_the_mean_advantage():
+    def stream(*bias):
+        return {"output": {"kernel": jnp.zeros((len(bias), 1)), "bias": jnp.array(bias, float)}}
+
+    weights = {"params": {"value": stream(10), "advantage": stream(1, 2, 6)}}
+    q = QNetwork((), (), dueling=True, actions=3).apply(weights, jnp.ones((1, 1, 1)))
+    assert q.tolist() == [[8, 9, 13]]

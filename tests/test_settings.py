@@ -1,0 +1,116 @@
+import tomllib
+from pathlib import Path
+
+import pytest
+import tomli_w
+from hypothesis import given
+from hypothesis import strategies as st
+
+from probes import settings_with
+from rlcli import UserError
+from rlcli.settings.agents import presets_of
+from rlcli.settings.dqn import DQNSettings
+from rlcli.training.plan import make_plan
+
+ROOT = Path(__file__).parent.parent
+SMALL = {"replay_size": 5000}
+
+
+def resolve(config=None, **flags):
+    return make_plan("dddqn", SMALL | flags, config=config).settings
+
+
+def test_layers(tmp_path):
+    config = tmp_path / "a.toml"
+    config.write_text("game = 'pong'\ngamma = 0.5\nseed = 1\n[game_args]\nstack = 2\nnoops = 1")
+    settings = resolve(config, preset="original", seed="2", game_args={"noops": "3"})
+    assert (settings.loss, settings.target_steps, settings.gamma, settings.seed) == (
+        *("huber", 10_000, 0.5, 2),
+    )
+    assert [settings.game_args[key] for key in ("frame_size", "stack", "noops")] == [[84, 84], 2, 3]
+
+
+def test_atari_games_differ_only_in_length():
+    for preset in presets_of("dddqn").values():
+        games = (table for scope, table in preset.items() if scope not in ("summary", "atari"))
+        assert all(set(table) == {"steps"} for table in games)
+
+
+def test_a_config_as_people_save_it(tmp_path):
+    config = tmp_path / "windows.toml"
+    config.write_bytes(b'\xef\xbb\xbfgame = "Pong"\r\nsteps = 1e6\r\nlearning-rate = "1e-3"\r\n')
+    assert resolve(config) == resolve(game="Pong", steps=1_000_000, learning_rate=0.001)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"gama = 0.5", "(?s)Did you mean gamma.*bad.toml"),
+        (b"steps = ", "bad.toml is not TOML"),
+        ("steps = 5".encode("utf-16"), "bad.toml is not TOML in UTF-8"),
+        (b"agent = 'ppo'", "is for the agent ppo"),
+        (b"game_args = 3", "must be a table"),
+        (b"steps = true", "steps = True"),
+        (b"gamma = nan", "gamma = nan"),
+    ],
+)
+def test_bad_configs(tmp_path, content, message):
+    (tmp_path / "bad.toml").write_bytes(content)
+    with pytest.raises(UserError, match=message):
+        resolve(tmp_path / "bad.toml", game="Pong")
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ({"steps": "0"}, "steps = 0: .*greater than or equal to 1"),
+        ({"steps": "1.5"}, "steps = 1.5"),
+        ({"steps": "many"}, "should be a number"),
+        ({"steps": "1e12"}, "less than or equal to 2000000000"),
+        ({"seed": "-1"}, "seed = -1"),
+        ({"envs": "5000"}, "less than or equal to 1024"),
+        ({"gamma": "1.01"}, "gamma = 1.01"),
+        ({"learning_rate": "0"}, "learning-rate = 0"),
+        ({"tau": "0"}, "tau = 0"),
+        ({"optimiser": "lion"}, "'adam', 'rmsprop'"),
+        ({"hidden": "64,0"}, "hidden = 64,0"),
+        ({"convolutions": "32x8"}, "such as 32x8x8/4"),
+        ({"convolutions": "32x2x2/4"}, "skips pixels"),
+        ({"replay_size": "10"}, r"--replay-size to \d+ or more"),
+        ({"replay_size": "2e9"}, r"needs [\d,.]+ GB of memory"),
+        ({"stop_at": "5", "validation_episodes": "0"}, "--stop-at needs validation"),
+        ({"preset": "orginal"}, "Did you mean original"),
+        ({"game": None}, "Name a game"),
+        ({"game_args": {"stak": 2}}, "Did you mean stack"),
+        ({"game_args": {"frame_size": "8"}}, "frame-size = 8"),
+        ({"game_args": {"sticky_actions": "2"}}, "sticky-actions = 2"),
+    ],
+)
+def test_impossible_values_are_refused(flags, message):
+    with pytest.raises(UserError, match=message):
+        resolve(**{"game": "Pong"} | flags)
+
+
+@pytest.mark.parametrize("value", ["nan", "inf", "-inf", float("inf"), "1e999"])
+def test_no_setting_takes_a_non_finite_value(value):
+    for setting in DQNSettings.settings():
+        with pytest.raises(UserError, match=setting.name.replace("_", "-")):
+            settings_with(**{setting.name: value})
+
+
+@given(
+    st.sampled_from([setting.name for setting in DQNSettings.settings()]),
+    st.one_of(st.text(), st.integers(), st.floats(), st.booleans(), st.lists(st.integers())),
+)
+def test_any_value_is_refused_or_survives_being_saved(name, value):
+    try:
+        settings = settings_with(**{name: value})
+    except UserError:
+        return
+    saved = tomli_w.dumps(settings.model_dump(mode="json", exclude_none=True))
+    assert DQNSettings.parse(tomllib.loads(saved)) == settings
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("experiments/*.toml")), ids=lambda p: p.name)
+def test_the_experiments_are_valid(path):
+    assert resolve(path).game == tomllib.loads(path.read_text())["game"]

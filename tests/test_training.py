@@ -1,0 +1,154 @@
+"""The loop, the collector, validation and evaluation, on probe games."""
+
+import json
+from contextlib import closing
+from threading import Event
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from pytest import approx
+
+from helpers import read_csv
+from probes import Outcome, Probe, observe, plan_for
+from rlcli import UserError
+from rlcli.agents.interface import Decision
+from rlcli.runs import checkpoints
+from rlcli.training.collector import HostCollector
+from rlcli.training.episodes import Episode, lower_bound
+from rlcli.training.evaluation import Evaluator
+from rlcli.training.events import Epoch
+from rlcli.training.loop import loop
+from rlcli.training.policy import Policy
+from rlcli.training.run import run
+from rlcli.training.seeds import Stream
+from rlcli.training.validation import Validator
+
+PAYS_RIGHT = Probe(lambda state, action: Outcome(state + 1, float(action), state >= 2), starts=3)
+ONE_STEP = Probe(lambda state, action: Outcome(0, 1, terminated=True))
+
+
+class Counter:
+    """An agent whose value is the number of steps that it remembers."""
+
+    def blank_memory(self):
+        return jnp.zeros(())
+
+    def epsilon(self, step):
+        return 0.0
+
+    def act(self, weights, memory, observation, key, epsilon):
+        return Decision(jnp.array(1), jnp.zeros(2), value=memory, memory=memory + 1)
+
+
+def epochs(game, **changes):
+    return [event for event in loop(plan_for(game, **changes), Event()) if isinstance(event, Epoch)]
+
+
+def test_the_collector_ends_episodes_cleanly():
+    game = Probe(lambda state, action: Outcome(state + 1, 2, truncated=state == 2))
+    collector = HostCollector(plan_for(game, envs=2, rollout_steps=2).settings, game, Counter())
+    collector.collect(None)
+    rollout, remembered, episodes = collector.collect(None)
+    assert remembered.tolist() == [[2, 2], [0, 0]]
+    assert rollout.observation[:, 0].argmax(-1).ravel().tolist() == [2, 0]
+    assert rollout.next_observation[:, 0].argmax(-1).ravel().tolist() == [3, 1]
+    assert (rollout.ended[:, 0].tolist(), rollout.terminated.any()) == ([True, False], False)
+    assert episodes == [(6, Episode(score=6, length=3, truncated=True, metrics={}))] * 2
+
+
+def test_a_policy_remembers_until_it_is_reset():
+    policy, seen = Policy(ONE_STEP, Counter(), None, 0), observe(0)
+    policy.act(seen), policy.act(seen)
+    assert [policy.value(seen), policy.value(seen)] == [2, 2]
+    policy.reset()
+    assert policy.value(seen) == 0
+
+
+def test_a_seed_repeats_a_run_and_validation_does_not_disturb_it():
+    def weights(**changes):
+        return epochs(PAYS_RIGHT, steps=600, epoch_steps=200, **changes)[-1].weights
+
+    first = weights()
+    np.testing.assert_equal(weights(validation_episodes=3), first)
+    with pytest.raises(AssertionError):
+        np.testing.assert_equal(weights(seed=1), first)
+
+
+def test_no_two_streams_share_a_seed():
+    seeds = [s for run in range(4) for stream in Stream for s in stream.seeds(run, 50)]
+    assert len(set(seeds)) == len(seeds)
+    assert Stream.TEST.seeds(7, 3) == Stream.TEST.seeds(7, 30)[:3]
+
+
+def test_a_run_is_rounded_up_to_a_rollout_and_ends_with_an_epoch():
+    assert [epoch.step for epoch in epochs(ONE_STEP, steps=150, epoch_steps=70)] == [96, 160]
+
+
+def test_one_step_leaves_best_and_last(tmp_path):
+    *_, finished = run(plan_for(ONE_STEP, tmp_path, steps=1))
+    assert {path.name for path in (finished.folder / "checkpoints").iterdir()} == {"best", "last"}
+    (row,) = read_csv(tmp_path / "progress.csv")
+    assert (row["step"], row["loss"], row["validation_reward"]) == ("32", "", "")
+
+
+def test_best_keeps_the_highest_validation(tmp_path):
+    pay = [0]
+    game = Probe(lambda *_: Outcome(0, pay[0], terminated=True))
+    later = iter([5, 2, 0])
+    for event in run(plan_for(game, tmp_path, steps=96, epoch_steps=32, validation_episodes=1)):
+        if isinstance(event, Epoch):
+            pay[0] = next(later)
+    steps = [checkpoints.load(tmp_path / "checkpoints" / name).step for name in ("best", "last")]
+    assert steps == [64, 96]
+    assert json.loads((tmp_path / "run.json").read_text())["best_validation_reward"] == 5
+
+
+def test_divergence_stops_the_run_and_keeps_the_last_good_policy(tmp_path):
+    changes = {"optimiser": "sgd", "learning_rate": 1e30, "epoch_steps": 96}
+    with pytest.raises(UserError, match="diverged"):
+        list(run(plan_for(ONE_STEP, tmp_path, **changes)))
+    saved = checkpoints.load(tmp_path / "checkpoints" / "last")
+    assert saved.step == 96
+    assert all(np.isfinite(array).all() for array in saved.arrays.values())
+    assert json.loads((tmp_path / "run.json").read_text())["state"] == "failed"
+
+
+def test_lower_bound():
+    # The mean is 20, its standard error is 1 / sqrt(3), and t is 2.920 for two degrees of freedom.
+    episodes = [Episode(score, 1, False, {}) for score in (19, 20, 21)]
+    assert lower_bound(episodes, 0.95) == approx(20 - 2.920 / 3**0.5, abs=1e-3)
+
+
+def test_a_lucky_validation_does_not_stop_the_run():
+    """Half the games score 20 and half score 0, so one game often shows 18."""
+    game = Probe(lambda state, action: Outcome(0, 20 * state, terminated=True), starts=2)
+    plan = plan_for(game, stop_at=18, validation_episodes=1)._replace(agent=Counter())
+    with closing(Validator(plan, Event())) as validator:
+        validations = [validator.validate((), epoch) for epoch in range(20)]
+    assert any(validation.episodes[0].score == 20 for validation in validations)
+    assert not any(validation.reached for validation in validations)
+
+
+def test_a_confirmed_score_stops_the_run():
+    *earlier, last = epochs(ONE_STEP, stop_at=1, validation_episodes=2, epoch_steps=32)
+    assert (earlier, last.step, last.best, len(last.validation.episodes)) == ([], 32, True, 18)
+
+
+def test_each_seed_gives_its_own_episode_whatever_its_length():
+    policy, seeds = Policy(PAYS_RIGHT, Counter(), None, 0), list(range(40))
+    with closing(Evaluator(PAYS_RIGHT)) as evaluator:
+        lengths = [episode.length for episode in evaluator.episodes(policy, seeds, 50)]
+    assert lengths == [3 - PAYS_RIGHT.make_env().reset(seed=seed)[0].argmax() for seed in seeds]
+    assert set(lengths) == {1, 2, 3}
+
+
+@pytest.mark.parametrize(
+    ("game", "cap", "expected"),
+    [(Probe(lambda *_: Outcome(0, 1)), 7, (7, 7, True)), (ONE_STEP, 1, (1, 1, False))],
+    ids=["endless", "ends on the cap"],
+)
+def test_only_an_unfinished_episode_is_cut_off(game, cap, expected):
+    with closing(Evaluator(game)) as evaluator:
+        (episode,) = evaluator.episodes(Policy(game, Counter(), None, 0), [0], cap)
+    assert episode[:3] == expected
