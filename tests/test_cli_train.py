@@ -98,7 +98,7 @@ def test_a_signal_saves_and_exits(tmp_path, number):
     [
         (["--game", "[red]Pongg"], "Unknown game '[red]Pongg'"),
         (["--game", "Pong", "--gamma", "nan"], "gamma = nan"),
-        (["--game", "Pong", "--replay-size", "2e9"], "GB of memory"),
+        (["--game", "Pong", "--replay-size", "1e9"], "GB of memory"),
         (["--game", "Pong", "--game-arg", "stack"], "KEY=VALUE"),
         (["--game", "Pong", "--config", "absent.toml"], "Cannot read absent.toml"),
         (["--game", "Pong", "--out", "mine"], "would overwrite mine/config.toml"),

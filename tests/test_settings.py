@@ -1,4 +1,5 @@
 import tomllib
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -9,7 +10,9 @@ from hypothesis import strategies as st
 from probes import settings_with
 from rlcli import UserError
 from rlcli.settings.agents import presets_of
+from rlcli.settings.atari import AtariArgs
 from rlcli.settings.dqn import DQNSettings
+from rlcli.settings.play import DisplaySettings
 from rlcli.training.plan import make_plan
 
 ROOT = Path(__file__).parent.parent
@@ -66,7 +69,7 @@ def test_bad_configs(tmp_path, content, message):
         ({"steps": "0"}, "steps = 0: .*greater than or equal to 1"),
         ({"steps": "1.5"}, "steps = 1.5"),
         ({"steps": "many"}, "should be a number"),
-        ({"steps": "1e12"}, "less than or equal to 2000000000"),
+        ({"steps": "1e12"}, "less than 2000000000"),
         ({"seed": "-1"}, "seed = -1"),
         ({"envs": "5000"}, "less than or equal to 1024"),
         ({"gamma": "1.01"}, "gamma = 1.01"),
@@ -77,7 +80,7 @@ def test_bad_configs(tmp_path, content, message):
         ({"convolutions": "32x8"}, "such as 32x8x8/4"),
         ({"convolutions": "32x2x2/4"}, "skips pixels"),
         ({"replay_size": "10"}, r"--replay-size to \d+ or more"),
-        ({"replay_size": "2e9"}, r"needs [\d,.]+ GB of memory"),
+        ({"replay_size": "1e9"}, r"needs [\d,.]+ GB of memory"),
         ({"stop_at": "5", "validation_episodes": "0"}, "--stop-at needs validation"),
         ({"preset": "orginal"}, "Did you mean original"),
         ({"game": None}, "Name a game"),
@@ -89,6 +92,16 @@ def test_bad_configs(tmp_path, content, message):
 def test_impossible_values_are_refused(flags, message):
     with pytest.raises(UserError, match=message):
         resolve(**{"game": "Pong"} | flags)
+
+
+@pytest.mark.parametrize("model", [DQNSettings, AtariArgs, DisplaySettings])
+def test_every_stated_bound_holds(model):
+    past = {"ge": -1, "gt": 0, "le": 1, "lt": 0}
+    for name, field in model.model_fields.items():
+        for bound, (kind, step) in product(field.metadata, past.items()):
+            if (limit := getattr(bound, kind, None)) is not None:
+                with pytest.raises(UserError, match=f"{name.replace('_', '-')} = "):
+                    model.parse({name: limit + step})
 
 
 @pytest.mark.parametrize("value", ["nan", "inf", "-inf", float("inf"), "1e999"])

@@ -55,11 +55,11 @@ class Replay(NamedTuple):
         envs, slots = self.played.shape
         env, stack = jnp.arange(envs)[None], rollout.observation.shape[2]
         width = 1 + rollout.ended
-        here = (self.newest + jnp.cumsum(width, axis=0) - width) % slots
+        here = (self.newest[None] + jnp.cumsum(width, axis=0) - width) % slots
         after = (here + 1) % slots
         newest = (self.newest + width.sum(axis=0)) % slots
         # The oldest slots have just lost the earlier frames of their stacks.
-        spoilt = (after[-1] + jnp.arange(stack)[:, None]) % slots
+        spoilt = (after[-1:] + jnp.arange(stack)[:, None]) % slots
 
         # Within an episode, `after` is the next step's `here`, which is why it is written first.
         frame = self.frame.at[env, after].set(rollout.next_observation[:, :, -1])

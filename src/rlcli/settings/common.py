@@ -44,7 +44,7 @@ class Settings(Model):
         None, VALIDATION, "SCORE", "End the run once the mean score is shown to be this or more."
     )
     stop_episodes: Positive = setting(
-        16, VALIDATION, "EPISODES", "Fresh episodes that must confirm --stop-at.", ge=2, le=10_000
+        16, VALIDATION, "EPISODES", "Fresh episodes that must confirm --stop-at.", gt=1, le=10_000
     )
 
     gamma: Fraction = setting(0.99, LEARNING, "0..1", "Discount of a reward one step later.")

@@ -30,8 +30,9 @@ Number = BeforeValidator(_number)
 Items = BeforeValidator(_items)
 
 # Counters are 32-bit inside compiled code, and a total is rounded up to a whole rollout.
-Count = Annotated[int, Field(ge=0, le=2_000_000_000), Number]
-Positive = Annotated[int, Field(ge=1, le=2_000_000_000), Number]
+# A setting narrows these with `gt` and `le`: pydantic drops a bound that its type also has.
+Count = Annotated[int, Field(ge=0, lt=2_000_000_000), Number]
+Positive = Annotated[int, Field(ge=1, lt=2_000_000_000), Number]
 Real = Annotated[float, Number]
 Fraction = Annotated[float, Field(ge=0, le=1), Number]
 
