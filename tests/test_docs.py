@@ -14,6 +14,8 @@ def test_the_settings_page_is_current():
 
 
 def test_the_python_example_runs(tmp_path):
-    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
+    (example,) = re.findall(
+        r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL
+    )
     shown = subprocess.check_output([sys.executable, "-c", example], cwd=tmp_path, env=ENVIRONMENT)
     assert -21 <= float(shown) <= 21

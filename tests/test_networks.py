@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rlcli.networks.convolution import patches
-from rlcli.networks.q_network import QNetwork
+from rlcli.networks.convolution import patches, profiles
+from rlcli.networks.q_network import QNetwork, differences
 from rlcli.settings.dqn import Convolution
 from rlcli.training.plan import make_plan
 
@@ -47,6 +47,17 @@ def test_the_original_preset_is_the_network_of_the_paper():
     shapes = [leaf.shape[::-1] for leaf in jax.tree.leaves(weights) if leaf.ndim == 2]
     convolutions = [(8 * 8 * 4, 32), (4 * 4 * 32, 64), (3 * 3 * 64, 64)]
     assert shapes == [(7 * 7 * 64, 512), (512, 6), *convolutions, (7 * 7 * 64, 512), (512, 1)]
+
+
+def test_profiles_are_half_the_column_sums_and_then_the_row_sums():
+    maps = jnp.array([[2, 4, 6], [0, 0, 10]], float).reshape(1, 2, 3, 1)
+    assert profiles(maps).tolist() == [[1, 2, 8, 6, 5]]
+
+
+def test_differences_leave_what_stands_still_to_the_newest_frame():
+    still, moving = [6, 6, 6], [9, 5, 4]
+    stack = jnp.array([still, moving], float).T[None]
+    assert differences(stack)[0].T.tolist() == [[0, 0, 3], [4, 1, 2]]
 
 
 def test_dueling_subtracts_the_mean_advantage():

@@ -21,7 +21,9 @@ for run in runs:
     axes.plot(*points(rows, "validation_reward"), marker="o", label=f"seed {config['seed']}")
     if "stop_at" in config:
         axes.axhline(config["stop_at"], color="grey", linestyle="--", linewidth=0.8)
-axes.set(title=f"{config['agent']} on {config['game']}", xlabel="minutes", ylabel="validation score")
+axes.set(
+    title=f"{config['agent']} on {config['game']}", xlabel="minutes", ylabel="validation score"
+)
 axes.set_xlim(left=0)
 axes.spines[["top", "right"]].set_visible(False)
 axes.grid(alpha=0.2)

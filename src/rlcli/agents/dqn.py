@@ -40,7 +40,12 @@ class DQN:
     def __init__(self, settings: DQNSettings, task: Task) -> None:
         self.settings, self.task = settings, task
         self.network = QNetwork(
-            settings.convolutions, settings.hidden, settings.dueling, task.actions
+            convolutions=settings.convolutions,
+            hidden=settings.hidden,
+            dueling=settings.dueling,
+            actions=task.actions,
+            frame_differences=settings.frame_differences,
+            profiles=settings.profiles,
         )
         learning_steps = settings.total_steps - settings.warmup_steps
         self.optimiser = make_optimiser(settings, learning_steps // settings.update_steps)

@@ -42,14 +42,31 @@ def patches(
     return jnp.concatenate(shifted, axis=-1)
 
 
+def profiles(maps: Float[Array, "batch rows columns filters"]) -> Float[Array, "batch features"]:
+    """Each filter's response, summed down every column and along every row.
+
+    A flattened map gives every place its own weights, so what is learned of a ball at one height
+    must be learned again at the next. A profile says "in this column" with one number.
+    """
+    sums = jnp.concatenate([maps.sum(axis=1), maps.sum(axis=2)], axis=1)
+    return sums.reshape(len(maps), -1) / 2
+
+
 class ConvolutionTorso(nn.Module):
-    """Convolutions with ReLU, flattened. With no layers it only flattens, and takes any shape."""
+    """Convolutions with ReLU, flattened. With no layers it only flattens, and takes any shape.
+
+    With `with_profiles`, those of the first layer are added to the features.
+    """
 
     layers: tuple[Convolution, ...]
+    with_profiles: bool = False
 
     @nn.compact
     def __call__(self, x: Float[Array, "batch channels *size"]) -> Float[Array, "batch features"]:
+        beside = []
         for index, layer in enumerate(self.layers):
             x = patches(jnp.moveaxis(x, -1, 1) if index else x, layer)
             x = nn.relu(dense(x, layer.filters, name=f"convolution_{index}"))
-        return x.reshape(len(x), -1)
+            if self.with_profiles and index == 0:
+                beside.append(profiles(x))
+        return jnp.concatenate([x.reshape(len(x), -1), *beside], axis=1)

@@ -85,6 +85,15 @@ class DQNSettings(Settings):
         (64,), NETWORK, "WIDTHS", "Dense layers of each stream; commas separate them."
     )
     dueling: bool = setting(True, NETWORK, "", "Separate streams for value and advantages.")
+    profiles: bool = setting(
+        False,
+        NETWORK,
+        "",
+        "Also give the streams the row and column sums of the first convolution.",
+    )
+    frame_differences: bool = setting(
+        False, NETWORK, "", "Replace all but the newest frame by their difference from the next."
+    )
     centre_input: bool = setting(
         False, NETWORK, "", "Subtract the mean frame of the warm-up from every frame."
     )
