@@ -18,8 +18,8 @@ TINY = [
 ]
 
 
-def rlcli(*arguments, cwd, status=0):
-    """Run the command as a real process, which must end with `status` and without a traceback."""
+def rlcli(*arguments, cwd, status=0, traceback=False):
+    """Run the command as a real process, which must end with `status`."""
     process = subprocess.run(
         [*COMMAND, *map(str, arguments)],
         cwd=cwd,
@@ -30,7 +30,7 @@ def rlcli(*arguments, cwd, status=0):
         timeout=300,
     )
     assert process.returncode == status, process.stdout + process.stderr
-    assert "Traceback" not in process.stderr
+    assert ("Traceback" in process.stderr) == traceback
     assert "warning" not in process.stderr.lower()
     return process
 

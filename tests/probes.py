@@ -1,5 +1,7 @@
 """Tiny games whose true values are known. A rule maps (state, action) to what follows."""
 
+from itertools import count
+from threading import Event
 from typing import NamedTuple
 
 import gymnasium
@@ -7,11 +9,26 @@ import jax
 import numpy as np
 
 from rlcli.agents import make_agent
-from rlcli.games.interface import Steps
-from rlcli.settings.dqn import DQNSettings
-from rlcli.training.plan import Plan, task_of
+from rlcli.games import find
+from rlcli.games.gym import GymGame
+from rlcli.games.gym_envs import GymEnvs
+from rlcli.settings.agents import model_of
+from rlcli.training.loop import loop
+from rlcli.training.plan import Plan
+from rlcli.training.policy import Manner, Policy
+from rlcli.training.tasks import task_of
+from rlcli.training.weights import fitted
 
 STATES = 4
+TWO_ACTIONS = gymnasium.spaces.Discrete(2)
+VERSIONS = count()
+
+
+def register(make, **options):
+    """A new id for what `make` returns."""
+    name = f"Probe{next(VERSIONS)}-v0"
+    gymnasium.register(name, lambda **args: make(**args), **options)
+    return name
 
 
 class Outcome(NamedTuple):
@@ -23,67 +40,69 @@ class Outcome(NamedTuple):
 
 
 def observe(state):
-    return np.eye(STATES, dtype=np.float32)[state][None]
-
-
-class Probe:
-    name, protocol, steps_per_second, max_steps = "Probe", "a probe", 10, 50
-    action_names, metric_names = ("left", "right"), ()
-    observation_space = gymnasium.spaces.Box(0, 1, (1, STATES), np.float32)
-
-    def __init__(self, rule, starts=1):
-        self.rule, self.starts, self.args = rule, starts, {}
-
-    def make_env(self, render_mode=None):
-        return ProbeEnv(self)
-
-    def make_envs(self, count):
-        return ProbeEnvs([ProbeEnv(self) for _ in range(count)])
+    return np.eye(STATES, dtype=np.float32)[state]
 
 
 class ProbeEnv(gymnasium.Env):
-    def __init__(self, probe):
-        self.probe = probe
-        self.action_space = gymnasium.spaces.Discrete(2)
+    """States from STATES on look like the last one."""
+
+    observation_space = gymnasium.spaces.Box(0, 1, (STATES,), np.float32)
+
+    def __init__(self, rule, starts=1, actions=TWO_ACTIONS):
+        self.rule, self.starts, self.action_space = rule, starts, actions
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self.last = Outcome(int(self.np_random.integers(self.probe.starts)), 0)
+        self.last = Outcome(int(self.np_random.integers(self.starts)), 0)
         return observe(self.last.state), {}
 
     def step(self, action):
-        self.last = last = self.probe.rule(self.last.state, action)
-        return observe(last.state), last.reward, last.terminated, last.truncated, {}
+        assert self.action_space.contains(action)
+        self.last = last = self.rule(self.last.state, action)
+        seen = observe(min(last.state, STATES - 1))
+        return seen, last.reward, last.terminated, last.truncated, {}
 
 
-class ProbeEnvs:
-    def __init__(self, envs):
-        self.envs = envs
-
-    def reset(self, which, seeds=None):
-        for position, index in enumerate(np.flatnonzero(which)):
-            self.envs[index].reset(seed=seeds and seeds[position])
-        return np.stack([observe(env.last.state) for env in self.envs])
-
+class ProbeEnvs(GymEnvs):
     def step(self, actions):
-        observation = np.stack([env.step(a)[0] for env, a in zip(self.envs, actions, strict=True)])
-        _, reward, *flags = map(np.array, zip(*(env.last for env in self.envs), strict=True))
-        return Steps(observation, reward.astype(np.float32), *flags, metrics={})
-
-    def close(self):
-        pass
+        steps = super().step(actions)
+        return steps._replace(cut=np.array([env.unwrapped.last.cut for env in self.envs]))
 
 
-def settings_with(**changes):
-    values = {
-        **{"agent": "dddqn", "game": "Probe", "steps": 4000, "envs": 4, "epoch_steps": 4000},
-        **{"gamma": 0.5, "learning_rate": 1e-2, "learning_rate_decay": 1, "hidden": [16]},
-        **{"warmup_steps": 100, "target_steps": 100, "replay_size": 500, "epsilon_end": 0.5},
-        **{"validation_episodes": 0, "test_epsilon": 0},
-    }
-    return DQNSettings.parse(values | changes)
+class Probe(GymGame):
+    def __init__(self, *args, **options):
+        super().__init__(find(register(lambda: ProbeEnv(*args, **options))), {}, ())
+
+    def make_envs(self, count, workers):
+        return ProbeEnvs(self.make_env, count)
+
+
+COMMON = {
+    **{"game": "Probe", "steps": 4000, "envs": 4, "epoch_steps": 1e6, "validation_episodes": 0},
+    **{"gamma": 0.5, "learning_rate": 1e-2, "learning_rate_decay": 1, "hidden": [16]},
+}
+VALUE_AGENT = {"warmup_steps": 100, "target_steps": 100, "replay_size": 500, "epsilon_end": 0.5}
+OWN = {
+    "dddqn": VALUE_AGENT,
+    "dqn": VALUE_AGENT | {"double": False, "dueling": False},
+    "pg": {"episode_steps": 8, "update_episodes": 8},
+    "ppo": {"passes": 2, "batch_size": 16},
+}
+
+
+def settings_with(agent="dddqn", **changes):
+    return model_of(agent).parse({"agent": agent} | COMMON | OWN.get(agent, {}) | changes)
 
 
 def plan_for(game, out=None, **changes):
     settings = settings_with(**changes)
     return Plan(settings, game, make_agent(settings, task_of(game)), jax.devices()[0], out)
+
+
+def trained(game, **changes):
+    """The greedy policy at the end of a run that touches no file."""
+    plan = plan_for(game, **changes)
+    *_, epoch = loop(plan, Event())
+    return Policy(
+        game, plan.agent, fitted(epoch.weights, plan.agent, problem="", remedy=""), Manner()
+    )

@@ -40,7 +40,7 @@ def test_unknown_games(typed, hint):
 def test_only_v5_has_sticky_actions():
     plain, v5 = make_game("Pong", {}), make_game("ALE/Pong-v5", {})
     assert {**plain.args, "sticky_actions": 0.25} == v5.args
-    assert find(plain.name).scopes == find(v5.name).scopes
+    assert find(plain.name).title == find(v5.name).title
     assert "no sticky actions" in plain.protocol
     assert "sticky actions 0.25" in v5.protocol
 
@@ -87,7 +87,7 @@ def test_a_seed_decides_the_game_and_the_picture_shows_that_game():
 
 @pytest.mark.parametrize("life_ends_bootstrap", [True, False])
 def test_a_game_lasts_all_its_lives_and_scores_unclipped(life_ends_bootstrap):
-    envs = make_game("SpaceInvaders", {"life_ends_bootstrap": life_ends_bootstrap}).make_envs(1)
+    envs = make_game("SpaceInvaders", {"life_ends_bootstrap": life_ends_bootstrap}).make_envs(1, 0)
     everyone, random = np.ones(1, bool), np.random.default_rng(0)
     envs.reset(everyone, [0])
     steps = [envs.step(np.array([0]))]
@@ -104,7 +104,7 @@ def test_a_game_lasts_all_its_lives_and_scores_unclipped(life_ends_bootstrap):
 
 def test_a_reset_leaves_the_other_environments_alone():
     game = make_game("Pong", {"max_frames": 400})
-    disturbed, left_alone, idle = game.make_envs(2), game.make_envs(2), np.zeros(2, np.int32)
+    disturbed, left_alone, idle = game.make_envs(2, 0), game.make_envs(2, 0), np.zeros(2, np.int32)
     for envs in (disturbed, left_alone):
         envs.reset(np.ones(2, bool), [1, 2])
     for step in range(game.max_steps):

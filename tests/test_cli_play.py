@@ -92,7 +92,7 @@ def test_with_no_screen_the_game_is_drawn_in_the_terminal(run, home):
         (["test", "--epsilon", "nan"], "epsilon = nan"),
         (["display", "--fps", "0"], "fps = 0"),
         (["test", "--sample"], "cannot --sample"),
-        (["test", "--game-arg", "stack=2"], "shape (4, 32, 32)"),
+        (["test", "--game-arg", "stack=2"], "(4, 32, 32)"),
         (["test", "--video", "a.avi"], ".mp4 or .gif"),
         (["display", "--video", "a.gif", "--log", "notes.csv"], "does not begin with the columns"),
         (["display", "--log", "new.csv", "--best-frame", "notes.csv/a.png"], "is not a folder"),

@@ -127,7 +127,7 @@ def test_a_run_is_never_overwritten(run, home):
     [
         ("agents", "dddqn"),
         ("games", "SpaceInvaders"),
-        ("presets", "32x8x8/4"),
+        ("presets", "original"),
         ("runs", "finished"),
     ],
 )

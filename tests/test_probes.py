@@ -1,24 +1,15 @@
 """The whole loop, on games whose true values are known. Gamma is 0.5."""
 
-from threading import Event
+from statistics import fmean
 
-import jax
 import numpy as np
 import pytest
+from gymnasium.spaces import Box, Discrete
+from pytest import approx
 
-from probes import Outcome, Probe, observe, plan_for
-from rlcli.training.loop import loop
-from rlcli.training.policy import Policy
-
-
-def learned_values(probe, states, **changes):
-    plan = plan_for(probe, **changes)
-    *_, epoch = loop(plan, Event())
-    shape = jax.tree.structure(
-        plan.agent.policy(jax.eval_shape(plan.agent.init, jax.random.key(0)))
-    )
-    policy = Policy(probe, plan.agent, shape.unflatten(epoch.weights.values()), epsilon=0)
-    return np.array([policy.decide(observe(state)).scores for state in range(states)])
+from probes import Outcome, Probe, observe, trained
+from rlcli.settings.agents import AGENTS
+from rlcli.training.evaluation import play
 
 
 def delayed(state, action):
@@ -42,25 +33,99 @@ def choice_ahead(state, action):
     return Outcome(state + 1, float(state == 1 and action == 1), terminated=state == 1)
 
 
-CASES = {
-    "constant reward": (Probe(lambda *_: Outcome(0, 1, True)), {}, [[1, 1]]),
+PROBES = {
+    "constant": (Probe(lambda *_: Outcome(0, 1, True)), [1]),
+    "by observation": (Probe(lambda state, _: Outcome(3, 2 * state - 1, True), 2), [-1, 1]),
+    "by action": (Probe(lambda state, action: Outcome(3, action != state, True), 2), [1, 1]),
+    "delayed": (Probe(delayed), [0.25, 0.5, 1]),
+    "time limit": (Probe(timed_out, 2), [1, 2]),
+}
+LEARNERS = {name: {"agent": name} for name in AGENTS} | {
+    "a3c lstm": {"agent": "a3c", "network": "lstm", "lstm_size": 8, "shared": True},
+    "a2c monte-carlo": {"agent": "a2c", "returns": "monte-carlo", "episode_steps": 8},
+}
+
+
+@pytest.mark.parametrize("name", PROBES)
+@pytest.mark.parametrize("learner", LEARNERS)
+def test_each_agent_finds_the_true_values(learner, name):
+    probe, values = PROBES[name]
+    if name == "time limit" and learner in ("pg", "a2c monte-carlo"):
+        values = [0, 1]  # their returns never bootstrap
+    if name == "time limit" and learner == "a3c lstm":
+        # Having seen state 0 or 1 before, it would be asked about a state that it never plays.
+        probe, values = Probe(pays_for_ever), [2]
+    policy, found, actions = trained(probe, **LEARNERS[learner]), [], []
+    for state in range(len(values)):
+        if name != "delayed":
+            policy.reset()
+        found.append(policy.value(observe(state)))
+        actions.append(policy.act(observe(state)))
+    assert found == approx(values, abs=0.1 if learner == "a3c lstm" else 0.05)
+    assert name != "by action" or actions == [1, 0]
+
+
+def pays_for_ever(state, action):
+    """It looks the same from its third step on, and is cut off at the twelfth."""
+    return Outcome(state + 1, 1, truncated=state == 11)
+
+
+ACTION_VALUES = {
     "state and action": (Probe(by_state_and_action, 2), {}, [[5, -3], [0, 0.5]]),
     "clipped": (Probe(by_state_and_action, 2), {"reward": "clip"}, [[1, -1], [0, 0.5]]),
     "scaling undone": (Probe(by_state_and_action, 2), {"reward": "scale"}, [[5, -3], [0, 0.5]]),
-    "delayed": (Probe(delayed), {}, [[0.25] * 2, [0.5] * 2, [1] * 2]),
     "delayed, with every option": (
         Probe(delayed),
         {"n_step": 2, "priority_exponent": 0.6, "tau": 0.1, "target_steps": 4}
-        | {"average_steps": 100, "centre_input": True},
+        | {"average_steps": 100, "normalise_input": True},
         [[0.25] * 2, [0.5] * 2, [1] * 2],
     ),
     "a time-out is no ending": (Probe(timed_out, 2), {"n_step": 3}, [[1, 1], [2, 2]]),
     "a lost life is one": (Probe(loses_a_life), {"n_step": 3}, [[1, 1], [1, 1]]),
     "the best next action counts": (Probe(choice_ahead), {}, [[0.5, 0.5], [0, 1]]),
-    "plain DQN": (Probe(choice_ahead), {"double": False, "dueling": False}, [[0.5, 0.5], [0, 1]]),
+    "plain DQN": (Probe(choice_ahead), {"agent": "dqn"}, [[0.5, 0.5], [0, 1]]),
 }
 
 
-@pytest.mark.parametrize(("probe", "changes", "values"), CASES.values(), ids=CASES)
-def test_the_agent_finds_the_true_values(probe, changes, values):
-    np.testing.assert_allclose(learned_values(probe, len(values), **changes), values, atol=0.03)
+@pytest.mark.parametrize(("probe", "changes", "values"), ACTION_VALUES.values(), ids=ACTION_VALUES)
+def test_a_value_agent_finds_the_value_of_each_action(probe, changes, values):
+    policy = trained(probe, **changes)
+    found = [policy.decide(observe(state)).scores for state in range(len(values))]
+    np.testing.assert_allclose(found, values, atol=0.03)
+
+
+def test_normalised_rewards_are_undone_in_the_value():
+    probe = Probe(lambda state, _: Outcome(3, 100 + 400 * state, True), 2)
+    policy = trained(probe, agent="ppo", reward="normalise", normalise_input=True)
+    assert [policy.value(observe(state)) for state in (0, 1)] == approx([100, 500], abs=10)
+
+
+@pytest.mark.parametrize("agent", ["ppo", "a2c"])
+def test_continuous_actions_are_learned_in_the_games_own_units(agent):
+    def nearness(state, action):
+        return Outcome(3, -(((action[0] - [12, 17][state]) / 5) ** 2), terminated=True)
+
+    policy = trained(Probe(nearness, 2, Box(10, 20, (1,))), agent=agent, steps=12_000)
+    assert [policy.act(observe(state))[0] for state in (0, 1)] == approx([12, 17], abs=0.7)
+
+
+def test_discrete_actions_may_start_anywhere():
+    probe = Probe(lambda _, action: Outcome(3, action == -2, True), 1, Discrete(2, start=-3))
+    assert trained(probe, agent="a2c").act(observe(0)) == -2
+
+
+def recall(state, action):
+    """The first state, 0 or 1, is the action that pays after three states that look alike."""
+    if state < 8:
+        return Outcome(state + (4 if state < 2 else 2), 0)
+    return Outcome(state, float(action == state % 2), terminated=True)
+
+
+@pytest.mark.parametrize(("network", "low", "high"), [("lstm", 1, 1), ("feed-forward", 0.3, 0.7)])
+def test_only_the_lstm_remembers(network, low, high):
+    """Episodes of 4 steps straddle rollouts of 7, so the memory must be carried across."""
+    changes = {"network": network, "lstm_size": 16, "shared": True, "rollout_steps": 7}
+    policy = trained(Probe(recall, 2), agent="a3c", gamma=0.9, steps=12_000, **changes)
+    env = policy.make_env()
+    scores = (list(play(policy, env, seed, 10))[-1].episode.score for seed in range(100))
+    assert low <= fmean(scores) <= high

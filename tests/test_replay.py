@@ -7,9 +7,10 @@ from pytest import approx
 
 from probes import settings_with
 from rlcli.agents.dqn import DQN
-from rlcli.agents.interface import Rollout, Task
+from rlcli.agents.interface import Rollout
 from rlcli.agents.priorities import Priorities
 from rlcli.agents.replay import Replay
+from rlcli.agents.task import Part, Task
 
 STACK, N_STEP, GAMMA, ENVS, TIME, SLOTS = 3, 3, 0.5, 2, 4, 16
 ENDINGS = {  # terminated, ended
@@ -53,7 +54,7 @@ def test_all_that_can_be_drawn_is_what_was_played(data, rollouts):
     ending = st.sampled_from(["none"] * 3 + list(ENDINGS))
     endings = st.lists(ending, min_size=rollouts * TIME, max_size=rollouts * TIME)
     histories = [history(data.draw(endings), first_frame=1 + 100 * env) for env in range(ENVS)]
-    replay = Replay.empty(Task((STACK,), "uint8", 5), ENVS, ENVS * SLOTS)
+    replay = Replay.empty(Task(Part("vector", (), "uint8"), STACK, 5), ENVS, ENVS * SLOTS)
     for end in range(TIME, rollouts * TIME + 1, TIME):
         columns = (
             np.array(
@@ -82,8 +83,8 @@ def test_all_that_can_be_drawn_is_what_was_played(data, rollouts):
 
 
 def test_learning_keeps_each_frame_once_and_in_place():
-    task = Task((4, 32, 32), "uint8", 2)
-    agent = DQN(settings_with(replay_size=20_000, warmup_steps=0), task)
+    task = Task(Part("image", (32, 32), "uint8"), 4, 2)
+    agent = DQN(settings_with(replay_size=20_000, warmup_steps=0, centre_steps=99), task)
     state = jax.jit(agent.init)(jax.random.key(0))
     assert state.replay.frame.nbytes == 20_000 * 32 * 32
 

@@ -3,18 +3,18 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 import pytest
 from pytest import approx
 
 from probes import settings_with
 from rlcli.agents.dqn import DQN
-from rlcli.agents.interface import Rollout, Task
-from rlcli.agents.optimisers import make_optimiser
+from rlcli.agents.interface import Rollout
+from rlcli.agents.optimisers import Optimiser
 from rlcli.agents.replay import Batch
 from rlcli.agents.rules import importance_weights, n_step_return, q_target
+from rlcli.agents.task import Part, Task
 
-TASK = Task((1, 1), "float32", actions=2)
+TASK = Task(Part("vector", (1,), "float32"), stack=1, actions=2)
 
 
 @pytest.mark.parametrize(
@@ -71,7 +71,7 @@ def test_loss(changes, errors, loss):
     assert result[1].tolist() == approx(errors)
 
 
-def learn_steps(count, observation=0.0, **changes):
+def learn_steps(count, **changes):
     """The state after each of `count` steps, in which action 0 ends an episode with reward 1.
 
     Q is a bias that starts at 0, and an update closes half of its gap to 1.
@@ -80,8 +80,8 @@ def learn_steps(count, observation=0.0, **changes):
     values |= {"optimiser": "sgd", "learning_rate": 0.5, "learning_rate_decay": 0}
     agent = DQN(settings_with(**values | {"update_steps": 1} | changes), TASK)
     state, learn, states = agent.init(jax.random.key(0)), jax.jit(agent.learn), []
-    for step in range(count):
-        seen, yes = jnp.full((1, 1, 1, 1), observation * step), jnp.ones((1, 1), bool)
+    for _ in range(count):
+        seen, yes = jnp.zeros((1, 1, 1, 1)), jnp.ones((1, 1), bool)
         state, _ = learn(state, Rollout(seen, jnp.zeros((1, 1), int), 1.0 * yes, yes, yes, seen))
         states.append(state)
     return states
@@ -119,11 +119,6 @@ def test_a_priority_is_the_error_to_its_exponent():
     )
 
 
-def test_the_mean_frame_is_that_of_the_warm_up():
-    states = learn_steps(5, observation=2.0, warmup_steps=3, centre_input=True)
-    assert [state.scales.mean_frame.item() for state in states] == approx([0, 1, 2, 2, 2])
-
-
 def test_the_policy_is_a_moving_average_of_the_weights():
     *_, before, after = learn_steps(50, average_steps=4, learning_rate=0.01)
     assert bias(after.average) == approx(0.75 * bias(before.average) + 0.25 * bias(after.online))
@@ -139,12 +134,11 @@ def test_epsilon_falls_after_the_warm_up():
 
 
 def steps_taken(gradient, count=1, **changes):
-    optimiser = make_optimiser(settings_with(learning_rate=0.1, **changes), updates=2)
+    optimiser = Optimiser(settings_with(learning_rate=0.1, **changes), span=2)
     weights = jnp.zeros(len(gradient))
     state = optimiser.init(weights)
-    for _ in range(count):
-        change, state = optimiser.update(jnp.array(gradient), state, weights)
-        weights = optax.apply_updates(weights, change)
+    for number in range(count):
+        weights, state = optimiser.step(weights, state, jnp.array(gradient), at=number)
     return (-weights).tolist()
 
 
@@ -160,6 +154,11 @@ def steps_taken(gradient, count=1, **changes):
 )
 def test_each_name_builds_its_own_optimiser(name, expected):
     assert steps_taken([2.0], optimiser=name, optimiser_epsilon=0.01) == approx([expected], 1e-4)
+
+
+def test_rmsprop_with_its_epsilon_outside_the_root():
+    changes = {"rmsprop_decay": 0.99, "rmsprop_epsilon_inside": False, "optimiser_epsilon": 0.3}
+    assert steps_taken([2.0], optimiser="rmsprop", **changes) == approx([0.1 * 2 / 0.5], 1e-4)
 
 
 def test_clipping_and_decay():

@@ -9,13 +9,14 @@ from hypothesis import strategies as st
 
 from probes import settings_with
 from rlcli import UserError
-from rlcli.settings.agents import presets_of
+from rlcli.games.atari import roms
+from rlcli.settings.agents import AGENTS, model_of, presets_of
 from rlcli.settings.atari import AtariArgs
-from rlcli.settings.dqn import DQNSettings
 from rlcli.settings.play import DisplaySettings
 from rlcli.training.plan import make_plan
 
 ROOT = Path(__file__).parent.parent
+EVERY_SETTING = [(agent, s.name) for agent in AGENTS for s in model_of(agent).settings()]
 SMALL = {"replay_size": 5000}
 
 
@@ -35,7 +36,7 @@ def test_layers(tmp_path):
 
 def test_atari_games_differ_only_in_length():
     for preset in presets_of("dddqn").values():
-        games = (table for scope, table in preset.items() if scope not in ("summary", "atari"))
+        games = (table for scope, table in preset.items() if scope in roms())
         assert all(set(table) == {"steps"} for table in games)
 
 
@@ -94,7 +95,7 @@ def test_impossible_values_are_refused(flags, message):
         resolve(**{"game": "Pong"} | flags)
 
 
-@pytest.mark.parametrize("model", [DQNSettings, AtariArgs, DisplaySettings])
+@pytest.mark.parametrize("model", [*map(model_of, AGENTS), AtariArgs, DisplaySettings])
 def test_every_stated_bound_holds(model):
     past = {"ge": -1, "gt": 0, "le": 1, "lt": 0}
     for name, field in model.model_fields.items():
@@ -106,22 +107,24 @@ def test_every_stated_bound_holds(model):
 
 @pytest.mark.parametrize("value", ["nan", "inf", "-inf", float("inf"), "1e999"])
 def test_no_setting_takes_a_non_finite_value(value):
-    for setting in DQNSettings.settings():
-        with pytest.raises(UserError, match=setting.name.replace("_", "-")):
-            settings_with(**{setting.name: value})
+    for agent, name in EVERY_SETTING:
+        if name not in ("metrics", "init_from"):  # which are text
+            with pytest.raises(UserError, match=name.replace("_", "-")):
+                settings_with(agent, **{name: value})
 
 
 @given(
-    st.sampled_from([setting.name for setting in DQNSettings.settings()]),
+    st.sampled_from(EVERY_SETTING),
     st.one_of(st.text(), st.integers(), st.floats(), st.booleans(), st.lists(st.integers())),
 )
-def test_any_value_is_refused_or_survives_being_saved(name, value):
+def test_any_value_is_refused_or_survives_being_saved(setting, value):
+    agent, name = setting
     try:
-        settings = settings_with(**{name: value})
+        settings = settings_with(agent, **{name: value})
     except UserError:
         return
     saved = tomli_w.dumps(settings.model_dump(mode="json", exclude_none=True))
-    assert DQNSettings.parse(tomllib.loads(saved)) == settings
+    assert model_of(agent).parse(tomllib.loads(saved)) == settings
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("experiments/*.toml")), ids=lambda p: p.name)

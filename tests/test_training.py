@@ -19,7 +19,7 @@ from rlcli.training.episodes import Episode, lower_bound
 from rlcli.training.evaluation import Evaluator
 from rlcli.training.events import Epoch
 from rlcli.training.loop import loop
-from rlcli.training.policy import Policy
+from rlcli.training.policy import Manner, Policy
 from rlcli.training.run import run
 from rlcli.training.seeds import Stream
 from rlcli.training.validation import Validator
@@ -32,13 +32,13 @@ class Counter:
     """An agent whose value is the number of steps that it remembers."""
 
     def blank_memory(self):
-        return jnp.zeros(())
+        return jnp.zeros(1)
 
     def epsilon(self, step):
         return 0.0
 
-    def act(self, weights, memory, observation, key, epsilon):
-        return Decision(jnp.array(1), jnp.zeros(2), value=memory, memory=memory + 1)
+    def act(self, weights, memory, observation, key, epsilon, sample):
+        return Decision(jnp.array(1), jnp.zeros(2), value=memory[0], memory=memory + 1)
 
 
 def epochs(game, **changes):
@@ -50,7 +50,7 @@ def test_the_collector_ends_episodes_cleanly():
     collector = HostCollector(plan_for(game, envs=2, rollout_steps=2).settings, game, Counter())
     collector.collect(None)
     rollout, remembered, episodes = collector.collect(None)
-    assert remembered.tolist() == [[2, 2], [0, 0]]
+    assert remembered.tolist() == rollout.memory[..., 0].tolist() == [[2, 2], [0, 0]]
     assert rollout.observation[:, 0].argmax(-1).ravel().tolist() == [2, 0]
     assert rollout.next_observation[:, 0].argmax(-1).ravel().tolist() == [3, 1]
     assert (rollout.ended[:, 0].tolist(), rollout.terminated.any()) == ([True, False], False)
@@ -58,7 +58,7 @@ def test_the_collector_ends_episodes_cleanly():
 
 
 def test_a_policy_remembers_until_it_is_reset():
-    policy, seen = Policy(ONE_STEP, Counter(), None, 0), observe(0)
+    policy, seen = Policy(ONE_STEP, Counter(), None, Manner()), observe(0)
     policy.act(seen), policy.act(seen)
     assert [policy.value(seen), policy.value(seen)] == [2, 2]
     policy.reset()
@@ -136,7 +136,7 @@ def test_a_confirmed_score_stops_the_run():
 
 
 def test_each_seed_gives_its_own_episode_whatever_its_length():
-    policy, seeds = Policy(PAYS_RIGHT, Counter(), None, 0), list(range(40))
+    policy, seeds = Policy(PAYS_RIGHT, Counter(), None, Manner()), list(range(40))
     with closing(Evaluator(PAYS_RIGHT)) as evaluator:
         lengths = [episode.length for episode in evaluator.episodes(policy, seeds, 50)]
     assert lengths == [3 - PAYS_RIGHT.make_env().reset(seed=seed)[0].argmax() for seed in seeds]
@@ -150,5 +150,5 @@ def test_each_seed_gives_its_own_episode_whatever_its_length():
 )
 def test_only_an_unfinished_episode_is_cut_off(game, cap, expected):
     with closing(Evaluator(game)) as evaluator:
-        (episode,) = evaluator.episodes(Policy(game, Counter(), None, 0), [0], cap)
+        (episode,) = evaluator.episodes(Policy(game, Counter(), None, Manner()), [0], cap)
     assert episode[:3] == expected

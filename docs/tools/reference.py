@@ -1,11 +1,8 @@
 """Print docs/settings.md from the definitions of the settings. `make docs` runs it."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from itertools import groupby
-from typing import Any
+from collections.abc import Iterator
 
-from rlcli.settings import layers
-from rlcli.settings.agents import AGENTS, presets_of
+from rlcli.settings.agents import AGENTS
 from rlcli.settings.atari import AtariArgs
 from rlcli.settings.fields import Setting, as_flag_value
 
@@ -16,35 +13,36 @@ OPENING = """\
 
 A setting has one name: `--learning-rate` as a flag, `learning_rate` in a `--config` file and in
 `rlcli.train`. A step is one decision in one environment, and periods count steps over all
-environments. The last columns give each preset's value on Atari."""
+environments.
+
+The base value applies where the preset gives none. The
+[presets](../src/rlcli/settings/presets) are a TOML file for each agent, and `rlcli train AGENT
+--help` shows the default one's values. A preset's tables apply from the widest to the narrowest:
+`any`; `atari` or `gymnasium`; for Gymnasium, `images` and `continuous` where the spaces are so; and
+the game's own name."""
 
 
-def table(settings: Iterable[Setting], presets: Mapping[str, Mapping[str, Any]]) -> Iterator[str]:
-    yield f"| name | unit | meaning | {' | '.join(f'`{name}`' for name in presets)} |"
-    yield "|---" * (3 + len(presets)) + "|"
-    for setting in settings:
-        values = (preset.get(setting.name, setting.default) for preset in presets.values())
-        cells = [f"`{setting.name}`", setting.unit.lower().replace("|", ", "), setting.description]
-        cells += ["" if value is None else as_flag_value(value) for value in values]
-        yield f"| {' | '.join(cells)} |"
+def row(setting: Setting, *more: str) -> str:
+    unit = setting.unit.lower().replace("|", ", ")
+    cells = [f"`{setting.name}`", unit, as_flag_value(setting.default), setting.description, *more]
+    return f"| {' | '.join(cells)} |"
 
 
 def page() -> Iterator[str]:
     yield OPENING
+    agents_of: dict[Setting, list[str]] = {}
     for agent, kind in AGENTS.items():
-        presets = {name: layers.preset(agent, name, ["atari"]) for name in presets_of(agent)}
-        yield f"\n## {agent}"
-        for preset, scopes in presets_of(agent).items():
-            for game in sorted(scopes.keys() - {"summary", "atari"}):
-                yield f"\nOn {game}, the preset `{preset}` runs {scopes[game]['steps']:,} steps."
-        by_group = sorted(kind.settings.settings(), key=lambda setting: setting.group)
-        for group, settings in groupby(by_group, key=lambda setting: setting.group):
-            yield f"\n### {group}\n"
-            yield from table(settings, presets)
-        yield "\n### Game arguments of Atari\n"
-        yield "Give them as `--game-arg stack=2`, or under `[game_args]` in a `--config` file.\n"
-        args = {name: preset["game_args"] for name, preset in presets.items()}
-        yield from table(AtariArgs.settings(), args)
+        for setting in kind.settings.settings():
+            agents_of.setdefault(setting, []).append(agent)
+    for group in dict.fromkeys(setting.group for setting in agents_of):
+        yield f"\n## {group}\n\n| name | unit | base | meaning | agents |\n|---|---|---|---|---|"
+        for setting, agents in agents_of.items():
+            if setting.group == group:
+                yield row(setting, "all" if agents == list(AGENTS) else ", ".join(agents))
+    yield "\n## Game arguments of Atari\n"
+    yield "Give them as `--game-arg stack=2`, or under `[game_args]` in a `--config` file.\n"
+    yield "| name | unit | base | meaning |\n|---|---|---|---|"
+    yield from map(row, AtariArgs.settings())
 
 
 print("\n".join(page()))

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
+from typing import SupportsInt
 
 
 class UserError(ValueError):
@@ -16,6 +17,13 @@ def unknown(kind: str, name: str, known: Iterable[str], remedy: str = "") -> Use
     guess = f" Did you mean {near[0]}?" if near else ""
     remedy = remedy or f"The choices are: {', '.join(by_lower_case.values())}."
     return UserError(f"Unknown {kind} {name!r}.{guess}\n{remedy}")
+
+
+def diverged(subject: str, step: SupportsInt) -> UserError:
+    return UserError(
+        f"Training diverged by step {int(step):,}: {subject} is no longer finite.\n"
+        "Lower --learning-rate, or set --max-gradient-norm or --reward scale."
+    )
 
 
 @contextmanager

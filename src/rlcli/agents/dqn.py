@@ -1,28 +1,32 @@
 """Deep Q-learning. Double targets, dueling streams, n-step returns and priorities are settings."""
 
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, Float, Int, PRNGKeyArray, ScalarLike, Shaped
+from jaxtyping import Array, Float, Int, PRNGKeyArray, ScalarLike
 
-from rlcli.agents.interface import Decision, Learned, Memory, Rollout, Task
-from rlcli.agents.optimisers import make_optimiser
+from rlcli.agents.interface import (
+    Decision,
+    Learned,
+    Memory,
+    Observation,
+    Parameters,
+    Rollout,
+    Weights,
+)
+from rlcli.agents.optimisers import Optimiser
 from rlcli.agents.replay import Batch, Replay
 from rlcli.agents.rules import importance_weights, q_target
-from rlcli.agents.scales import Scales
+from rlcli.agents.scales import Returns, Scaler, Scales
+from rlcli.agents.task import Task
 from rlcli.networks.q_network import QNetwork
+from rlcli.networks.torso import Inputs
 from rlcli.settings.dqn import DQNSettings
 
-Parameters = Any
 SMALLEST_ERROR = 1e-3  # keeps a transition that is predicted perfectly in the draw
-
-
-class QWeights(NamedTuple):
-    network: Parameters
-    scales: Scales
 
 
 class DQNState(NamedTuple):
@@ -31,34 +35,34 @@ class DQNState(NamedTuple):
     average: Parameters
     optimiser: optax.OptState
     scales: Scales
+    returns: Returns
     replay: Replay
     step: Int[Array, ""]
     key: PRNGKeyArray
 
 
 class DQN:
+    on_policy = False
+
     def __init__(self, settings: DQNSettings, task: Task) -> None:
         self.settings, self.task = settings, task
-        self.network = QNetwork(
-            convolutions=settings.convolutions,
-            hidden=settings.hidden,
-            dueling=settings.dueling,
-            actions=task.actions,
-            frame_differences=settings.frame_differences,
-            profiles=settings.profiles,
-        )
+        self.network, self.scaler = QNetwork(settings, task.actions), Scaler(settings, task)
         learning_steps = settings.total_steps - settings.warmup_steps
-        self.optimiser = make_optimiser(settings, learning_steps // settings.update_steps)
+        self.optimiser = Optimiser(settings, span=learning_steps // settings.update_steps)
 
-    def init(self, key: PRNGKeyArray) -> DQNState:
+    def init(self, key: PRNGKeyArray, start: Weights | None = None) -> DQNState:
         key, network_key = jax.random.split(key)
-        online = self.network.init(network_key, jnp.zeros((1, *self.task.observation_shape)))
+        if start is None:
+            scales = self.scaler.neutral()
+            inputs = self.scaler.inputs(scales, self.task.blank(1))
+            start = Weights(self.network.init(network_key, inputs)["params"], scales)
         return DQNState(
-            online=online["params"],
-            target=online["params"],
-            average=online["params"],
-            optimiser=self.optimiser.init(online["params"]),
-            scales=Scales.neutral(self.task),
+            online=start.network,
+            target=start.network,
+            average=start.network,
+            optimiser=self.optimiser.init(start.network),
+            scales=start.scales,
+            returns=self.scaler.no_returns(),
             replay=Replay.empty(self.task, self.settings.envs, self.settings.replay_size),
             step=jnp.zeros((), jnp.int32),
             key=key,
@@ -66,13 +70,14 @@ class DQN:
 
     def act(
         self,
-        weights: QWeights,
+        weights: Weights,
         memory: Memory,
-        observation: Shaped[Array, "stack *frame"],
+        observation: Observation,
         key: PRNGKeyArray,
         epsilon: ScalarLike,
+        sample: bool,
     ) -> Decision:
-        inputs = weights.scales.inputs(observation[None], self.settings.input_gain)
+        inputs = self.scaler.inputs(weights.scales, jax.tree.map(lambda x: x[None], observation))
         q = self._q(weights.network, inputs)[0] * weights.scales.reward_unit()
         explore_key, action_key = jax.random.split(key)
         random_action = jax.random.randint(action_key, (), 0, self.task.actions)
@@ -81,15 +86,13 @@ class DQN:
 
     def learn(self, state: DQNState, rollout: Rollout) -> tuple[DQNState, Learned]:
         settings, before = self.settings, state.step
-        scales = state.scales
-        if settings.centre_input:
-            scales = scales.with_frames(rollout, before, until=settings.warmup_steps)
-        if settings.reward == "scale":
-            scales = scales.with_rewards(rollout)
-        if settings.reward == "clip":
-            rollout = rollout._replace(reward=jnp.clip(rollout.reward, -1, 1))
+        scales = self.scaler.measure_inputs(state.scales, rollout.observation)
+        scales, returns = self.scaler.measure_rewards(
+            scales, state.returns, rollout.reward, rollout.ended
+        )
+        replay = state.replay.add(rollout._replace(reward=self.scaler.clipped(rollout.reward)))
         step = before + rollout.reward.size
-        state = state._replace(scales=scales, replay=state.replay.add(rollout), step=step)
+        state = state._replace(scales=scales, returns=returns, replay=replay, step=step)
 
         first, last = self._updates_due(before), self._updates_due(step)
         state, loss = jax.lax.fori_loop(first, last, self._update, (state, jnp.zeros(())))
@@ -110,17 +113,17 @@ class DQN:
         fallen = min((step - settings.warmup_steps) / settings.epsilon_steps, 1.0)
         return (1 - fallen) * settings.epsilon_start + fallen * settings.epsilon_end
 
-    def actor(self, state: DQNState) -> QWeights:
-        return QWeights(state.online, state.scales)
+    def actor(self, state: DQNState) -> Weights:
+        return Weights(state.online, state.scales)
 
-    def policy(self, state: DQNState) -> QWeights:
-        return QWeights(state.average, state.scales)
+    def policy(self, state: DQNState) -> Weights:
+        return Weights(state.average, state.scales)
 
     def loss(
         self, online: Parameters, state: DQNState, batch: Batch, weights: Float[Array, "batch"]
     ) -> tuple[Float[Array, ""], Float[Array, "batch"]]:
         """The loss of `online`, and the temporal-difference errors behind it."""
-        inputs = partial(state.scales.inputs, gain=self.settings.input_gain)
+        inputs = partial(self.scaler.inputs, state.scales)
         next_inputs = inputs(batch.next_observation)
         valuer = self._q(state.target, next_inputs)
         target = jax.vmap(q_target)(
@@ -134,9 +137,7 @@ class DQN:
         penalty = optax.huber_loss if self.settings.loss == "huber" else optax.squared_error
         return (weights * penalty(errors)).mean(), errors
 
-    def _q(
-        self, parameters: Parameters, inputs: Float[Array, "batch stack *frame"]
-    ) -> Float[Array, "batch actions"]:
+    def _q(self, parameters: Parameters, inputs: Inputs) -> Float[Array, "batch actions"]:
         return jnp.asarray(self.network.apply({"params": parameters}, inputs))
 
     def _updates_due(self, step: Int[Array, ""]) -> Int[Array, ""]:
@@ -149,14 +150,13 @@ class DQN:
         key, draw_key = jax.random.split(state.key)
         priorities = state.replay.priorities
         index = priorities.draw(draw_key, settings.batch_size)
-        stack = self.task.observation_shape[0]
+        stack = self.task.stack
         batch = state.replay.read(index, stack=stack, n_step=settings.n_step, gamma=settings.gamma)
         weights = importance_weights(priorities.get(index), settings.importance_exponent)
 
         with_gradient = jax.value_and_grad(self.loss, has_aux=True)
         (loss, errors), gradient = with_gradient(state.online, state, batch, weights)
-        change, optimiser = self.optimiser.update(gradient, state.optimiser, state.online)
-        online = optax.apply_updates(state.online, change)
+        online, optimiser = self.optimiser.step(state.online, state.optimiser, gradient, at=number)
         priority = (jnp.abs(errors) + SMALLEST_ERROR) ** settings.priority_exponent
         state = state._replace(
             online=online,

@@ -12,25 +12,26 @@ from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int, Shaped
+from jaxtyping import Array, Bool, Float, Int
 
-from rlcli.agents.interface import Rollout, Task
+from rlcli.agents.interface import Observation, Rollout
 from rlcli.agents.priorities import Priorities
 from rlcli.agents.rules import n_step_return
+from rlcli.agents.task import Task
 
 
 class Batch(NamedTuple):
     """`reward` is summed over the window, and `discount` weighs the value that follows it."""
 
-    observation: Shaped[Array, "batch stack *frame"]
+    observation: Observation
     action: Int[Array, "batch"]
     reward: Float[Array, "batch"]
     discount: Float[Array, "batch"]
-    next_observation: Shaped[Array, "batch stack *frame"]
+    next_observation: Observation
 
 
 class Replay(NamedTuple):
-    frame: Shaped[Array, "env slot *frame"]
+    frame: Observation  # each part as [env, slot, *frame]
     action: Int[Array, "env slot"]
     reward: Float[Array, "env slot"]
     terminated: Bool[Array, "env slot"]
@@ -42,7 +43,7 @@ class Replay(NamedTuple):
     def empty(cls, task: Task, envs: int, capacity: int) -> Self:
         shape = (envs, capacity // envs)
         return cls(
-            frame=jnp.zeros(shape + task.observation_shape[1:], task.observation_dtype),
+            frame=jax.tree.map(lambda part: jnp.zeros(shape + part.shape, part.dtype), task.parts),
             action=jnp.zeros(shape, jnp.int32),
             reward=jnp.zeros(shape, jnp.float32),
             terminated=jnp.zeros(shape, bool),
@@ -53,7 +54,7 @@ class Replay(NamedTuple):
 
     def add(self, rollout: Rollout) -> Self:
         envs, slots = self.played.shape
-        env, stack = jnp.arange(envs)[None], rollout.observation.shape[2]
+        env, stack = jnp.arange(envs)[None], jax.tree.leaves(rollout.observation)[0].shape[2]
         width = 1 + rollout.ended
         here = (self.newest[None] + jnp.cumsum(width, axis=0) - width) % slots
         after = (here + 1) % slots
@@ -62,10 +63,12 @@ class Replay(NamedTuple):
         spoilt = (after[-1:] + jnp.arange(stack)[:, None]) % slots
 
         # Within an episode, `after` is the next step's `here`, which is why it is written first.
-        frame = self.frame.at[env, after].set(rollout.next_observation[:, :, -1])
+        def write(frames: Array, seen: Array, led_to: Array) -> Array:
+            return frames.at[env, after].set(led_to[:, :, -1]).at[env, here].set(seen[:, :, -1])
+
         priorities = self.priorities.set(env * slots + jnp.concatenate([after, spoilt]), 0.0)
         return self._replace(
-            frame=frame.at[env, here].set(rollout.observation[:, :, -1]),
+            frame=jax.tree.map(write, self.frame, rollout.observation, rollout.next_observation),
             action=self.action.at[env, here].set(rollout.action),
             reward=self.reward.at[env, here].set(rollout.reward),
             terminated=self.terminated.at[env, here].set(rollout.terminated),
@@ -90,10 +93,9 @@ class Replay(NamedTuple):
         observation, next_observation = (self._stack(env, slot + n, stack) for n in (0, length))
         return Batch(observation, self.action[env, slot], reward, discount, next_observation)
 
-    def _stack(
-        self, env: Int[Array, ""], slot: Int[Array, ""], stack: int
-    ) -> Shaped[Array, "stack *frame"]:
+    def _stack(self, env: Int[Array, ""], slot: Int[Array, ""], stack: int) -> Observation:
         slots = self.played.shape[1]
         earlier = self.played[env, (slot - jnp.arange(1, stack)) % slots]
         in_episode = (jnp.cumsum(~earlier) == 0).sum()
-        return self.frame[env, (slot - jnp.minimum(jnp.arange(stack)[::-1], in_episode)) % slots]
+        stacked = (slot - jnp.minimum(jnp.arange(stack)[::-1], in_episode)) % slots
+        return jax.tree.map(lambda frames: frames[env, stacked], self.frame)

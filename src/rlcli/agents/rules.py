@@ -1,7 +1,8 @@
-"""Learning rules, each for one transition; `jax.vmap` makes batches of them."""
+"""Learning rules, each for one transition or one sequence; `jax.vmap` makes batches of them."""
 
+import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 
 def n_step_return(
@@ -45,3 +46,47 @@ def importance_weights(priority: Float[Array, "batch"], exponent: float) -> Floa
     """
     weights = priority**-exponent
     return weights / weights.mean()
+
+
+def discounted_sums(
+    values: Float[Array, "time"], *, discounts: Float[Array, "time"]
+) -> Float[Array, "time"]:
+    """Each value plus its discount times the next sum. Nothing follows the last."""
+
+    def add(later: Array, step: tuple[Array, Array]) -> tuple[Array, Array]:
+        total = step[0] + step[1] * later
+        return total, total
+
+    return jax.lax.scan(add, jnp.zeros(()), (values, discounts), reverse=True)[1]
+
+
+def generalised_advantages(
+    *,
+    rewards: Float[Array, "time"],
+    values: Float[Array, "time"],
+    next_values: Float[Array, "time"],
+    terminated: Bool[Array, "time"],
+    ended: Bool[Array, "time"],
+    gamma: float,
+    lambda_: float,
+) -> Float[Array, "time"]:
+    """GAE (Schulman et al. 2016, equation 16). With a lambda of 1: n-step returns less values.
+
+    Either kind of ending cuts the trace, and only a termination drops the value that follows.
+    """
+    errors = rewards + jnp.where(terminated, 0, gamma * next_values) - values
+    return discounted_sums(errors, discounts=jnp.where(terminated | ended, 0, gamma * lambda_))
+
+
+def standardised(x: Float[Array, "*shape"], valid: Bool[Array, "*shape"]) -> Float[Array, "*shape"]:
+    """With a mean of 0 and a deviation of 1 over what is valid. Equal values all become 0."""
+    # Taking one of the values off first leaves exact zeros, where a mean would leave its rounding.
+    x = x - x.max(where=valid, initial=-jnp.inf)
+    return (x - x.mean(where=valid)) / (x.std(where=valid) + 1e-8)
+
+
+def clipped_objective(
+    *, ratio: Float[Array, "*batch"], advantage: Float[Array, "*batch"], clip: ArrayLike
+) -> Float[Array, "*batch"]:
+    """What PPO maximises (Schulman et al. 2017, equation 7)."""
+    return jnp.minimum(ratio * advantage, jnp.clip(ratio, 1 - clip, 1 + clip) * advantage)

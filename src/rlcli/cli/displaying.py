@@ -13,6 +13,7 @@ from rlcli.cli.media import BestFrame, Video, check_writable
 from rlcli.cli.picture import compose
 from rlcli.cli.terminal import Terminal
 from rlcli.cli.window import Window
+from rlcli.errors import UserError
 from rlcli.games.interface import Game
 from rlcli.runs.table import Table
 from rlcli.settings.play import DisplaySettings
@@ -34,6 +35,8 @@ def run_display(
     game, said = trial.policy.game, errors if as_json else console
     fps = settings.fps or game.steps_per_second
     recording = Video(video, fps) if video else None
+    if best_frame and not game.renders:
+        raise UserError(f"{game.name} has no picture: it lacks the render mode rgb_array.")
     best = BestFrame(best_frame) if best_frame else None
     rows = _open_log(log, game) if log else None
     said.print(reports.heading(trial))
@@ -52,7 +55,7 @@ def run_display(
             if best:
                 best.consider(scene)
             if settings.log_level == "step":
-                said.print(reports.step_line(scene, game.action_names))
+                said.print(reports.step_line(scene, game))
             if scene.moment.over:
                 episodes.append(episode)
                 if settings.log_level != "none":

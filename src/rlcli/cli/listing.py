@@ -12,6 +12,8 @@ from rlcli.settings.agents import AGENTS, presets_of
 from rlcli.settings.atari import AtariArgs
 from rlcli.settings.fields import as_flag_value
 
+SCOPES = {"any": "any game", "atari": "Atari", "gymnasium": "", "images": "", "continuous": ""}
+
 
 class Topic(StrEnum):
     agents = "agents"
@@ -37,7 +39,7 @@ def _agents() -> None:
 
 
 def _games() -> None:
-    from rlcli.games import atari
+    from rlcli.games import atari, registry
 
     console.print("Atari, in any letter case. ALE/<name>-v5 adds sticky actions.\n", style="bold")
     console.print(Columns(atari.roms(), column_first=True))
@@ -46,24 +48,20 @@ def _games() -> None:
     for arg in AtariArgs.settings():
         args.add_row(arg.name, as_flag_value(defaults.get(arg.name, arg.default)), arg.description)
     console.print(args)
+    console.print(
+        "Gymnasium, or module:Id-v0. A --game-arg goes to gymnasium.make.\n", style="bold"
+    )
+    console.print(Columns(registry.ids(), column_first=True))
 
 
 def _presets() -> None:
-    for agent, kind in AGENTS.items():
-        presets = presets_of(agent)
-        for name, preset in presets.items():
-            console.print(f"{agent} --preset {name}: {preset['summary']}")
-        columns = [layers.preset(agent, name, ["atari"]) for name in presets]
-        values = table("on Atari", *presets)
-        for setting in kind.settings.settings():
-            if any(setting.name in column for column in columns):
-                cells = (column.get(setting.name, setting.default) for column in columns)
-                values.add_row(setting.name, *map(as_flag_value, cells))
-        for arg in AtariArgs.settings():
-            if any(arg.name in column["game_args"] for column in columns):
-                cells = (column["game_args"].get(arg.name, arg.default) for column in columns)
-                values.add_row(f"game arg {arg.name}", *map(as_flag_value, cells))
-        console.print(values)
+    presets = table("agent", "--preset", "what it is", "has values for")
+    for agent in AGENTS:
+        for name, preset in presets_of(agent).items():
+            scopes = (SCOPES.get(scope, scope) for scope in preset if scope != "summary")
+            presets.add_row(agent, name, preset["summary"], ", ".join(filter(None, scopes)))
+    console.print(presets)
+    console.print("A run's config.toml holds every value that it used.")
 
 
 def _runs() -> None:

@@ -1,5 +1,6 @@
 """The game and its panel as one picture, for the window and for videos."""
 
+import math
 from functools import cache
 
 import numpy as np
@@ -14,14 +15,15 @@ BACKGROUND, TEXT, FAINT, BAR, TAKEN = "#14171c", "#f0f2f5", "#98a1ae", "#3f4c61"
 
 
 def enlarged(picture: np.ndarray) -> Image.Image:
-    """To a fixed height and an even width, as video encoders need, with the pixels kept sharp."""
-    height, width, _ = picture.shape
-    size = (2 * round(width * HEIGHT / height / 2), HEIGHT)
-    return Image.fromarray(picture).resize(size, Image.Resampling.NEAREST)
+    """To a fixed height and an even width, as video encoders need. Small pixels stay sharp."""
+    height, width, *_ = picture.shape
+    size = (2 * math.ceil(min(width * HEIGHT / height, 3 * HEIGHT) / 2), HEIGHT)
+    method = Image.Resampling.NEAREST if 2 * height <= HEIGHT else Image.Resampling.BILINEAR
+    return Image.fromarray(picture).convert("RGB").resize(size, method)
 
 
 def compose(scene: Scene, game: Game) -> Image.Image:
-    picture = enlarged(scene.picture)
+    picture = Image.new("RGB", (0, 0)) if scene.picture is None else enlarged(scene.picture)
     canvas = Image.new("RGB", (picture.width + PANEL_WIDTH, HEIGHT), BACKGROUND)
     canvas.paste(picture)
     draw = ImageDraw.Draw(canvas)

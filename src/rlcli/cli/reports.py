@@ -1,31 +1,30 @@
 """Episodes as lines, tables and JSON."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from statistics import fmean, pstdev
 from typing import Any
 
 from rich.table import Table
 from rich.text import Text
 
+from rlcli.cli import panel
 from rlcli.cli.console import number, table
-from rlcli.training.episodes import Episode, mean_metrics
+from rlcli.games.interface import Game
+from rlcli.training.episodes import Episode, Statistic, mean_metrics, of_known
 from rlcli.training.trial import Scene, Trial
-
-Statistic = Callable[[list[float]], float]
 
 
 def heading(trial: Trial) -> Text:
     policy, checkpoint = trial.policy, trial.checkpoint
-    manner = f"epsilon {policy.epsilon:g}" if policy.epsilon else "greedy"
     return Text.assemble(
         (f"{checkpoint.settings.agent} on {policy.game.name}, step {checkpoint.step:,}", "bold"),
         f"\nCheckpoint: {trial.folder}\nProtocol: {policy.game.protocol}\n",
-        f"Play: {manner}, cut off at {trial.max_steps:,} steps",
+        f"Play: {policy.manner}, cut off at {trial.max_steps:,} steps",
     )
 
 
-def figures(episode: Episode) -> dict[str, float]:
+def figures(episode: Episode) -> dict[str, float | None]:
     per_step = episode.score / episode.length
     return {"steps": episode.length, "reward": episode.score, "reward_per_step": per_step} | dict(
         episode.metrics
@@ -37,11 +36,11 @@ def episode_line(position: int, episode: Episode) -> str:
     return f"episode {position}: {', '.join(parts)}{' (cut off)' if episode.truncated else ''}"
 
 
-def step_line(scene: Scene, action_names: Sequence[str]) -> str:
+def step_line(scene: Scene, game: Game) -> str:
     decision, reward, episode, _ = scene.moment
-    scores = zip(action_names, decision.scores.tolist(), strict=True)
+    scores = zip(game.action_names, panel.scores(scene, game), strict=True)
     return (
-        f"step {episode.length}: action {action_names[int(decision.action)]}, "
+        f"step {episode.length}: action {panel.action_name(scene, game)}, "
         f"reward {number(reward)}, score {number(episode.score)}, "
         f"value {float(decision.value):.3f} ({', '.join(f'{n} {q:.3f}' for n, q in scores)})"
     )
@@ -56,7 +55,7 @@ def summary(episodes: Sequence[Episode], *, each: bool) -> Table:
         result.add_row(label, *map(number, row.values()), end_section=position == len(rows))
     statistics: dict[str, Statistic] = {"mean": fmean, "std": pstdev, "min": min, "max": max}
     for label, statistic in statistics.items():
-        cells = (number(statistic([row[name] for row in rows])) for name in rows[0])
+        cells = (number(of_known(statistic, (row[name] for row in rows))) for name in rows[0])
         result.add_row(label, *cells, style="bold" if label == "mean" else None)
     return result
 

@@ -15,7 +15,7 @@ from rlcli.cli import panel
 from rlcli.games.interface import Game
 from rlcli.training.trial import Scene
 
-PANEL_WIDTH = 34
+PANEL_WIDTH, SMALLEST_SIDE = 34, 32
 
 
 class Terminal:
@@ -29,16 +29,17 @@ class Terminal:
         self.live.start()
 
     def show(self, scene: Scene) -> None:
-        height, width, _ = scene.picture.shape
+        picture = np.zeros((1, 1, 3), np.uint8) if scene.picture is None else scene.picture
+        height, width, _ = picture.shape
         room = min(
             (self.console.width - PANEL_WIDTH - 2) / width, 2 * (self.console.height - 2) / height
         )
-        scale = min(room, 1)
+        scale = min(room, max(SMALLEST_SIDE / max(height, width), 1))
         columns, rows = max(int(width * scale), 1), max(int(height * scale / 2), 1)
         view = Table.grid(padding=(0, 2))
         view.add_column(width=columns)
         view.add_column(width=PANEL_WIDTH)
-        view.add_row(half_blocks(scene.picture, columns, rows), self._panel(scene))
+        view.add_row(half_blocks(picture, columns, rows), self._panel(scene))
         self.live.update(view, refresh=True)
 
     def close(self) -> None:
@@ -72,8 +73,12 @@ def half_blocks(picture: np.ndarray, columns: int, rows: int) -> Segments:
 
 
 def shrunk(picture: np.ndarray, width: int, height: int) -> np.ndarray:
-    """Each pixel is the brightest of those that it stands for. A mean would lose the ball."""
+    """Each pixel is the brightest of those that it stands for or, on a light ground, the darkest.
+
+    A mean would lose the ball.
+    """
+    extreme = np.minimum if picture[::8, ::8].mean() > 160 else np.maximum
     for axis, size in enumerate((height, width)):
         starts = np.arange(size) * picture.shape[axis] // size
-        picture = np.maximum.reduceat(picture, starts, axis=axis)
+        picture = extreme.reduceat(picture, starts, axis=axis)
     return picture

@@ -15,9 +15,9 @@ app = typer.Typer(help="Train an agent on a game.", no_args_is_help=True)
 
 
 def _game_names(incomplete: str) -> list[str]:
-    from rlcli.games import atari
+    from rlcli.games import atari, registry
 
-    return atari.spellings(incomplete)
+    return [*atari.spellings(incomplete), *registry.ids()]
 
 
 def command_for(agent: str) -> Callable[..., None]:
@@ -26,7 +26,7 @@ def command_for(agent: str) -> Callable[..., None]:
             str | None,
             typer.Option(
                 metavar="NAME",
-                help="Pong, space_invaders, ALE/Pong-v5, ...",
+                help="Pong, ALE/Pong-v5, CartPole-v1, or module:Id-v0 for one of your own.",
                 autocompletion=_game_names,
             ),
         ] = None,
@@ -55,11 +55,12 @@ def command_for(agent: str) -> Callable[..., None]:
 
     # Typer reads a command's flags from its signature: put one for each setting in for **settings.
     *own, _ = inspect.signature(train).parameters.values()
-    generated = flags_of(AGENTS[agent].settings, layers.preset(agent, "default", ["atari"]))
+    presets = (layers.preset(agent, "default", [family]) for family in ("gymnasium", "atari"))
+    generated = flags_of(AGENTS[agent].settings, *presets)
     train.__signature__ = inspect.Signature([*own, *generated])  # type: ignore[attr-defined]
     return train
 
 
 for name, kind in AGENTS.items():
-    note = "In brackets: the default preset's values for Atari, where `steps` differs by game."
+    note = "In brackets: the default preset's values. `rlcli list presets` names tuned games."
     app.command(name, help=f"{kind.summary}\n\n{note}", short_help=kind.summary)(command_for(name))

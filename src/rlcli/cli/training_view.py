@@ -17,6 +17,7 @@ from rlcli.cli.console import console, duration, number, quoted
 from rlcli.training.episodes import mean_score
 from rlcli.training.events import Epoch, Event, Finished, Progress, Started, Validating
 from rlcli.training.plan import Plan
+from rlcli.training.policy import Manner
 
 RECENT_EPISODES = 16
 CURVE_ROWS, BARS = 5, " ▁▂▃▄▅▆▇█"
@@ -54,6 +55,7 @@ class TrainingView:
         self.plan, self.settings = plan, plan.settings
         self.start, self.step, self.activity = perf_counter(), 0, "starting"
         self.episode_scores: list[float] = []
+        self.unseen_metrics = set(plan.game.metric_names)
         self.marks: deque[tuple[float, int]] = deque(maxlen=2)  # when, and at what step
         self.rate: float | None = None
         self.best: Epoch | None = None
@@ -64,6 +66,8 @@ class TrainingView:
             case Progress():
                 self.step, self.activity = event.step, "training"
                 self.episode_scores += [episode.score for _, episode in event.episodes]
+                for _, episode in event.episodes:
+                    self.unseen_metrics -= {k for k, v in episode.metrics.items() if v is not None}
                 self._measure_rate()
             case Validating():
                 self.activity = "validating"
@@ -73,9 +77,10 @@ class TrainingView:
 
     def opening(self, event: Started) -> Text:
         settings = self.settings
+        cap = min(filter(None, (settings.validation_max_steps, self.plan.game.max_steps)))
         validation = (
             f"{settings.validation_episodes} episodes every {settings.epoch_steps:,} steps, "
-            f"epsilon {settings.test_epsilon:g}, cut off at {settings.validation_max_steps:,} steps"
+            f"{Manner.of(settings)}, cut off at {cap:,} steps"
         )
         return Text.assemble(
             (f"Training {settings.agent} on {settings.game}", "bold"),
@@ -117,6 +122,9 @@ class TrainingView:
                 f"Best validation: {number(best.score)} over {len(best.episodes)} episodes, "
                 f"at step {self.best.step:,}.\n"
             )
+        if self.episode_scores and self.unseen_metrics:
+            names = ", ".join(sorted(self.unseen_metrics))
+            text.append(f"The game's info never held: {names}.\n", "yellow")
         text.append(f"Run: {event.folder}\nNext:\n")
         for command in ("test", "display"):
             text.append(f"  rlcli {command} --checkpoint {quoted(event.folder)}\n", "cyan")

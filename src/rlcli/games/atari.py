@@ -12,6 +12,7 @@ from ale_py import ALEInterface, LoggerMode
 
 from rlcli.games.atari_envs import FRAMES_PER_SECOND, METRICS, AtariEnv, AtariEnvs, emulators
 from rlcli.games.interface import GameName
+from rlcli.games.spaces import as_arrays
 from rlcli.settings.atari import AtariArgs
 
 V5 = re.compile(r"ALE/(.*)-v5", re.IGNORECASE)
@@ -35,7 +36,7 @@ def find(name: str) -> GameName | None:
     letters = re.sub(r"[-_ ]", "", v5[1] if v5 else name).lower()
     for game in roms():
         if game.lower() == letters:
-            return GameName(f"ALE/{game}-v5" if v5 else game, scopes=("atari", game))
+            return GameName(f"ALE/{game}-v5" if v5 else game, family="atari", title=game)
     return None
 
 
@@ -46,22 +47,28 @@ def spellings(like: str) -> list[str]:
 
 class Atari:
     metric_names: tuple[str, ...] = METRICS
+    stacked = renders = thread_safe = True
 
     def __init__(self, name: GameName, args: Mapping[str, Any]) -> None:
         implied = {"sticky_actions": V5_STICKY_ACTIONS} if V5.fullmatch(name.name) else {}
         self.options = options = AtariArgs.parse({**implied, **args}, "game argument")
-        self.name, self.rom = name.name, roms()[name.scopes[-1]]
+        self.name, self.rom = name.name, roms()[name.title]
         self.args: Mapping[str, Any] = options.model_dump(mode="json")
         self.protocol = _describe(options)
-        self.observation_space = gymnasium.spaces.Box(
+        self.observation_space: gymnasium.Space[Any] = gymnasium.spaces.Box(
             0, 255, (options.stack, *options.frame_size), np.uint8
         )
         actions = emulators(self.rom, 1, options).ale.get_action_set()
+        self.action_space: gymnasium.Space[Any] = gymnasium.spaces.Discrete(len(actions))
         self.action_names: tuple[str, ...] = tuple(action.name for action in actions)
         self.steps_per_second = FRAMES_PER_SECOND / options.frame_skip
-        self.max_steps = math.ceil(options.max_frames / options.frame_skip)
+        self.max_steps: int | None = math.ceil(options.max_frames / options.frame_skip)
 
-    def make_envs(self, count: int) -> AtariEnvs:
+    def observe(self, observation: Any) -> np.ndarray:
+        return as_arrays(self.observation_space, observation)
+
+    def make_envs(self, count: int, workers: int) -> AtariEnvs:
+        """The emulator has threads of its own, on every core, and so needs no workers."""
         return AtariEnvs(self.rom, count, self.options)
 
     def make_env(self, render_mode: str | None = None) -> AtariEnv:

@@ -61,7 +61,7 @@ class AtariEnvs:
         self.metrics = self.metrics + np.maximum([reward, -reward, lives_lost], 0)
         return Steps(
             observation=self.observation.copy(),
-            reward=reward.astype(np.float32),
+            reward=reward.astype(float),
             terminated=terminated,
             truncated=truncated & ~terminated,
             cut=(lives_lost > 0) & self.args.life_ends_bootstrap,

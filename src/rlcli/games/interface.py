@@ -5,25 +5,27 @@ from typing import Any, NamedTuple, Protocol
 
 import gymnasium
 import numpy as np
-from jaxtyping import Bool, Float, Int, Shaped
+from jaxtyping import Bool, Float, Shaped
 
-Env = gymnasium.Env[np.ndarray, int]
+Env = gymnasium.Env[Any, Any]
+Observation = Any  # an array of [stack, *frame], or nested dicts of them; a batch has [env] first
 
 
 class GameName(NamedTuple):
-    """`scopes` names the tables of a preset that apply, from the widest to the narrowest."""
+    """Presets have tables for a `family` and for a `title`, which Pong and ALE/Pong-v5 share."""
 
     name: str
-    scopes: tuple[str, ...]
+    family: str
+    title: str
 
 
 class Steps(NamedTuple):
-    """One step of each environment. `metrics` are those of its episode so far.
+    """One step of each environment. `metrics` are those of its episode so far, or NaN.
 
     `cut` ends the bootstrap, as a lost life may, though the episode goes on.
     """
 
-    observation: Shaped[np.ndarray, "env stack *frame"]
+    observation: Observation
     reward: Float[np.ndarray, "env"]
     terminated: Bool[np.ndarray, "env"]
     truncated: Bool[np.ndarray, "env"]
@@ -36,10 +38,11 @@ class Envs(Protocol):
 
     def reset(
         self, which: Bool[np.ndarray, "env"], seeds: Sequence[int] | None = None
-    ) -> Shaped[np.ndarray, "env stack *frame"]:
+    ) -> Observation:
         """Start new episodes in `which`, with a seed for each of those; observe them all."""
 
-    def step(self, actions: Int[np.ndarray, "env"]) -> Steps: ...
+    def step(self, actions: Shaped[np.ndarray, "env *action"]) -> Steps:
+        """An action is an index from 0, or numbers whose range is -1..1."""
 
     def close(self) -> None: ...
 
@@ -48,13 +51,20 @@ class Game(Protocol):
     name: str
     args: Mapping[str, Any]  # every game argument, defaults included
     protocol: str  # the same in a sentence
-    observation_space: gymnasium.spaces.Box[Any]
+    observation_space: gymnasium.Space[Any]
+    stacked: bool  # whether that space's first axis is a stack of frames
+    action_space: gymnasium.Space[Any]
     action_names: tuple[str, ...]
     metric_names: tuple[str, ...]
     steps_per_second: float
-    max_steps: int
+    max_steps: int | None  # its own time limit
+    renders: bool
+    thread_safe: bool  # whether its environments may run in threads, side by side
 
-    def make_envs(self, count: int) -> Envs: ...
+    def observe(self, observation: Any) -> Observation:
+        """What `make_env` gave, as an agent takes it."""
+
+    def make_envs(self, count: int, workers: int) -> Envs: ...
 
     def make_env(self, render_mode: str | None = None) -> Env:
         """One Gymnasium environment, whose `info` holds the metrics of the episode so far."""

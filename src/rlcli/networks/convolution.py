@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from rlcli.networks.dense import dense
-from rlcli.settings.dqn import Convolution
+from rlcli.settings.network import Convolution, NetworkSettings
 
 
 def patches(
@@ -22,6 +22,9 @@ def patches(
     Where the strides would not reach the bottom or the right edge, zeros are added there, so
     that no pixel goes unseen.
     """
+    if layer.pad:
+        around = [((size - 1) // 2, size // 2) for size in (layer.height, layer.width)]
+        image = jnp.pad(image, ((0, 0), (0, 0), *around))
     batch, channels, height, width = image.shape
     rows = math.ceil(max(height - layer.height, 0) / layer.stride) + 1
     columns = math.ceil(max(width - layer.width, 0) / layer.stride) + 1
@@ -52,21 +55,33 @@ def profiles(maps: Float[Array, "batch rows columns filters"]) -> Float[Array, "
     return sums.reshape(len(maps), -1) / 2
 
 
-class ConvolutionTorso(nn.Module):
-    """Convolutions with ReLU, flattened. With no layers it only flattens, and takes any shape.
+def pooled(maps: Float[Array, "batch rows columns filters"]) -> Float[Array, "batch _ _ filters"]:
+    """The largest of each 2 by 2. Maps follow a ReLU, so zeros can fill out an odd side."""
+    batch, rows, columns, filters = maps.shape
+    maps = jnp.pad(maps, ((0, 0), (0, rows % 2), (0, columns % 2), (0, 0)))
+    return maps.reshape(batch, (rows + 1) // 2, 2, (columns + 1) // 2, 2, filters).max(axis=(2, 4))
 
-    With `with_profiles`, those of the first layer are added to the features.
-    """
 
-    layers: tuple[Convolution, ...]
-    with_profiles: bool = False
+def fitted(side: int) -> list[Convolution]:
+    """Layers that bring an image's longer side down to 12 or less, most of it cheaply."""
+    layers: list[Convolution] = []
+    while side > 12:
+        stride = 4 if side > 32 else 2
+        layers.append(Convolution(32 if layers else 16, 4, 4, stride))
+        side = math.ceil((side - 4) / stride) + 1
+    return layers or [Convolution(16, 3, 3, 1, pad=True)]
 
-    @nn.compact
-    def __call__(self, x: Float[Array, "batch channels *size"]) -> Float[Array, "batch features"]:
-        beside = []
-        for index, layer in enumerate(self.layers):
-            x = patches(jnp.moveaxis(x, -1, 1) if index else x, layer)
-            x = nn.relu(dense(x, layer.filters, name=f"convolution_{index}"))
-            if self.with_profiles and index == 0:
-                beside.append(profiles(x))
-        return jnp.concatenate([x.reshape(len(x), -1), *beside], axis=1)
+
+def convolve(
+    x: Float[Array, "batch channels height width"], settings: NetworkSettings
+) -> Float[Array, "batch features"]:
+    """Convolutions with ReLU, flattened, and beside them the first one's profiles if asked for."""
+    layers = fitted(max(x.shape[2:])) if settings.convolutions == "auto" else settings.convolutions
+    beside = []
+    for index, layer in enumerate(layers):
+        x = patches(jnp.moveaxis(x, -1, 1) if index else x, layer)
+        x = nn.relu(dense(x, layer.filters, settings, f"convolution_{index}"))
+        x = pooled(x) if layer.pool else x
+        if settings.profiles and index == 0:
+            beside.append(profiles(x))
+    return jnp.concatenate([x.reshape(len(x), -1), *beside], axis=1)

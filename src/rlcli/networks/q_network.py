@@ -1,36 +1,24 @@
 """Action values from an observation."""
 
 import flax.linen as nn
-import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from rlcli.networks.convolution import ConvolutionTorso
 from rlcli.networks.dense import MLP
-from rlcli.settings.dqn import Convolution
-
-
-def differences(x: Float[Array, "batch stack *frame"]) -> Float[Array, "batch stack *frame"]:
-    """Each frame less the next, and half the newest: the same facts, with what moves set apart."""
-    return jnp.concatenate([x[:, :-1] - x[:, 1:], x[:, -1:] / 2], axis=1)
+from rlcli.networks.torso import Inputs, torso
+from rlcli.settings.dqn import DQNSettings
 
 
 class QNetwork(nn.Module):
     """With `dueling`, Q = V + A - mean(A) (Wang et al. 2016, equation 9)."""
 
-    convolutions: tuple[Convolution, ...]
-    hidden: tuple[int, ...]
-    dueling: bool
+    settings: DQNSettings
     actions: int
-    frame_differences: bool = False
-    profiles: bool = False
 
     @nn.compact
-    def __call__(self, x: Float[Array, "batch stack *frame"]) -> Float[Array, "batch actions"]:
-        if self.frame_differences:
-            x = differences(x)
-        features = ConvolutionTorso(self.convolutions, self.profiles, name="torso")(x)
-        if not self.dueling:
-            return MLP(self.hidden, self.actions, name="q")(features)
-        value = MLP(self.hidden, 1, name="value")(features)
-        advantage = MLP(self.hidden, self.actions, name="advantage")(features)
+    def __call__(self, inputs: Inputs) -> Float[Array, "batch actions"]:
+        features = torso(inputs, self.settings)
+        if not self.settings.dueling:
+            return MLP(self.settings, self.actions, name="q")(features)
+        value = MLP(self.settings, 1, name="value")(features)
+        advantage = MLP(self.settings, self.actions, name="advantage")(features)
         return value + advantage - advantage.mean(axis=-1, keepdims=True)

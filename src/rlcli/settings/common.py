@@ -1,15 +1,31 @@
 """The settings that every agent has."""
 
-from typing import Any, Literal, Self
+import os
+import re
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from rlcli.settings.fields import Count, Fraction, Model, Positive, Real, setting
+from rlcli.settings.fields import Count, Fraction, Items, Positive, Real, setting
+from rlcli.settings.network import NetworkSettings
 
-RUN, VALIDATION, LEARNING = "Run", "Validation", "Learning"
+RUN, VALIDATION, LEARNING, OPTIMISER = "Run", "Validation", "Learning", "Optimiser"
 
 
-class Settings(Model):
+def _metric(name: str) -> str:
+    """It heads a column of a CSV file, where it must be neither a formula nor several cells."""
+    if not re.fullmatch(r"\w[\w./-]*", name):
+        raise ValueError("a metric's name is letters, digits and _ . / -")
+    return name
+
+
+Metrics = Annotated[tuple[Annotated[str, AfterValidator(_metric)], ...], Items]
+PathText = Annotated[
+    str, BeforeValidator(lambda path: os.fspath(path) if isinstance(path, os.PathLike) else path)
+]
+
+
+class Settings(NetworkSettings):
     agent: str
     game: str
     preset: str = "default"
@@ -18,6 +34,9 @@ class Settings(Model):
     steps: Positive = setting(100_000, RUN, "STEPS", "Length of the run, over all environments.")
     seed: Count = setting(0, RUN, "SEED", "Fixes every random choice of the run.")
     envs: Positive = setting(1, RUN, "COUNT", "Environments played side by side.", le=1024)
+    workers: Count = setting(
+        0, RUN, "COUNT", "Processes that step Gymnasium's environments; worth it for slow ones."
+    )
     rollout_steps: Positive = setting(
         8, RUN, "STEPS", "Steps in each environment between two rounds of learning.", le=65_536
     )
@@ -26,6 +45,12 @@ class Settings(Model):
     )
     checkpoint_epochs: Count = setting(
         5, RUN, "EPOCHS", "Period of the policies kept beside best and last; 0 keeps none."
+    )
+    metrics: Metrics = setting(
+        (), RUN, "KEYS", "Keys of a Gymnasium environment's info to log, with commas between."
+    )
+    init_from: PathText | None = setting(
+        None, RUN, "CHECKPOINT", "Start from the weights of this checkpoint, or of a run's best."
     )
     device: Literal["auto", "cpu", "gpu"] = setting(
         "auto", RUN, "auto|cpu|gpu", "Where the networks run; auto prefers a GPU."
@@ -38,7 +63,7 @@ class Settings(Model):
         5_000, VALIDATION, "STEPS", "Where each of those episodes is cut off."
     )
     test_epsilon: Fraction = setting(
-        0.01, VALIDATION, "0..1", "Share of random actions in validation, test and display."
+        0.0, VALIDATION, "0..1", "Share of random actions in validation, test and display."
     )
     stop_at: Real | None = setting(
         None, VALIDATION, "SCORE", "End the run once the mean score is shown to be this or more."
@@ -48,24 +73,29 @@ class Settings(Model):
     )
 
     gamma: Fraction = setting(0.99, LEARNING, "0..1", "Discount of a reward one step later.")
-    reward: Literal["clip", "scale", "raw"] = setting(
+    reward: Literal["clip", "scale", "normalise", "raw"] = setting(
         "raw",
         LEARNING,
-        "clip|scale|raw",
-        "Learn from rewards clipped to [-1, 1], divided by the largest seen, or as they are.",
+        "NAME",
+        "clip to -1..1, scale by the largest seen, normalise by the returns' deviation, or raw.",
     )
     optimiser: Literal["adam", "rmsprop", "adadelta", "adagrad", "sgd"] = setting(
-        "adam", LEARNING, "NAME", "One of adam, rmsprop, adadelta, adagrad and sgd."
+        "adam", OPTIMISER, "NAME", "One of adam, rmsprop, adadelta, adagrad and sgd."
     )
-    learning_rate: Real = setting(1e-3, LEARNING, "RATE", "The optimiser's step size.", gt=0)
+    learning_rate: Real = setting(1e-3, OPTIMISER, "RATE", "The optimiser's step size.", gt=0)
     learning_rate_decay: Fraction = setting(
-        0.0, LEARNING, "0..1", "Share of the rate that is lost, linearly, by the end of the run."
+        0.0, OPTIMISER, "0..1", "Share of the rate that is lost, linearly, by the end of the run."
     )
     optimiser_epsilon: Real = setting(
-        1e-8, LEARNING, "NUMBER", "Added to the optimiser's denominator.", gt=0
+        1e-8, OPTIMISER, "NUMBER", "Added to the optimiser's denominator.", gt=0
     )
     max_gradient_norm: Real = setting(
-        0.0, LEARNING, "NORM", "Clip gradients to this global norm; 0 leaves them alone.", ge=0
+        0.0, OPTIMISER, "NORM", "Clip gradients to this global norm; 0 leaves them alone.", ge=0
+    )
+    rmsprop_decay: Fraction = setting(0.9, OPTIMISER, "0..1", "Of RMSProp's mean square.")
+    rmsprop_start: Real = setting(0.0, OPTIMISER, "NUMBER", "That mean's first value.", ge=0)
+    rmsprop_epsilon_inside: bool = setting(
+        True, OPTIMISER, "", "Add RMSProp's epsilon inside the square root."
     )
 
     @model_validator(mode="after")

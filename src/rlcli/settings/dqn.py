@@ -1,43 +1,14 @@
 """The settings of the value agents."""
 
-import re
-from typing import Annotated, Any, Literal, NamedTuple, Self
+from typing import Literal, Self
 
-from pydantic import Field, PlainSerializer, PlainValidator, model_validator
+from pydantic import model_validator
 
 from rlcli.settings.common import LEARNING, Settings
-from rlcli.settings.fields import Count, Fraction, Items, Positive, Real, setting
+from rlcli.settings.fields import Count, Fraction, Positive, Real, setting
+from rlcli.settings.network import NETWORK
 
-NETWORK, REPLAY, EXPLORATION = "Network", "Replay", "Exploration"
-
-
-class Convolution(NamedTuple):
-    """One layer, written as the papers do: 32x8x8/4 is 32 filters of 8 by 8 at a stride of 4."""
-
-    filters: int
-    height: int
-    width: int
-    stride: int
-
-    @classmethod
-    def parse(cls, text: Any) -> Self:
-        size = r"([1-9]\d{0,3})"
-        if not (match := re.fullmatch(f"{size}x{size}x{size}/{size}", str(text))):
-            raise ValueError("a layer is FILTERSxHEIGHTxWIDTH/STRIDE, such as 32x8x8/4")
-        layer = cls(*map(int, match.groups()))
-        if layer.stride > min(layer.height, layer.width):
-            raise ValueError(f"the stride of {layer} is wider than its filter and skips pixels")
-        return layer
-
-    def __str__(self) -> str:
-        return f"{self.filters}x{self.height}x{self.width}/{self.stride}"
-
-
-Convolutions = Annotated[
-    tuple[Annotated[Convolution, PlainValidator(Convolution.parse), PlainSerializer(str)], ...],
-    Items,
-]
-Widths = Annotated[tuple[Annotated[Positive, Field(le=65_536)], ...], Items]
+REPLAY, EXPLORATION = "Replay", "Exploration"
 
 
 class DQNSettings(Settings):
@@ -78,28 +49,7 @@ class DQNSettings(Settings):
     epsilon_end: Fraction = setting(0.01, EXPLORATION, "0..1", "The share that it falls to.")
     epsilon_steps: Positive = setting(10_000, EXPLORATION, "STEPS", "Length of that linear fall.")
 
-    convolutions: Convolutions = setting(
-        (), NETWORK, "LAYERS", "Each is FILTERSxHEIGHTxWIDTH/STRIDE; commas separate them."
-    )
-    hidden: Widths = setting(
-        (64,), NETWORK, "WIDTHS", "Dense layers of each stream; commas separate them."
-    )
     dueling: bool = setting(True, NETWORK, "", "Separate streams for value and advantages.")
-    profiles: bool = setting(
-        False,
-        NETWORK,
-        "",
-        "Also give the streams the row and column sums of the first convolution.",
-    )
-    frame_differences: bool = setting(
-        False, NETWORK, "", "Replace all but the newest frame by their difference from the next."
-    )
-    centre_input: bool = setting(
-        False, NETWORK, "", "Subtract the mean frame of the warm-up from every frame."
-    )
-    input_gain: Real = setting(
-        1.0, NETWORK, "FACTOR", "Multiplies the input, after pixels are divided by 255.", gt=0
-    )
 
     @model_validator(mode="after")
     def _replay_holds_a_rollout(self) -> Self:

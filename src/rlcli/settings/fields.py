@@ -19,7 +19,7 @@ def _number(value: Any) -> Any:
         raise ValueError("input should be a number, such as 100000, 1e5 or 0.5") from None
 
 
-def _items(value: Any) -> Any:
+def items(value: Any) -> Any:
     """Read a list as a flag gives it: `64,64` or `[64, 64]`."""
     if isinstance(value, str):
         return value.strip("[]").replace(",", " ").split()
@@ -27,7 +27,7 @@ def _items(value: Any) -> Any:
 
 
 Number = BeforeValidator(_number)
-Items = BeforeValidator(_items)
+Items = BeforeValidator(items)
 
 # Counters are 32-bit inside compiled code, and a total is rounded up to a whole rollout.
 # A setting narrows these with `gt` and `le`: pydantic drops a bound that its type also has.
@@ -93,6 +93,8 @@ class Model(BaseModel):
 
 def as_flag_value(value: Any) -> str:
     """A value as one would type it."""
+    if value is None:
+        return ""
     if isinstance(value, list | tuple):
         return ",".join(map(str, value))
     return json.dumps(value) if isinstance(value, bool) else str(value)

@@ -24,9 +24,15 @@ def merge(*layers: Values) -> dict[str, Any]:
 
 def preset(agent: str, name: str, scopes: Sequence[str]) -> dict[str, Any]:
     """The preset's values for a game, whose `scopes` run from its family to its own name."""
+    scopes = ["any", *scopes]
     presets = presets_of(agent)
     if name not in presets:
         raise unknown("preset", name, presets)
+    if presets[name].keys().isdisjoint(scopes):
+        games = ", ".join(scope for scope in presets[name] if scope != "summary")
+        raise UserError(
+            f"The preset {name} of {agent} is only for {games}.\nLeave out --preset for this game."
+        )
     return merge(*(presets[name].get(scope, {}) for scope in scopes))
 
 

@@ -1,14 +1,16 @@
 """Gathers rollouts from environments that are stepped in Python."""
 
-from typing import Any, NamedTuple
+from functools import partial
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
-from rlcli.agents.interface import Agent, Decision, Memory, Rollout, Weights
-from rlcli.games.interface import Game
+from rlcli.agents.interface import Agent, Decision, Memory, Observation, Rollout, Weights
+from rlcli.errors import diverged
+from rlcli.games.interface import Game, Steps
 from rlcli.settings.common import Settings
 from rlcli.training.episodes import Episode
 from rlcli.training.seeds import Stream
@@ -25,59 +27,72 @@ class Collected(NamedTuple):
 class HostCollector:
     def __init__(self, settings: Settings, game: Game, agent: Agent) -> None:
         self.settings, self.agent = settings, agent
-        self.envs = game.make_envs(settings.envs)
-        self.fresh = np.ones(settings.envs, bool)
-        seeds = Stream.ENVIRONMENTS.seeds(settings.seed, settings.envs)
-        self.observation = self.envs.reset(self.fresh, seeds)
-        self.memory = jax.vmap(lambda _: agent.blank_memory())(self.fresh)
+        self.envs = game.make_envs(settings.envs, settings.workers)
+        self.observation: Observation = None  # until the first rollout
+        self.blank = jax.device_get(
+            jax.vmap(lambda _: agent.blank_memory())(np.ones(settings.envs))
+        )
+        self.memory = self.blank
         self.score, self.length = np.zeros(settings.envs), np.zeros(settings.envs, int)
         self.step = 0
         self._decide = jax.jit(self._decide_all)
 
     def collect(self, weights: Weights) -> Collected:
-        transitions, values, episodes = [], [], []
+        transitions, values, episodes, count = [], [], [], self.settings.envs
+        if self.observation is None:
+            seeds = Stream.ENVIRONMENTS.seeds(self.settings.seed, count)
+            self.observation = self.envs.reset(np.ones(count, bool), seeds)
         for _ in range(self.settings.rollout_steps):
-            before, epsilon = self.observation, self.agent.epsilon(self.step)
-            decision = self._decide(weights, self.memory, before, self.fresh, self.step, epsilon)
-            action = np.asarray(decision.action)
+            before, epsilon = self.observation, self.agent.epsilon(self.step) or 0.0
+            decision = self._decide(weights, self.memory, before, self.step, epsilon)
+            action, value = np.asarray(decision.action), np.asarray(decision.value)
+            # A discrete action would hide a NaN, and a continuous one would pass it to the game.
+            if not np.isfinite(np.asarray(decision.scores).sum() + action.sum() + value.sum()):
+                raise diverged("the network's output", self.step)
             steps = self.envs.step(action)
             ended = steps.terminated | steps.truncated
             terminated = steps.terminated | steps.cut
-            transitions.append((before, action, steps.reward, terminated, ended, steps.observation))
-            values.append(np.asarray(decision.value))
+            reward, after = steps.reward.astype(np.float32), steps.observation
+            transitions.append(
+                Rollout(before, action, reward, terminated, ended, after, self.memory)
+            )
+            values.append(value)
 
-            self.step += self.settings.envs
+            self.step += count
             self.score += steps.reward
             self.length += 1
             for env in np.flatnonzero(ended):
-                metrics = {name: float(metric[env]) for name, metric in steps.metrics.items()}
-                score, length = float(self.score[env]), int(self.length[env])
-                episode = Episode(score, length, bool(steps.truncated[env]), metrics)
-                episodes.append((self.step, episode))
+                episodes.append((self.step, self._episode(env, steps)))
             self.score[ended], self.length[ended] = 0, 0
-            self.observation = self.envs.reset(ended) if ended.any() else steps.observation
-            self.memory, self.fresh = decision.memory, ended
-        columns: Any = (np.stack(column) for column in zip(*transitions, strict=True))
-        return Collected(Rollout(*columns), np.stack(values), episodes)
+            self.observation = self.envs.reset(ended) if ended.any() else after
+            self.memory = jax.tree.map(
+                partial(np.where, ended[:, None]), self.blank, decision.memory
+            )
+        rollout = jax.tree.map(lambda *column: np.array(column), *transitions)
+        return Collected(rollout, np.array(values), episodes)
 
     def close(self) -> None:
         self.envs.close()
+
+    def _episode(self, env: int, steps: Steps) -> Episode:
+        metrics = {
+            name: None if np.isnan(values[env]) else float(values[env])
+            for name, values in steps.metrics.items()
+        }
+        score, length = float(self.score[env]), int(self.length[env])
+        return Episode(score, length, bool(steps.truncated[env]), metrics)
 
     def _decide_all(
         self,
         weights: Weights,
         memory: Memory,
-        observation: jax.Array,
-        fresh: jax.Array,
+        observation: Observation,
         step: jax.Array,
         epsilon: jax.Array,
     ) -> Decision:
-        def decide(memory: Memory, observation: jax.Array, fresh: jax.Array, env: Any) -> Decision:
-            blank = self.agent.blank_memory()
-            memory = jax.tree.map(lambda new, old: jnp.where(fresh, new, old), blank, memory)
+        def decide(memory: Memory, observation: Observation, env: jax.Array) -> Decision:
             key = jax.random.key(Stream.ACTIONS.seed(self.settings.seed))
-            return self.agent.act(
-                weights, memory, observation, jax.random.fold_in(key, step + env), epsilon
-            )
+            key = jax.random.fold_in(key, step + env)
+            return self.agent.act(weights, memory, observation, key, epsilon, sample=True)
 
-        return jax.vmap(decide)(memory, observation, fresh, jnp.arange(len(fresh)))
+        return jax.vmap(decide)(memory, observation, jnp.arange(self.settings.envs))

@@ -1,28 +1,38 @@
 """What is known of a finished episode, and of several."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from statistics import fmean, stdev
 from typing import NamedTuple
 
 from scipy.special import stdtrit
 
+Statistic = Callable[[list[float]], float]
+
 
 class Episode(NamedTuple):
-    """`score` is the game's own, unclipped. `truncated` says that it was cut off."""
+    """`score` is the game's own, unclipped. `truncated` says that it was cut off.
+
+    A metric is None if the game did not report it in this episode.
+    """
 
     score: float
     length: int
     truncated: bool
-    metrics: Mapping[str, float]
+    metrics: Mapping[str, float | None]
 
 
 def mean_score(episodes: Sequence[Episode]) -> float | None:
     return fmean(episode.score for episode in episodes) if episodes else None
 
 
-def mean_metrics(episodes: Sequence[Episode]) -> dict[str, float]:
+def mean_metrics(episodes: Sequence[Episode]) -> dict[str, float | None]:
     names = episodes[0].metrics if episodes else ()
-    return {name: fmean(episode.metrics[name] for episode in episodes) for name in names}
+    return {name: of_known(fmean, (e.metrics[name] for e in episodes)) for name in names}
+
+
+def of_known(statistic: Statistic, values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return statistic(known) if known else None
 
 
 def lower_bound(episodes: Sequence[Episode], confidence: float) -> float:

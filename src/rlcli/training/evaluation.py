@@ -12,6 +12,8 @@ from rlcli.training.episodes import Episode
 from rlcli.training.machine import cores
 from rlcli.training.policy import Policy
 
+ENDLESS_STEPS = 10_000  # where an episode is cut off in a game with no time limit
+
 
 class Moment(NamedTuple):
     """A decision, its reward, and the episode up to it."""
@@ -30,7 +32,7 @@ def play(policy: Policy, env: Env, seed: int, max_steps: int) -> Iterator[Moment
     score, length, over = 0.0, 0, False
     while not over:
         decision = policy.decide(observation)
-        observation, reward, terminated, truncated, info = env.step(int(decision.action))
+        observation, reward, terminated, truncated, info = env.step(policy.action_of(decision))
         score, length = score + float(reward), length + 1
         over = terminated or truncated or length == max_steps
         metrics = {name: info[name] for name in policy.game.metric_names}
@@ -44,7 +46,7 @@ class Evaluator:
     def __init__(self, game: Game, stop: Event | None = None) -> None:
         self.game, self.stop = game, stop or Event()
         self.idle: SimpleQueue[Env] = SimpleQueue()
-        self.threads = ThreadPoolExecutor(cores())
+        self.threads = ThreadPoolExecutor(cores() if game.thread_safe else 1)
 
     def episodes(self, policy: Policy, seeds: Sequence[int], max_steps: int) -> Iterator[Episode]:
         """An episode for each seed, in their order. Once `stop` is set, it raises `Stopped`."""

@@ -34,7 +34,7 @@ class Epoch(NamedTuple):
     episode_count: int  # since the start of the run
     episodes: list[Episode]
     value: float
-    epsilon: float
+    epsilon: float | None
     loss: float | None
     action_shares: Mapping[str, float]
     steps_per_second: float  # of training alone

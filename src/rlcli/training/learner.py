@@ -1,26 +1,31 @@
-"""Owns the agent's state, and learns from one rollout while the next is being played."""
+"""Owns the agent's state, and learns from one rollout while the next is played, if it may."""
 
 import math
 from concurrent.futures import Future, ThreadPoolExecutor
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from rlcli.agents.interface import Rollout, Weights
-from rlcli.errors import UserError
+from rlcli.errors import diverged
 from rlcli.training.plan import Plan
 from rlcli.training.seeds import Stream
+from rlcli.training.weights import named
 
 
 class Learner:
-    """The actor is always exactly one rollout behind, so timing never changes a run's result."""
+    """The actor is up to date if the agent is on-policy, and else exactly one rollout behind.
+
+    So timing never changes a run's result.
+    """
 
     def __init__(self, plan: Plan) -> None:
         self.agent = agent = plan.agent
         key = jax.device_put(jax.random.key(Stream.AGENT.seed(plan.settings.seed)), plan.device)
-        self.state = jax.jit(agent.init)(key)
+        self.state = jax.jit(agent.init)(key, plan.start)
         self._learn = jax.jit(agent.learn, donate_argnums=0)
-        # Learning overwrites the state in place, so whatever is handed out must be a copy.
+        # Learning overwrites the state in place, so what outlives a round must be a copy.
         self._copy = jax.jit(lambda weights: jax.tree.map(jnp.copy, weights))
         self.actor = self._copy(agent.actor(self.state))
         self.thread = ThreadPoolExecutor(1)
@@ -28,9 +33,13 @@ class Learner:
         self.updates, self.loss = 0, 0.0
 
     def submit(self, rollout: Rollout) -> None:
-        self._wait()
-        self.actor = jax.block_until_ready(self._copy(self.agent.actor(self.state)))
-        self.pending = self.thread.submit(self._learn_from, rollout)
+        if self.agent.on_policy:
+            self._learn_from(rollout)
+            self.actor = self.agent.actor(self.state)
+        else:
+            self._wait()
+            self.actor = jax.block_until_ready(self._copy(self.agent.actor(self.state)))
+            self.pending = self.thread.submit(self._learn_from, rollout)
 
     def report(self) -> tuple[Weights, float | None]:
         """The policy after all that was submitted, and the mean loss since the last report."""
@@ -38,8 +47,9 @@ class Learner:
         loss = self.loss / self.updates if self.updates else None
         self.updates, self.loss = 0, 0.0
         policy = self._copy(self.agent.policy(self.state))
-        if not all(jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(policy)):
-            raise _diverged("weights are")
+        for name, array in named(policy).items():
+            if not np.isfinite(array).all():
+                raise diverged(name, self.state.step)
         return policy, loss
 
     def close(self) -> None:
@@ -54,11 +64,4 @@ class Learner:
         self.updates += int(learned.updates)
         self.loss += float(learned.loss)
         if not math.isfinite(self.loss):
-            raise _diverged("loss is")
-
-
-def _diverged(subject: str) -> UserError:
-    return UserError(
-        f"Training diverged: the {subject} no longer finite. Earlier checkpoints are kept.\n"
-        "Lower --learning-rate, or set --max-gradient-norm."
-    )
+            raise diverged("the loss", self.state.step)

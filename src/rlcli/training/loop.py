@@ -2,6 +2,7 @@
 
 import math
 import threading
+from collections import Counter
 from collections.abc import Generator
 from contextlib import closing, suppress
 from itertools import count
@@ -15,8 +16,8 @@ from rlcli.training.evaluation import Stopped
 from rlcli.training.events import Epoch, Progress, Validating
 from rlcli.training.learner import Learner
 from rlcli.training.plan import Plan
-from rlcli.training.policy import named
 from rlcli.training.validation import Validator
+from rlcli.training.weights import named
 
 
 def loop(plan: Plan, stop: threading.Event) -> Generator[Progress | Validating | Epoch]:
@@ -35,13 +36,14 @@ def loop(plan: Plan, stop: threading.Event) -> Generator[Progress | Validating |
             first_step, epoch_start = collector.step, perf_counter()
             next_multiple = (first_step // settings.epoch_steps + 1) * settings.epoch_steps
             last_step = min(next_multiple, settings.total_steps)
-            episodes, value, actions = [], 0.0, np.zeros(len(game.action_names))
+            episodes, value, actions = [], 0.0, Counter[int]()
             while True:
                 rollout, values, ended = collector.collect(learner.actor)
                 learner.submit(rollout)
                 episodes += [episode for _, episode in ended]
                 value += float(values.sum())
-                actions += np.bincount(rollout.action.ravel(), minlength=len(actions))
+                if rollout.action.ndim == 2:  # discrete
+                    actions.update(np.ravel(rollout.action).tolist())
                 yield Progress(collector.step, ended)
                 if collector.step >= last_step or stop.is_set():
                     break
@@ -67,7 +69,10 @@ def loop(plan: Plan, stop: threading.Event) -> Generator[Progress | Validating |
                 value=value / steps,
                 epsilon=agent.epsilon(collector.step),
                 loss=loss,
-                action_shares=dict(zip(game.action_names, actions / steps, strict=True)),
+                action_shares={
+                    name: actions[index] / steps
+                    for index, name in enumerate(game.action_names if actions else ())
+                },
                 steps_per_second=steps / (trained - epoch_start),
                 seconds=perf_counter() - start,
                 validation=validation,

@@ -7,7 +7,8 @@ from typing import Any
 import jax
 import psutil
 
-from rlcli.agents.interface import State, Task
+from rlcli.agents.interface import State
+from rlcli.agents.task import Task
 from rlcli.errors import UserError
 from rlcli.settings.common import Settings
 
@@ -35,13 +36,18 @@ def check_memory(settings: Settings, task: Task, state: State, device: Any) -> N
     """Refuse a run that cannot fit. `state` need only have the shapes of the agent's state."""
     held = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(state))
     # As floats, an observation and its activations take about 16 bytes a pixel.
-    observations = settings.rollout_size + getattr(settings, "batch_size", 0)
-    working = 16 * observations * math.prod(task.observation_shape) + PROGRAM_BYTES
+    episodes = getattr(state, "episodes", ())
+    batch = episodes.whole.reward.size if episodes else getattr(settings, "batch_size", 0)
+    pixels = task.stack * sum(math.prod(part.shape) for part in jax.tree.leaves(task.parts))
+    working = 16 * (settings.rollout_size + batch) * pixels + PROGRAM_BYTES
     if held + working > (free := _free_bytes(device)):
-        levers = "--replay-size or the layers" if held > working else "--batch-size or --envs"
+        names = ["replay_size", "hidden"] if held > working else ["batch_size", "rollout_steps"]
+        names = [name for name in names if hasattr(settings, name)]
+        names += ["episode_steps", "update_episodes"] if episodes else ["envs"]
+        levers = " or ".join(f"--{name.replace('_', '-')}" for name in names)
         raise UserError(
             f"This run needs {(held + working) / 1e9:,.1f} GB of memory, {held / 1e9:,.1f} GB "
-            f"of it for the replay and the networks, and {free / 1e9:,.1f} GB is free.\n"
+            f"of it for stored steps and the networks, and {free / 1e9:,.1f} GB is free.\n"
             f"Make {levers} smaller."
         )
 

@@ -4,31 +4,48 @@ import copy
 from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
-from numpy.typing import ArrayLike
 
 from rlcli import games
 from rlcli.agents import make_agent
 from rlcli.agents.interface import Agent, Decision, Memory, Weights
 from rlcli.errors import UserError
 from rlcli.games.interface import Env, Game
+from rlcli.games.spaces import as_action
 from rlcli.runs import checkpoints
 from rlcli.settings import layers
-from rlcli.training.plan import task_of
+from rlcli.settings.common import Settings
+from rlcli.training.tasks import task_of
+from rlcli.training.weights import fitted
+
+
+class Manner(NamedTuple):
+    """How a policy plays in validation, `test` and `display`."""
+
+    epsilon: float = 0
+    sample: bool = False
+
+    @classmethod
+    def of(cls, settings: Settings) -> Self:
+        return cls(settings.test_epsilon, getattr(settings, "test_sample", False))
+
+    def __str__(self) -> str:
+        words = ["sampling"] * self.sample + [f"epsilon {self.epsilon:g}"] * bool(self.epsilon)
+        return ", ".join(words) or "greedy"
 
 
 class Policy:
     """`make_env`, `reset`, `act` and `value` are public; the rest is rlcli's own."""
 
-    def __init__(self, game: Game, agent: Agent, weights: Weights, epsilon: float) -> None:
-        self.game, self.agent, self.weights, self.epsilon = game, agent, weights, epsilon
+    def __init__(self, game: Game, agent: Agent, weights: Any, manner: Manner) -> None:
+        self.game, self.agent, self.weights, self.manner = game, agent, weights, manner
 
         def act(weights: Weights, memory: Memory, seen: Any, seed: Any, turn: Any) -> Decision:
             key = jax.random.fold_in(jax.random.key(seed), turn)
-            return agent.act(weights, memory, seen, key, epsilon)
+            return agent.act(weights, memory, seen, key, *manner)
 
         self._act = jax.jit(act)
         self.reset(seed=0)
@@ -43,18 +60,21 @@ class Policy:
         if seed is not None:
             self._seed, self._turn = np.uint32(seed), 0
 
-    def act(self, observation: ArrayLike) -> int:
+    def act(self, observation: Any) -> Any:
         """The action for one observation, chosen as `rlcli test` chooses it."""
-        return int(self.decide(observation).action)
+        return self.action_of(self.decide(observation))
 
-    def value(self, observation: ArrayLike) -> float:
+    def value(self, observation: Any) -> float:
         """The discounted reward expected from one observation. Asking changes nothing."""
         return float(self._consider(observation).value)
 
-    def decide(self, observation: ArrayLike) -> Decision:
+    def decide(self, observation: Any) -> Decision:
         decision = self._consider(observation)
         self._memory, self._turn = decision.memory, self._turn + 1
         return decision
+
+    def action_of(self, decision: Decision) -> Any:
+        return as_action(self.game.action_space, np.asarray(decision.action))
 
     def twin(self, weights: Weights | None = None) -> Self:
         """A policy with a memory and random choices of its own, and no new compilation."""
@@ -62,14 +82,8 @@ class Policy:
         twin.weights = self.weights if weights is None else weights
         return twin
 
-    def _consider(self, observation: ArrayLike) -> Decision:
-        seen, space = np.asarray(observation), self.game.observation_space
-        if seen.shape != space.shape or not np.can_cast(seen.dtype, space.dtype, "same_kind"):
-            raise UserError(
-                f"An observation is {space.dtype} of shape {space.shape}, not {seen.dtype} of "
-                f"shape {seen.shape}.\nTake observations from the policy's make_env()."
-            )
-        seen = seen.astype(space.dtype)
+    def _consider(self, observation: Any) -> Decision:
+        seen = self.game.observe(observation)
         return self._act(self.weights, self._memory, seen, self._seed, self._turn)
 
 
@@ -82,36 +96,28 @@ def load(path: str | PathLike[str]) -> Policy:
 def restore(
     checkpoint: checkpoints.Checkpoint,
     game_args: Mapping[str, Any] | None = None,
-    epsilon: float | None = None,
+    manner: Manner | None = None,
 ) -> Policy:
-    """`game_args` and `epsilon` replace the checkpoint's own."""
+    """`game_args` and `manner` replace the checkpoint's own."""
     settings = checkpoint.settings
-    chosen = layers.merge({"game_args": settings.game_args}, {"game_args": game_args or {}})
-    game, trained_on = (
-        games.make_game(settings.game, args) for args in (chosen["game_args"], settings.game_args)
-    )
-    if game.observation_space != trained_on.observation_space:
+    game = trained_on = games.make_game(settings.game, settings.game_args, settings.metrics)
+    if game_args:
+        args = layers.merge({"game_args": settings.game_args}, {"game_args": game_args})
+        game = games.make_game(settings.game, args["game_args"], settings.metrics)
+    if task_of(game) != task_of(trained_on):
         raise UserError(
-            f"The policy takes observations of shape {trained_on.observation_space.shape}, and "
-            f"these game arguments give {game.observation_space.shape}.\n"
-            "Leave out those that change the observation."
+            f"The policy is for {_spaces(trained_on)}, and these game arguments give "
+            f"{_spaces(game)}.\nLeave out those that change a space."
         )
     agent = make_agent(settings, task_of(game))
-    wanted = jax.eval_shape(lambda: agent.policy(agent.init(jax.random.key(0))))
-    shapes = {name: array.shape for name, array in checkpoint.arrays.items()}
-    if shapes != {name: leaf.shape for name, leaf in named(wanted).items()}:
-        raise UserError(
-            "The checkpoint is damaged: its weights do not fit the network of its settings.\n"
-            f"If its {checkpoints.POLICY} was edited, undo that."
-        )
-    arrays = [checkpoint.arrays[name] for name in named(wanted)]
-    weights = jax.device_put(jax.tree.unflatten(jax.tree.structure(wanted), arrays))
-    return Policy(game, agent, weights, settings.test_epsilon if epsilon is None else epsilon)
+    weights = fitted(
+        checkpoint.arrays,
+        agent,
+        problem="The checkpoint's weights do not fit its game and settings",
+        remedy=f"If the game's spaces have changed or {checkpoints.POLICY} was edited, undo that.",
+    )
+    return Policy(game, agent, jax.device_put(weights), manner or Manner.of(settings))
 
 
-def named(weights: Weights) -> dict[str, Any]:
-    """Each array by its path, such as `network.value.output.kernel`."""
-    return {
-        jax.tree_util.keystr(path, simple=True, separator="."): leaf
-        for path, leaf in jax.tree.leaves_with_path(weights)
-    }
+def _spaces(game: Game) -> str:
+    return f"observations of {game.observation_space} and actions of {game.action_space}"

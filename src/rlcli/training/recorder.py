@@ -5,23 +5,20 @@ from pathlib import Path
 from rlcli.runs import checkpoints, folder
 from rlcli.runs.board import Board
 from rlcli.runs.table import Table
+from rlcli.settings.columns import EPISODE_COLUMNS, PROGRESS_COLUMNS
+from rlcli.settings.dqn import DQNSettings
 from rlcli.training.episodes import mean_metrics, mean_score
 from rlcli.training.events import Epoch, Event, Progress
 from rlcli.training.plan import Plan
-
-PROGRESS_COLUMNS = (
-    *("epoch", "step", "episode", "validation_reward", "validation_max_q"),
-    *("train_reward", "train_max_q", "epsilon", "loss", "steps_per_second", "seconds"),
-    *("validation_episodes", "validation_truncated", "validation_seconds"),
-)
 
 
 class Recorder:
     def __init__(self, plan: Plan, run: Path) -> None:
         self.settings, self.run = plan.settings, run
+        self.value_name = "max_q" if isinstance(plan.settings, DQNSettings) else "value"
         metrics = plan.game.metric_names
         self.progress = Table(run / folder.PROGRESS, (*PROGRESS_COLUMNS, *metrics))
-        self.episodes = Table(run / folder.EPISODES, ("step", "return", "length", *metrics))
+        self.episodes = Table(run / folder.EPISODES, (*EPISODE_COLUMNS, *metrics))
         for table in (self.progress, self.episodes):
             table.append([])
         self.board = Board(run / folder.TENSORBOARD)
@@ -35,7 +32,7 @@ class Recorder:
                     self.board.scalars(step, "episodes", row)
             case Epoch():
                 self._save(event)
-                figures = _figures(event)
+                figures = _figures(event, self.value_name)
                 self.progress.append([{"epoch": event.number, "step": event.step, **figures}])
                 self.board.scalars(event.step, "progress", figures)
                 self.board.scalars(event.step, "actions", event.action_shares)
@@ -58,11 +55,11 @@ class Recorder:
         folder.update(self.run, **facts)
 
 
-def _figures(epoch: Epoch) -> dict[str, float | None]:
+def _figures(epoch: Epoch, value_name: str) -> dict[str, float | None]:
     figures = {
         "episode": epoch.episode_count,
         "train_reward": mean_score(epoch.episodes),
-        "train_max_q": epoch.value,
+        f"train_{value_name}": epoch.value,
         "epsilon": epoch.epsilon,
         "loss": epoch.loss,
         "steps_per_second": round(epoch.steps_per_second, 1),
@@ -72,7 +69,7 @@ def _figures(epoch: Epoch) -> dict[str, float | None]:
     if validation := epoch.validation:
         figures |= {
             "validation_reward": validation.score,
-            "validation_max_q": validation.value,
+            f"validation_{value_name}": validation.value,
             "validation_episodes": len(validation.episodes),
             "validation_truncated": sum(episode.truncated for episode in validation.episodes),
             "validation_seconds": round(validation.seconds, 2),

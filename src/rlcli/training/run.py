@@ -2,14 +2,17 @@
 
 from collections.abc import Generator
 from contextlib import closing, suppress
+from pathlib import Path
 
 from rlcli.errors import UserError, file_access
-from rlcli.runs import folder
+from rlcli.runs import checkpoints, folder
 from rlcli.training.events import Event, Finished, Started
 from rlcli.training.interrupts import stop_on_signal
 from rlcli.training.loop import loop
 from rlcli.training.plan import Plan
 from rlcli.training.recorder import Recorder
+
+LAST_CHECKPOINT = Path(folder.CHECKPOINTS, checkpoints.LAST)
 
 
 def run(plan: Plan) -> Generator[Event]:
@@ -30,6 +33,8 @@ def run(plan: Plan) -> Generator[Event]:
                 folder.update(
                     path, state="failed" if isinstance(error, Exception) else "interrupted"
                 )
+            if isinstance(error, UserError) and (kept := path / LAST_CHECKPOINT).exists():
+                raise UserError(f"{error}\nThe last good checkpoint is kept: {kept}") from error
             raise
         folder.update(path, state="interrupted" if stop.cause else "finished")
     yield Finished(path, stop.cause)

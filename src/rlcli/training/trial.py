@@ -9,19 +9,21 @@ import numpy as np
 
 from rlcli.errors import UserError
 from rlcli.runs import checkpoints, folder
+from rlcli.settings.actor_critic import ActorCriticSettings
+from rlcli.settings.common import Settings
 from rlcli.settings.play import PlaySettings
 from rlcli.training.episodes import Episode
-from rlcli.training.evaluation import Evaluator, Moment, play
-from rlcli.training.policy import Policy, restore
+from rlcli.training.evaluation import ENDLESS_STEPS, Evaluator, Moment, play
+from rlcli.training.policy import Manner, Policy, restore
 from rlcli.training.seeds import Stream
 
 
 class Scene(NamedTuple):
-    """A moment of episode `number`, counted from 1, with the picture that it led to."""
+    """A moment of episode `number`, counted from 1, with the picture that it led to, if any."""
 
     number: int
     moment: Moment
-    picture: np.ndarray
+    picture: np.ndarray | None
 
 
 class Trial(NamedTuple):
@@ -36,16 +38,10 @@ class Trial(NamedTuple):
         """With no path, take the newest run."""
         found = checkpoints.locate(path or folder.newest())
         checkpoint = checkpoints.load(found)
-        if settings.greedy is False:
-            raise UserError(
-                f"{checkpoint.settings.agent} has values, not probabilities, so it cannot --sample."
-                "\nUse --epsilon to give it a share of random actions."
-            )
-        epsilon = 0.0 if settings.greedy and settings.epsilon is None else settings.epsilon
-        policy = restore(checkpoint, settings.game_args, epsilon)
-        cap = policy.game.max_steps
+        policy = restore(checkpoint, settings.game_args, _manner(checkpoint.settings, settings))
+        cap = min(filter(None, (settings.max_steps, policy.game.max_steps)), default=ENDLESS_STEPS)
         seeds = Stream.TEST.seeds(settings.seed, settings.episodes)
-        return cls(found, checkpoint, policy, seeds, min(settings.max_steps or cap, cap))
+        return cls(found, checkpoint, policy, seeds, cap)
 
     def episodes(self) -> Generator[Episode]:
         """Play on all cores, unseen."""
@@ -54,7 +50,20 @@ class Trial(NamedTuple):
 
     def scenes(self) -> Generator[Scene]:
         """Play the same episodes one after another, with pictures."""
-        with closing(self.policy.make_env("rgb_array")) as env:
+        renders = self.policy.game.renders
+        with closing(self.policy.make_env("rgb_array" if renders else None)) as env:
             for number, seed in enumerate(self.seeds, 1):
                 for moment in play(self.policy, env, seed, self.max_steps):
-                    yield Scene(number, moment, np.asarray(env.render()))
+                    yield Scene(
+                        number, moment, np.array(env.render(), np.uint8) if renders else None
+                    )
+
+
+def _manner(trained: Settings, asked: PlaySettings) -> Manner:
+    if asked.greedy is False and not isinstance(trained, ActorCriticSettings):
+        raise UserError(
+            f"{trained.agent} has values, not probabilities, so it cannot --sample.\n"
+            "Use --epsilon to give it a share of random actions."
+        )
+    manner = Manner.of(trained) if asked.greedy is None else Manner(sample=not asked.greedy)
+    return manner if asked.epsilon is None else manner._replace(epsilon=asked.epsilon)

@@ -1,0 +1,133 @@
+"""Gymnasium environments, checked at every step: one for playing, many for training."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import gymnasium
+import jax
+import numpy as np
+from jaxtyping import Bool, Shaped
+
+from rlcli.errors import UserError
+from rlcli.games.blame import blamed
+from rlcli.games.interface import Env, Observation, Steps
+from rlcli.games.spaces import as_action, as_arrays
+from rlcli.settings.columns import column_of
+
+LARGEST = float(np.finfo(np.float32).max)
+
+
+def stack_of_one(space: gymnasium.Space[Any], observation: Any) -> Observation:
+    return jax.tree.map(lambda part: part[None], as_arrays(space, observation))
+
+
+class CheckedEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Names the game in its faults. `info` holds each metric's last value in the episode, or None.
+
+    `arrays` is the last observation as an agent takes it.
+    """
+
+    def __init__(self, env: Env, name: str, metric_keys: Sequence[str]) -> None:
+        super().__init__(env)
+        self.name, self.space, self.length = name, env.observation_space, 0
+        self.columns = {key: column_of(key) for key in metric_keys}
+        self.metrics: dict[str, float | None] = dict.fromkeys(self.columns.values())
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        self.length, self.metrics = 0, dict.fromkeys(self.metrics)
+        try:
+            result = self.env.reset(seed=seed, options=options)
+        except Exception as error:
+            raise blamed(error, self.name, "in reset()") from error
+        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
+            raise self._fault("reset() must return (observation, info).")
+        return result[0], self._check(*result)
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        self.length += 1
+        try:
+            observation, given, terminated, truncated, info = self.env.step(action)
+            reward = float(np.asarray(given).item())
+        except Exception as error:
+            raise blamed(error, self.name, f"at step {self.length} of an episode") from error
+        if not abs(reward) < LARGEST:
+            raise self._fault(f"its reward is {reward}, which is not finite in 32 bits.")
+        return (
+            observation,
+            reward,
+            bool(terminated),
+            bool(truncated),
+            self._check(observation, info),
+        )
+
+    def render(self) -> Any:
+        try:
+            picture = self.env.render()
+        except Exception as error:
+            raise blamed(error, self.name, "in render()") from error
+        if self.render_mode == "rgb_array" and np.shape(picture)[2:] != (3,):
+            raise self._fault("render() must give an array of [height, width, 3].")
+        return picture
+
+    def _check(self, observation: Any, info: dict[str, Any]) -> dict[str, Any]:
+        try:
+            self.arrays = as_arrays(self.space, observation)
+        except UserError as error:
+            raise self._fault(str(error)) from error
+        for key in self.columns.keys() & info.keys():
+            try:
+                value = float(np.asarray(info[key], float).item())
+            except (TypeError, ValueError) as error:
+                raise self._fault(f"the metric {key} is {info[key]!r}, not a number.") from error
+            self.metrics[self.columns[key]] = value if math.isfinite(value) else None
+        return info | self.metrics
+
+    def _fault(self, what: str) -> UserError:
+        when = f"step {self.length}" if self.length else "the start"
+        return UserError(f"{self.name} went wrong at {when} of an episode: {what}")
+
+
+class GymEnvs:
+    """Stepped one after another, in this process."""
+
+    def __init__(self, make_env: Callable[[], CheckedEnv], count: int) -> None:
+        self.envs = [make_env() for _ in range(count)]
+        self.action_space = self.envs[0].action_space
+
+    def reset(
+        self, which: Bool[np.ndarray, "env"], seeds: Sequence[int] | None = None
+    ) -> Observation:
+        for position, index in enumerate(np.flatnonzero(which)):
+            self.envs[index].reset(seed=None if seeds is None else seeds[position])
+        return self._observation()
+
+    def step(self, actions: Shaped[np.ndarray, "env *action"]) -> Steps:
+        _, reward, terminated, truncated, infos = zip(
+            *(
+                env.step(as_action(self.action_space, action))
+                for env, action in zip(self.envs, actions, strict=True)
+            ),
+            strict=True,
+        )
+        return Steps(
+            observation=self._observation(),
+            reward=np.array(reward),
+            terminated=np.array(terminated),
+            truncated=np.greater(truncated, terminated),
+            cut=np.zeros(len(reward), bool),
+            metrics={
+                name: np.array([info[name] for info in infos], float)
+                for name in self.envs[0].metrics
+            },
+        )
+
+    def close(self) -> None:
+        for env in self.envs:
+            env.close()
+
+    def _observation(self) -> Observation:
+        arrays = (env.arrays for env in self.envs)
+        return jax.tree.map(lambda *parts: np.array(parts)[:, None], *arrays)

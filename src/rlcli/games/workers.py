@@ -1,0 +1,88 @@
+"""Environments in groups, each stepped by a process of its own."""
+
+import multiprocessing
+import signal
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import closing, suppress
+from multiprocessing.connection import Connection
+from typing import Any
+
+import cloudpickle
+import jax
+import numpy as np
+from jaxtyping import Bool, Shaped
+
+from rlcli.errors import UserError
+from rlcli.games.interface import Envs, Observation, Steps
+
+CLOSING_SECONDS = 5
+
+
+class Workers:
+    """They play exactly as one group of all the environments would."""
+
+    def __init__(self, make_group: Callable[[int], Envs], count: int, workers: int) -> None:
+        self.groups = np.array_split(np.arange(count), min(workers, count))
+        self.pipes, self.processes = [], []
+        context = multiprocessing.get_context("spawn")  # JAX is not safe to fork
+        for group in self.groups:
+            ours, theirs = context.Pipe()
+            recipe = cloudpickle.dumps(make_group)  # an id may be registered with a lambda
+            process = context.Process(target=_serve, args=(theirs, recipe, len(group)))
+            process.start()
+            theirs.close()
+            self.pipes.append(ours)
+            self.processes.append(process)
+
+    def reset(
+        self, which: Bool[np.ndarray, "env"], seeds: Sequence[int] | None = None
+    ) -> Observation:
+        left = iter(seeds or ())
+        return self._ask(
+            ("reset", which[group], seeds and [next(left) for _ in range(which[group].sum())])
+            for group in self.groups
+        )
+
+    def step(self, actions: Shaped[np.ndarray, "env *action"]) -> Steps:
+        return self._ask(("step", actions[group]) for group in self.groups)
+
+    def close(self) -> None:
+        for pipe in self.pipes:
+            pipe.close()
+        for process in self.processes:
+            process.join(CLOSING_SECONDS)
+            process.kill()
+
+    def _ask(self, calls: Iterable[tuple[Any, ...]]) -> Any:
+        try:
+            for pipe, call in zip(self.pipes, calls, strict=True):
+                pipe.send(call)
+            answers = [pipe.recv() for pipe in self.pipes]
+        except (EOFError, OSError) as error:
+            self.close()
+            codes = ", ".join(str(process.exitcode) for process in self.processes)
+            raise UserError(
+                f"A worker process has died (the workers' exit codes: {codes}).\n"
+                "Run with --workers 0 to see whether the game is the cause. A script that calls "
+                'rlcli.train must do so under `if __name__ == "__main__":`.'
+            ) from error
+        for answer in answers:
+            if isinstance(answer, UserError):
+                raise answer
+        return jax.tree.map(lambda *parts: np.concatenate(parts), *answers)
+
+
+def _serve(pipe: Connection, recipe: bytes, count: int) -> None:
+    """Answer calls until the other end closes, as it also does when its process is killed."""
+    for number in (signal.SIGINT, signal.SIGTERM):  # the run decides when to stop
+        signal.signal(number, signal.SIG_IGN)
+    with suppress(EOFError, OSError):
+        try:
+            with closing(cloudpickle.loads(recipe)(count)) as envs:
+                while True:
+                    method, *arguments = pipe.recv()
+                    pipe.send(getattr(envs, method)(*arguments))
+        except UserError as error:
+            pipe.send(error)
+            while True:
+                pipe.recv()
