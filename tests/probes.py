@@ -13,6 +13,7 @@ from rlcli.games import find
 from rlcli.games.gym import GymGame
 from rlcli.games.gym_envs import GymEnvs
 from rlcli.settings.agents import model_of
+from rlcli.training.events import Epoch
 from rlcli.training.loop import loop
 from rlcli.training.plan import Plan
 from rlcli.training.policy import Manner, Policy
@@ -74,7 +75,7 @@ class Probe(GymGame):
         super().__init__(find(register(lambda: ProbeEnv(*args, **options))), {}, ())
 
     def make_envs(self, count, workers):
-        return ProbeEnvs(self.make_env, count)
+        return ProbeEnvs(self.make_env, False, count)
 
 
 COMMON = {
@@ -85,6 +86,7 @@ VALUE_AGENT = {"warmup_steps": 100, "target_steps": 100, "replay_size": 500, "ep
 OWN = {
     "dddqn": VALUE_AGENT,
     "dqn": VALUE_AGENT | {"double": False, "dueling": False},
+    "a2c": {"activation": "tanh"},
     "pg": {"episode_steps": 8, "update_episodes": 8},
     "ppo": {"passes": 2, "batch_size": 16},
 }
@@ -99,10 +101,15 @@ def plan_for(game, out=None, **changes):
     return Plan(settings, game, make_agent(settings, task_of(game)), jax.devices()[0], out)
 
 
+def epochs_of(plan):
+    events = (event for by_seed in loop(plan, Event()) for event in by_seed.values())
+    return [event for event in events if isinstance(event, Epoch)]
+
+
 def trained(game, **changes):
     """The greedy policy at the end of a run that touches no file."""
     plan = plan_for(game, **changes)
-    *_, epoch = loop(plan, Event())
+    *_, epoch = epochs_of(plan)
     return Policy(
         game, plan.agent, fitted(epoch.weights, plan.agent, problem="", remedy=""), Manner()
     )

@@ -1,19 +1,16 @@
 """What holds for all six agents: presets, Atari, seeds, normalisers and --init-from."""
 
-from threading import Event
-
 import jax
 import numpy as np
 import pytest
 
 import rlcli
-from probes import Outcome, Probe, plan_for, trained
+from probes import Outcome, Probe, epochs_of, plan_for, trained
 from rlcli import UserError
 from rlcli.runs import checkpoints
 from rlcli.settings.agents import AGENTS, presets_of
 from rlcli.training.collector import HostCollector
 from rlcli.training.evaluation import play
-from rlcli.training.loop import loop
 from rlcli.training.plan import make_plan
 from rlcli.training.weights import named
 
@@ -30,9 +27,14 @@ def test_every_table_of_every_preset_is_valid(agent):
     small = {"replay_size": 5000} if "dqn" in agent else {}
     for name, preset in presets_of(agent).items():
         for scope in preset.keys() - {"summary"}:
-            flags = {"game": EXAMPLES.get(scope, scope), "preset": name, "envs": 1} | small
+            flags = {
+                "game": EXAMPLES.get(scope, scope.split()[0]),
+                "preset": name,
+                "envs": 1,
+            } | small
             settings = make_plan(agent, flags).settings.model_dump(mode="json")
-            given = preset[scope].keys() - flags.keys() - {"game_args"}
+            narrower = preset.get(f"{scope} images", {})
+            given = preset[scope].keys() - flags.keys() - narrower.keys() - {"game_args"}
             assert scope in EXAMPLES or all(settings[key] == preset[scope][key] for key in given)
 
 
@@ -45,7 +47,7 @@ def test_every_agent_learns_on_atari(agent):
     }
     small = {"steps": 64, "envs": 2, "rollout_steps": 8, "validation_episodes": 0, "hidden": [8]}
     flags = {"game": "Pong", "game_args": {"frame_size": 16}} | small | own.get(agent, {})
-    *_, epoch = loop(make_plan(agent, flags), Event())
+    *_, epoch = epochs_of(make_plan(agent, flags))
     assert np.isfinite(epoch.loss)
     assert epoch.weights["network.q.output.bias" if agent == "dqn" else "network.policy.bias"].any()
 
@@ -72,7 +74,7 @@ def test_neighbouring_seeds_share_no_start():
 def test_a_policy_agent_that_diverges_says_so():
     plan = plan_for(PAYS_RIGHT, agent="a2c", optimiser="sgd", learning_rate=1e30)
     with pytest.raises(UserError, match=r"diverged by step \d+: the (loss|network's output)"):
-        list(loop(plan, Event()))
+        epochs_of(plan)
 
 
 @pytest.fixture(scope="module")

@@ -11,15 +11,23 @@ ROOT = Path(__file__).parent.parent
 
 
 def block(page, language):
-    (only,) = re.findall(rf"(?s)```{language}\n(.*?)```", (ROOT / "docs" / page).read_text())
-    return only
+    """The page's last one."""
+    return re.findall(rf"(?s)```{language}\n(.*?)```", (ROOT / "docs" / page).read_text())[-1]
+
+
+def follow(page, module, folder):
+    (folder / module).write_text(block(page, "python"))
+    for command in block(page, "sh").splitlines():
+        shown = rlcli(*shlex.split(command)[1:], cwd=folder).stdout
+    return json.loads(shown)
+
+
+def test_the_guide_to_your_own_jax_game_learns_it(tmp_path):
+    assert follow("compiled.md", "rope.py", tmp_path)["mean"] == 100
 
 
 def test_the_guide_to_your_own_environment_learns_it(tmp_path):
-    (tmp_path / "corridor.py").write_text(block("own-environment.md", "python"))
-    for command in block("own-environment.md", "sh").splitlines():
-        shown = rlcli(*shlex.split(command)[1:], cwd=tmp_path).stdout
-    assert json.loads(shown)["metrics"] == {"wasted": 0}
+    assert follow("own-environment.md", "corridor.py", tmp_path)["metrics"] == {"wasted": 0}
 
 
 def test_the_settings_page_is_current():

@@ -53,7 +53,7 @@ def test_a_users_module_with_arguments_and_metrics_and_no_picture(project):
     args = [f"--game-arg={arg}" for arg in ("length=4", "label=[b]2x", "slippery=True")]
     metrics = ["--metrics", "early,steps,absent", "--workers", "2"]
     shown = rlcli("train", "a2c", "--game", "walk:Walk-v0", *args, *metrics, *QUICK, cwd=project)
-    assert "never held: absent" in shown.stdout
+    assert "held no absent" in shown.stdout
     (run,) = (project / "runs").iterdir()
     stored = tomllib.loads((run / "config.toml").read_text())["game_args"]
     assert stored == {"length": 4, "label": "[b]2x", "slippery": True}

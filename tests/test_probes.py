@@ -105,7 +105,9 @@ def test_continuous_actions_are_learned_in_the_games_own_units(agent):
     def nearness(state, action):
         return Outcome(3, -(((action[0] - [12, 17][state]) / 5) ** 2), terminated=True)
 
-    policy = trained(Probe(nearness, 2, Box(10, 20, (1,))), agent=agent, steps=12_000)
+    policy = trained(
+        Probe(nearness, 2, Box(10, 20, (1,))), agent=agent, steps=12_000, initial_std=0.3
+    )
     assert [policy.act(observe(state))[0] for state in (0, 1)] == approx([12, 17], abs=0.7)
 
 

@@ -128,7 +128,7 @@ def test_the_policy_is_a_moving_average_of_the_weights():
 
 def test_epsilon_falls_after_the_warm_up():
     agent = DQN(settings_with(epsilon_start=0.9, epsilon_end=0.1, epsilon_steps=200), TASK)
-    assert [agent.epsilon(s) for s in (0, 99, 100, 200, 300, 9999)] == approx(
+    assert [float(agent.epsilon(s)) for s in (0, 99, 100, 200, 300, 9999)] == approx(
         [1, 1, 0.9, 0.5, 0.1, 0.1]
     )
 

@@ -10,7 +10,7 @@ import pytest
 from pytest import approx
 
 from helpers import read_csv
-from probes import Outcome, Probe, observe, plan_for
+from probes import Outcome, Probe, epochs_of, observe, plan_for
 from rlcli import UserError
 from rlcli.agents.interface import Decision
 from rlcli.runs import checkpoints
@@ -18,7 +18,6 @@ from rlcli.training.collector import HostCollector
 from rlcli.training.episodes import Episode, lower_bound
 from rlcli.training.evaluation import Evaluator
 from rlcli.training.events import Epoch
-from rlcli.training.loop import loop
 from rlcli.training.policy import Manner, Policy
 from rlcli.training.run import run
 from rlcli.training.seeds import Stream
@@ -42,7 +41,7 @@ class Counter:
 
 
 def epochs(game, **changes):
-    return [event for event in loop(plan_for(game, **changes), Event()) if isinstance(event, Epoch)]
+    return epochs_of(plan_for(game, **changes))
 
 
 def test_the_collector_ends_episodes_cleanly():
@@ -86,8 +85,8 @@ def test_a_run_is_rounded_up_to_a_rollout_and_ends_with_an_epoch():
 
 
 def test_one_step_leaves_best_and_last(tmp_path):
-    *_, finished = run(plan_for(ONE_STEP, tmp_path, steps=1))
-    assert {path.name for path in (finished.folder / "checkpoints").iterdir()} == {"best", "last"}
+    list(run(plan_for(ONE_STEP, tmp_path, steps=1)))
+    assert {path.name for path in (tmp_path / "checkpoints").iterdir()} == {"best", "last"}
     (row,) = read_csv(tmp_path / "progress.csv")
     assert (row["step"], row["loss"], row["validation_reward"]) == ("32", "", "")
 
@@ -97,7 +96,7 @@ def test_best_keeps_the_highest_validation(tmp_path):
     game = Probe(lambda *_: Outcome(0, pay[0], terminated=True))
     later = iter([5, 2, 0])
     for event in run(plan_for(game, tmp_path, steps=96, epoch_steps=32, validation_episodes=1)):
-        if isinstance(event, Epoch):
+        if isinstance(event[0], Epoch):
             pay[0] = next(later)
     steps = [checkpoints.load(tmp_path / "checkpoints" / name).step for name in ("best", "last")]
     assert steps == [64, 96]
@@ -125,9 +124,18 @@ def test_a_lucky_validation_does_not_stop_the_run():
     game = Probe(lambda state, action: Outcome(0, 20 * state, terminated=True), starts=2)
     plan = plan_for(game, stop_at=18, validation_episodes=1)._replace(agent=Counter())
     with closing(Validator(plan, Event())) as validator:
-        validations = [validator.validate((), epoch) for epoch in range(20)]
+        validations = [validator.validate((), 0, epoch) for epoch in range(20)]
     assert any(validation.episodes[0].score == 20 for validation in validations)
     assert not any(validation.reached for validation in validations)
+
+
+def test_a_hopeless_proof_is_given_up():
+    pay = iter([20] * 401 + [0] * 16)  # 400 steps find the fixed states
+    game = Probe(lambda *_: Outcome(0, next(pay), terminated=True))
+    plan = plan_for(game, stop_at=18, validation_episodes=1)._replace(agent=Counter())
+    with closing(Validator(plan, Event())) as validator:
+        validation = validator.validate((), 0, 1)
+    assert [episode.score for episode in validation.episodes] == [20, 0, 0, 0, 0]
 
 
 def test_a_confirmed_score_stops_the_run():

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from rlcli.settings.agents import AGENTS
 from rlcli.settings.atari import AtariArgs
+from rlcli.settings.built_in import GAME_ARGS
 from rlcli.settings.fields import Setting, as_flag_value
 
 OPENING = """\
@@ -18,8 +19,8 @@ environments.
 The base value applies where the preset gives none. The
 [presets](../src/rlcli/settings/presets) are a TOML file for each agent, and `rlcli train AGENT
 --help` shows the default one's values. A preset's tables apply from the widest to the narrowest:
-`any`; `atari` or `gymnasium`; for Gymnasium, `images` and `continuous` where the spaces are so; and
-the game's own name."""
+`any`; `atari` or `gymnasium`; for Gymnasium, `images` and `continuous` where the spaces are so; the
+game's own name; and that name with such a word, as in `FlappyBird images`."""
 
 
 def row(setting: Setting, *more: str) -> str:
@@ -43,6 +44,10 @@ def page() -> Iterator[str]:
     yield "Give them as `--game-arg stack=2`, or under `[game_args]` in a `--config` file.\n"
     yield "| name | unit | base | meaning |\n|---|---|---|---|"
     yield from map(row, AtariArgs.settings())
+    yield "\n## Game arguments of the built-in games\n"
+    yield "| name | unit | base | meaning | game |\n|---|---|---|---|---|"
+    for game, model in GAME_ARGS.items():
+        yield from (row(setting, game) for setting in model.settings())
 
 
 print("\n".join(page()))

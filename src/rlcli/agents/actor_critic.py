@@ -116,7 +116,7 @@ class ActorCritic(ABC, Generic[SettingsT]):
     def blank_memory(self) -> Memory:
         return dict.fromkeys(["shared"] if self.settings.shared else ["actor", "critic"], ())
 
-    def epsilon(self, step: int) -> float | None:
+    def epsilon(self, step: ArrayLike) -> float | None:
         return None
 
     def actor(self, state: PolicyState) -> Weights:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, Float, Int, PRNGKeyArray, ScalarLike
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, ScalarLike
 
 from rlcli.agents.interface import (
     Decision,
@@ -106,12 +106,11 @@ class DQN:
     def blank_memory(self) -> Memory:
         return ()
 
-    def epsilon(self, step: int) -> float:
-        settings = self.settings
-        if step < settings.warmup_steps:
-            return 1.0
-        fallen = min((step - settings.warmup_steps) / settings.epsilon_steps, 1.0)
-        return (1 - fallen) * settings.epsilon_start + fallen * settings.epsilon_end
+    def epsilon(self, step: ArrayLike) -> Array:
+        settings, since = self.settings, jnp.asarray(step) - self.settings.warmup_steps
+        fallen = jnp.minimum(since / settings.epsilon_steps, 1)
+        falling = (1 - fallen) * settings.epsilon_start + fallen * settings.epsilon_end
+        return jnp.where(since < 0, 1, falling)
 
     def actor(self, state: DQNState) -> Weights:
         return Weights(state.online, state.scales)

@@ -2,11 +2,11 @@
 
 from typing import Any, NamedTuple, Protocol
 
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, ScalarLike, Shaped
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, ScalarLike, Shaped
 
 from rlcli.agents.scales import Scales
 
-State = Any  # one pytree of all that an agent knows
+State = Any  # one pytree of all that an agent knows, with the `step` that it has learned up to
 Parameters = Any  # a network's
 Observation = Any  # a pytree of arrays, as the `Task` describes it
 Memory = Any  # what a policy carries from one step of an episode to the next
@@ -78,7 +78,7 @@ class Agent(Protocol):
     def blank_memory(self) -> Memory:
         """The memory that an episode starts with."""
 
-    def epsilon(self, step: int) -> float | None:
+    def epsilon(self, step: ArrayLike) -> Array | float | None:
         """The share of random actions in training, for an agent that has one."""
 
     def actor(self, state: State) -> Weights:

@@ -4,7 +4,7 @@ from functools import partial
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from rlcli.agents.actor_critic import ActorCritic, Experience, PolicyState
 from rlcli.agents.distributions import Categorical, Distribution
@@ -25,7 +25,7 @@ class MonteCarlo(ActorCritic[A2CSettings | PGSettings]):
         )
         return super().init(key, start)._replace(episodes=episodes)
 
-    def epsilon(self, step: int) -> float | None:
+    def epsilon(self, step: ArrayLike) -> float | None:
         return getattr(self.settings, "epsilon", None)
 
     def improve(self, state: PolicyState, rollout: Rollout) -> tuple[PolicyState, Learned]:

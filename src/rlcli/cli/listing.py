@@ -10,6 +10,7 @@ from rlcli.cli.console import console, number, table
 from rlcli.settings import layers
 from rlcli.settings.agents import AGENTS, presets_of
 from rlcli.settings.atari import AtariArgs
+from rlcli.settings.built_in import GAME_ARGS
 from rlcli.settings.fields import as_flag_value
 
 SCOPES = {"any": "any game", "atari": "Atari", "gymnasium": "", "images": "", "continuous": ""}
@@ -48,6 +49,12 @@ def _games() -> None:
     for arg in AtariArgs.settings():
         args.add_row(arg.name, as_flag_value(defaults.get(arg.name, arg.default)), arg.description)
     console.print(args)
+    console.print("Built in, and compiled with the agent.", style="bold")
+    args = table("game", "--game-arg", "default", "meaning")
+    for game, model in GAME_ARGS.items():
+        for arg in model.settings():
+            args.add_row(game, arg.name, as_flag_value(arg.default), arg.description)
+    console.print(args)
     console.print(
         "Gymnasium, or module:Id-v0. A --game-arg goes to gymnasium.make.\n", style="bold"
     )
@@ -58,8 +65,10 @@ def _presets() -> None:
     presets = table("agent", "--preset", "what it is", "has values for")
     for agent in AGENTS:
         for name, preset in presets_of(agent).items():
-            scopes = (SCOPES.get(scope, scope) for scope in preset if scope != "summary")
-            presets.add_row(agent, name, preset["summary"], ", ".join(filter(None, scopes)))
+            scopes = (SCOPES.get(scope, scope.split()[0]) for scope in preset if scope != "summary")
+            presets.add_row(
+                agent, name, preset["summary"], ", ".join(filter(None, dict.fromkeys(scopes)))
+            )
     console.print(presets)
     console.print("A run's config.toml holds every value that it used.")
 

@@ -16,8 +16,9 @@ app = typer.Typer(help="Train an agent on a game.", no_args_is_help=True)
 
 def _game_names(incomplete: str) -> list[str]:
     from rlcli.games import atari, registry
+    from rlcli.registration import BUILT_IN
 
-    return [*atari.spellings(incomplete), *registry.ids()]
+    return [*atari.spellings(incomplete), *BUILT_IN, *registry.ids()]
 
 
 def command_for(agent: str) -> Callable[..., None]:
@@ -26,7 +27,7 @@ def command_for(agent: str) -> Callable[..., None]:
             str | None,
             typer.Option(
                 metavar="NAME",
-                help="Pong, ALE/Pong-v5, CartPole-v1, or module:Id-v0 for one of your own.",
+                help="Pong, ALE/Pong-v5, Traffic, CartPole-v1, or module:Id-v0 for your own.",
                 autocompletion=_game_names,
             ),
         ] = None,
@@ -42,6 +43,12 @@ def command_for(agent: str) -> Callable[..., None]:
             Path | None,
             typer.Option(metavar="DIR", help="The run's folder. (runs/<game>-<agent>-<time>)"),
         ] = None,
+        seeds: Annotated[
+            str | None,
+            typer.Option(
+                metavar="COUNT", help="Train this many seeds from --seed on, in DIR/seed-N."
+            ),
+        ] = None,
         **settings: Any,
     ) -> None:
         flags = {"game": game, "preset": preset, "game_args": parse_game_args(game_arg), **settings}
@@ -49,8 +56,8 @@ def command_for(agent: str) -> Callable[..., None]:
         from rlcli.training.plan import make_plan
         from rlcli.training.run import run
 
-        plan = make_plan(agent, flags, out=out, config=config)
-        if signal := follow(plan, run(plan)).interrupted_by:
+        plan = make_plan(agent, flags, out=out, config=config, seeds=seeds)
+        if signal := follow(plan, run(plan)):
             raise typer.Exit(128 + signal)
 
     # Typer reads a command's flags from its signature: put one for each setting in for **settings.

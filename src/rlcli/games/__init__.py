@@ -1,5 +1,6 @@
 """From a name to a game."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -7,17 +8,22 @@ from rlcli.errors import UserError, unknown
 from rlcli.games import atari, registry
 from rlcli.games.gym import GymGame
 from rlcli.games.interface import Game, GameName
+from rlcli.registration import BUILT_IN
 
 
 def find(name: str) -> GameName:
     if found := atari.find(name):
         return found
+    letters = re.sub(r"[-_ ]", "", name).lower()
+    for title, id_ in BUILT_IN.items():
+        if letters == title.lower() or name.lower() == id_.lower():
+            return GameName(title, family="gymnasium", title=title)
     if registered := registry.find(name):
         return GameName(registered, family="gymnasium", title=registered)
     raise unknown(
         "game",
         name,
-        [*atari.spellings(name), *registry.ids()],
+        [*atari.spellings(name), *BUILT_IN, *registry.ids()],
         "`rlcli list games` lists them all. For one that a module registers, write module:Id-v0.",
     )
 

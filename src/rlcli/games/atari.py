@@ -11,6 +11,7 @@ import numpy as np
 from ale_py import ALEInterface, LoggerMode
 
 from rlcli.games.atari_envs import FRAMES_PER_SECOND, METRICS, AtariEnv, AtariEnvs, emulators
+from rlcli.games.compiled.adapter import Compiled
 from rlcli.games.interface import GameName
 from rlcli.games.spaces import as_arrays
 from rlcli.settings.atari import AtariArgs
@@ -47,13 +48,15 @@ def spellings(like: str) -> list[str]:
 
 class Atari:
     metric_names: tuple[str, ...] = METRICS
-    stacked = renders = thread_safe = True
+    renders = thread_safe = True
+    compiled: Compiled | None = None
 
     def __init__(self, name: GameName, args: Mapping[str, Any]) -> None:
         implied = {"sticky_actions": V5_STICKY_ACTIONS} if V5.fullmatch(name.name) else {}
         self.options = options = AtariArgs.parse({**implied, **args}, "game argument")
         self.name, self.rom = name.name, roms()[name.title]
         self.args: Mapping[str, Any] = options.model_dump(mode="json")
+        self.stack = options.stack
         self.protocol = _describe(options)
         self.observation_space: gymnasium.Space[Any] = gymnasium.spaces.Box(
             0, 255, (options.stack, *options.frame_size), np.uint8

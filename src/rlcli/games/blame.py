@@ -5,6 +5,7 @@ from itertools import dropwhile
 from pathlib import Path
 
 import gymnasium
+import jax
 
 from rlcli.errors import UserError
 
@@ -15,6 +16,7 @@ PLUMBING = (
     *(str(_GYMNASIUM / name) for name in ("core.py", "wrappers", "utils", "envs/registration.py")),
     str(Path(traceback.__file__).parent / "importlib"),
     "<frozen importlib",
+    str(Path(jax.__file__).parent),
 )
 
 

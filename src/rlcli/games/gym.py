@@ -7,17 +7,23 @@ from contextlib import closing
 from functools import partial
 from typing import Any
 
+import jax
 import numpy as np
 import tomli_w
 from gymnasium.spaces import Box, Discrete
+from gymnasium.wrappers import OrderEnforcing, TimeLimit
 
 from rlcli.errors import UserError
 from rlcli.games import registry
-from rlcli.games.gym_envs import CheckedEnv, GymEnvs, stack_of_one
-from rlcli.games.interface import Envs, GameName
-from rlcli.games.spaces import is_continuous, map_parts
+from rlcli.games.compiled.adapter import Compiled
+from rlcli.games.compiled.classic import TWINS
+from rlcli.games.compiled.env import JaxEnv
+from rlcli.games.gym_envs import CheckedEnv, GymEnvs
+from rlcli.games.interface import Env, Envs, GameName
+from rlcli.games.spaces import as_action, as_arrays, is_continuous, map_parts
 from rlcli.games.workers import Workers
 from rlcli.settings.columns import column_of
+from rlcli.settings.fields import Model
 
 # Many games draw with pygame, which would greet the user and look for a sound card.
 os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
@@ -27,14 +33,12 @@ USUAL_FPS = 30
 
 
 class GymGame:
-    stacked = False
     thread_safe = False
 
     def __init__(self, name: GameName, args: Mapping[str, Any], metrics: Sequence[str]) -> None:
         _check_storable(args)
         self.name, self.spec = name.name, registry.spec_of(name.name)
         self.args, self.metric_keys = args, metrics
-        self.metric_names = tuple(dict.fromkeys(map(column_of, metrics)))
         with closing(self.make_env()) as env:
             self.observation_space, self.action_space = env.observation_space, env.action_space
             map_parts(lambda _: None, self.observation_space)
@@ -42,21 +46,51 @@ class GymGame:
             self.steps_per_second: float = env.metadata.get("render_fps") or USUAL_FPS
             self.renders = "rgb_array" in env.metadata.get("render_modes", ())
             self.max_steps = env.spec.max_episode_steps if env.spec else None
-            self.observe(env.reset(seed=0)[0])
+            self.stack, self.compiled = 0, None
+            env.reset(seed=0)
+            if isinstance(bare := _without_plumbing(env), JaxEnv):
+                self._adopt(bare)
+                env.step(as_action(self.action_space, np.zeros(self.action_space.shape or ())))
+            elif self.spec.id in TWINS and not metrics and args.keys() <= {"max_episode_steps"}:
+                self.compiled = Compiled(
+                    TWINS[self.spec.id](), self.observation_space, self.max_steps
+                )
+        self.metric_names = tuple(dict.fromkeys(map(column_of, self.metric_keys)))
         limit = f"at most {self.max_steps:,} steps" if self.max_steps else "no time limit"
-        given = (f"{key}={value!r}" for key, value in args.items())
-        self.protocol = ", ".join([f"Gymnasium's {self.spec.id}", limit, *given])
+        given = (f"{key}={value}" for key, value in self.args.items())
+        self.protocol = ", ".join([self.spec.id, limit, *given])
 
     def observe(self, observation: Any) -> Any:
-        return stack_of_one(self.observation_space, observation)
+        arrays = as_arrays(self.observation_space, observation)
+        return arrays if self.stack else jax.tree.map(lambda part: part[None], arrays)
 
     def make_env(self, render_mode: str | None = None) -> CheckedEnv:
         args = {**self.args, "render_mode": render_mode} if render_mode else self.args
         return CheckedEnv(registry.make(self.spec, args), self.name, self.metric_keys)
 
     def make_envs(self, count: int, workers: int) -> Envs:
-        make_group = partial(GymEnvs, self.make_env)
+        make_group = partial(GymEnvs, self.make_env, self.stack > 0)
         return Workers(make_group, count, workers) if workers else make_group(count)
+
+    def _adopt(self, env: JaxEnv) -> None:
+        """Take from a JAX game all that a Gymnasium environment does not tell."""
+        if unknown := set(self.metric_keys) - set(env.metric_names):
+            raise UserError(
+                f"{self.name} has no metric {min(unknown)}. All that it has are logged."
+            )
+        rules, self.metric_keys = env.game, env.metric_names
+        self.stack = rules.stack if rules.stack > 1 else 0
+        self.max_steps = min(filter(None, (self.max_steps, rules.max_steps)), default=None)
+        self.compiled = Compiled(rules, self.observation_space, self.max_steps)
+        if isinstance(options := getattr(rules, "args", None), Model):
+            self.args = {**self.args, **options.model_dump(mode="json")}
+
+
+def _without_plumbing(env: Env) -> Env:
+    """A wrapper of the user's stays, and so keeps a JAX game from being compiled without it."""
+    while isinstance(env, CheckedEnv | OrderEnforcing | TimeLimit):
+        env = env.env
+    return env
 
 
 def _action_names(env: CheckedEnv) -> tuple[str, ...]:
@@ -65,7 +99,7 @@ def _action_names(env: CheckedEnv) -> tuple[str, ...]:
         assert isinstance(space, Box)
         return tuple(f"action[{index}]" for index in range(math.prod(space.shape)))
     assert isinstance(space, Discrete)
-    meanings = getattr(env.unwrapped, "get_action_meanings", list)()
+    meanings: Sequence[str] = getattr(env.unwrapped, "get_action_meanings", list)()
     numbers = space.start + np.arange(space.n)
     return tuple(map(str, meanings if len(set(meanings)) == space.n else numbers))
 

@@ -18,10 +18,6 @@ from rlcli.settings.columns import column_of
 LARGEST = float(np.finfo(np.float32).max)
 
 
-def stack_of_one(space: gymnasium.Space[Any], observation: Any) -> Observation:
-    return jax.tree.map(lambda part: part[None], as_arrays(space, observation))
-
-
 class CheckedEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
     """Names the game in its faults. `info` holds each metric's last value in the episode, or None.
 
@@ -65,7 +61,7 @@ class CheckedEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
 
     def render(self) -> Any:
         try:
-            picture = self.env.render()
+            picture: Any = self.env.render()
         except Exception as error:
             raise blamed(error, self.name, "in render()") from error
         if self.render_mode == "rgb_array" and np.shape(picture)[2:] != (3,):
@@ -93,7 +89,8 @@ class CheckedEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
 class GymEnvs:
     """Stepped one after another, in this process."""
 
-    def __init__(self, make_env: Callable[[], CheckedEnv], count: int) -> None:
+    def __init__(self, make_env: Callable[[], CheckedEnv], stacked: bool, count: int) -> None:
+        self.stack_axis = () if stacked else 1
         self.envs = [make_env() for _ in range(count)]
         self.action_space = self.envs[0].action_space
 
@@ -130,4 +127,4 @@ class GymEnvs:
 
     def _observation(self) -> Observation:
         arrays = (env.arrays for env in self.envs)
-        return jax.tree.map(lambda *parts: np.array(parts)[:, None], *arrays)
+        return jax.tree.map(lambda *parts: np.expand_dims(parts, self.stack_axis), *arrays)

@@ -7,6 +7,8 @@ import gymnasium
 import numpy as np
 from jaxtyping import Bool, Float, Shaped
 
+from rlcli.games.compiled.adapter import Compiled
+
 Env = gymnasium.Env[Any, Any]
 Observation = Any  # an array of [stack, *frame], or nested dicts of them; a batch has [env] first
 
@@ -52,13 +54,14 @@ class Game(Protocol):
     args: Mapping[str, Any]  # every game argument, defaults included
     protocol: str  # the same in a sentence
     observation_space: gymnasium.Space[Any]
-    stacked: bool  # whether that space's first axis is a stack of frames
+    stack: int  # frames along the first axis of that space's parts, or 0 if they are not stacked
     action_space: gymnasium.Space[Any]
     action_names: tuple[str, ...]
     metric_names: tuple[str, ...]
     steps_per_second: float
     max_steps: int | None  # its own time limit
     renders: bool
+    compiled: Compiled | None  # its version in JAX
     thread_safe: bool  # whether its environments may run in threads, side by side
 
     def observe(self, observation: Any) -> Observation:

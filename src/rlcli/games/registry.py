@@ -14,6 +14,7 @@ from gymnasium.error import DependencyNotInstalled
 
 from rlcli.errors import UserError, unknown
 from rlcli.games.blame import blamed
+from rlcli.registration import BUILT_IN
 
 EXTRAS = {"box2d": "gymnasium[box2d]", "mujoco": "gymnasium[mujoco]"}  # by Gymnasium's subpackage
 PACKAGES = {"cv2": "opencv-python", "sklearn": "scikit-learn", "yaml": "pyyaml", "Box2D": "box2d"}
@@ -30,7 +31,7 @@ def find(name: str) -> str | None:
     module, colon, wanted = name.rpartition(":")
     if colon:
         _import(module)
-    stem = re.sub(r"-v\d+$", "", wanted).lower()
+    stem = re.sub(r"-v\d+$", "", wanted.lower())
     specs = gymnasium.registry.values()
     versions = [spec for spec in specs if re.sub(r"-v\d+$", "", spec.id).lower() == stem]
     versions.sort(key=lambda spec: (spec.id == wanted, spec.version or 0), reverse=True)
@@ -45,7 +46,7 @@ def find(name: str) -> str | None:
 
 
 def spec_of(name: str) -> EnvSpec:
-    return gymnasium.registry[name.rpartition(":")[2]]
+    return gymnasium.registry[BUILT_IN.get(name) or name.rpartition(":")[2]]
 
 
 def make(spec: EnvSpec, args: Mapping[str, Any]) -> gymnasium.Env[Any, Any]:
@@ -53,6 +54,8 @@ def make(spec: EnvSpec, args: Mapping[str, Any]) -> gymnasium.Env[Any, Any]:
     try:
         with warnings.catch_warnings(action="ignore"):
             return gymnasium.make(spec, **{**args, "disable_env_checker": True})
+    except UserError:
+        raise
     except DependencyNotInstalled as error:
         extra = next((name for key, name in EXTRAS.items() if key in str(spec.entry_point)), None)
         remedy = f"Install it: pip install '{extra}'" if extra else str(error)

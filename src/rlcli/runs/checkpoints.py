@@ -72,6 +72,8 @@ def locate(path: Path) -> Path:
             problem = f"is damaged: its {POLICY} is missing"
         elif (path / RECORD).exists():
             problem = "is a run with no best checkpoint; the first is saved after one epoch"
+        elif seeds := sorted(path.glob(f"seed-*/{RECORD}")):
+            problem = f"holds a run for each seed, such as {seeds[0].parent}"
         else:
             problem = "is not a run or a checkpoint of rlcli"
     raise UserError(f"{path} {problem}.\nName a run folder, or a folder in its {CHECKPOINTS}/.")

@@ -3,6 +3,7 @@
 import platform
 import re
 import sys
+from collections.abc import Iterable
 from datetime import datetime
 from importlib.metadata import version
 from itertools import count
@@ -22,7 +23,11 @@ CHECKPOINTS, TENSORBOARD = "checkpoints", "tensorboard"
 LIBRARIES = ("rlcli", "jax", "flax", "optax", "orbax-checkpoint", "gymnasium", "ale-py", "numpy")
 
 
-def check_free(out: Path) -> None:
+def of_seed(root: Path, seed: int) -> Path:
+    return root / f"seed-{seed}"
+
+
+def check_free(out: Path, seeds: Iterable[int] = ()) -> None:
     """Refuse a folder in which a run would overwrite something."""
     with file_access(f"use {out} as a run folder"):
         if (out / RECORD).exists():
@@ -32,13 +37,21 @@ def check_free(out: Path) -> None:
         for name in (CONFIG, PROGRESS, EPISODES, CHECKPOINTS, TENSORBOARD):
             if (out / name).exists():
                 raise UserError(f"A run would overwrite {out / name}.\nChoose another --out.")
+    for seed in seeds:
+        check_free(of_seed(out, seed))
 
 
-def create(out: Path | None, settings: Settings, **facts: Any) -> Path:
+def make_root(out: Path | None, settings: Settings) -> Path:
+    with file_access(f"make a run folder under {RUNS}"):
+        return out or _unused_folder(
+            f"{settings.game}-{settings.agent}-{datetime.now():%Y%m%d-%H%M%S}"
+        )
+
+
+def create(folder: Path, settings: Settings, **facts: Any) -> None:
     """Make the folder, with the settings, and a record of the run that includes `facts`."""
     now = datetime.now().astimezone()
-    with file_access(f"make a run folder {f'at {out}' if out else f'under {RUNS}'}"):
-        folder = out or _unused_folder(f"{settings.game}-{settings.agent}-{now:%Y%m%d-%H%M%S}")
+    with file_access(f"make a run folder at {folder}"):
         folder.mkdir(parents=True, exist_ok=True)
         # Exclusive, so that of two runs started with one --out, only one gets it.
         with (folder / CONFIG).open("xb") as file:
@@ -55,7 +68,6 @@ def create(out: Path | None, settings: Settings, **facts: Any) -> Path:
             | {name: version(name) for name in LIBRARIES},
         }
         write_record(folder / RECORD, record)
-    return folder
 
 
 def update(folder: Path, **facts: Any) -> None:

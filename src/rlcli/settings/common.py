@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from rlcli.settings.fields import Count, Fraction, Items, Positive, Real, setting
+from rlcli.settings.fields import Count, Fraction, Items, Model, Positive, Real, setting
 from rlcli.settings.network import NetworkSettings
 
 RUN, VALIDATION, LEARNING, OPTIMISER = "Run", "Validation", "Learning", "Optimiser"
@@ -23,6 +23,12 @@ Metrics = Annotated[tuple[Annotated[str, AfterValidator(_metric)], ...], Items]
 PathText = Annotated[
     str, BeforeValidator(lambda path: os.fspath(path) if isinstance(path, os.PathLike) else path)
 ]
+
+
+class SeedCount(Model):
+    """It is no setting of a run: each seed's folder is an ordinary run of its own."""
+
+    seeds: Annotated[Positive, Field(le=1_024)] | None
 
 
 class Settings(NetworkSettings):
@@ -51,6 +57,9 @@ class Settings(NetworkSettings):
     )
     init_from: PathText | None = setting(
         None, RUN, "CHECKPOINT", "Start from the weights of this checkpoint, or of a run's best."
+    )
+    compiled: bool = setting(
+        True, RUN, "", "Train on the game's JAX version, if it has one; else step it from Python."
     )
     device: Literal["auto", "cpu", "gpu"] = setting(
         "auto", RUN, "auto|cpu|gpu", "Where the networks run; auto prefers a GPU."

@@ -19,9 +19,10 @@ def train(
     *,
     out: str | PathLike[str] | None = None,
     config: str | PathLike[str] | None = None,
+    seeds: int | None = None,
     **settings: Any,
 ) -> Path:
-    """Train an agent without printing, and return the run's folder.
+    """Train an agent without printing, and return the run's folder, or that of its `seeds`.
 
     A setting is named like its flag, with underscores: `learning_rate=1e-4`, `preset="original"`,
     `game_args={"stack": 2}`. `game` may be left to the `config` file. Raises `UserError` on bad
@@ -32,8 +33,9 @@ def train(
         {"game": game, **settings},
         out=None if out is None else Path(out),
         config=None if config is None else Path(config),
+        seeds=seeds,
     )
-    (last,) = deque(run(plan), maxlen=1)
+    *_, last = deque(run(plan), maxlen=1).pop().values()
     assert isinstance(last, Finished)
     last.signal_again()
-    return last.folder
+    return last.folder if seeds is None else last.folder.parent

@@ -1,17 +1,17 @@
 """Gathers rollouts from environments that are stepped in Python."""
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
-from rlcli.agents.interface import Agent, Decision, Memory, Observation, Rollout, Weights
+from rlcli.agents.interface import Agent, Observation, Rollout, Weights
 from rlcli.errors import diverged
 from rlcli.games.interface import Game, Steps
 from rlcli.settings.common import Settings
+from rlcli.training.engine import decide_all
 from rlcli.training.episodes import Episode
 from rlcli.training.seeds import Stream
 
@@ -35,7 +35,8 @@ class HostCollector:
         self.memory = self.blank
         self.score, self.length = np.zeros(settings.envs), np.zeros(settings.envs, int)
         self.step = 0
-        self._decide = jax.jit(self._decide_all)
+        self.key = jax.random.key(Stream.ACTIONS.seed(settings.seed))
+        self._decide = jax.jit(partial(decide_all, agent))
 
     def collect(self, weights: Weights) -> Collected:
         transitions, values, episodes, count = [], [], [], self.settings.envs
@@ -43,8 +44,8 @@ class HostCollector:
             seeds = Stream.ENVIRONMENTS.seeds(self.settings.seed, count)
             self.observation = self.envs.reset(np.ones(count, bool), seeds)
         for _ in range(self.settings.rollout_steps):
-            before, epsilon = self.observation, self.agent.epsilon(self.step) or 0.0
-            decision = self._decide(weights, self.memory, before, self.step, epsilon)
+            before = self.observation
+            decision = self._decide(weights, self.memory, before, self.key, self.step)
             action, value = np.asarray(decision.action), np.asarray(decision.value)
             # A discrete action would hide a NaN, and a continuous one would pass it to the game.
             if not np.isfinite(np.asarray(decision.scores).sum() + action.sum() + value.sum()):
@@ -53,15 +54,14 @@ class HostCollector:
             ended = steps.terminated | steps.truncated
             terminated = steps.terminated | steps.cut
             reward, after = steps.reward.astype(np.float32), steps.observation
-            transitions.append(
-                Rollout(before, action, reward, terminated, ended, after, self.memory)
-            )
+            row: Any = (before, action, reward, terminated, ended, after, self.memory)
+            transitions.append(Rollout(*row))
             values.append(value)
 
             self.step += count
             self.score += steps.reward
             self.length += 1
-            for env in np.flatnonzero(ended):
+            for env in np.flatnonzero(ended).tolist():
                 episodes.append((self.step, self._episode(env, steps)))
             self.score[ended], self.length[ended] = 0, 0
             self.observation = self.envs.reset(ended) if ended.any() else after
@@ -81,18 +81,3 @@ class HostCollector:
         }
         score, length = float(self.score[env]), int(self.length[env])
         return Episode(score, length, bool(steps.truncated[env]), metrics)
-
-    def _decide_all(
-        self,
-        weights: Weights,
-        memory: Memory,
-        observation: Observation,
-        step: jax.Array,
-        epsilon: jax.Array,
-    ) -> Decision:
-        def decide(memory: Memory, observation: Observation, env: jax.Array) -> Decision:
-            key = jax.random.key(Stream.ACTIONS.seed(self.settings.seed))
-            key = jax.random.fold_in(key, step + env)
-            return self.agent.act(weights, memory, observation, key, epsilon, sample=True)
-
-        return jax.vmap(decide)(memory, observation, jnp.arange(self.settings.envs))

@@ -44,7 +44,7 @@ class Evaluator:
     """Plays episodes side by side, a core each, on environments that it keeps for the next time."""
 
     def __init__(self, game: Game, stop: Event | None = None) -> None:
-        self.game, self.stop = game, stop or Event()
+        self.game, self.stop, self.closed = game, stop or Event(), False
         self.idle: SimpleQueue[Env] = SimpleQueue()
         self.threads = ThreadPoolExecutor(cores() if game.thread_safe else 1)
 
@@ -53,7 +53,7 @@ class Evaluator:
         return self.threads.map(lambda seed: self._episode(policy, seed, max_steps), seeds)
 
     def close(self) -> None:
-        self.stop.set()
+        self.closed = True
         self.threads.shutdown(cancel_futures=True)
         while not self.idle.empty():
             self.idle.get().close()
@@ -65,7 +65,7 @@ class Evaluator:
             env = self.game.make_env()
         try:
             moments = play(policy, env, seed, max_steps)
-            while not self.stop.is_set():
+            while not (self.closed or self.stop.is_set()):
                 if (moment := next(moments)).over:
                     return moment.episode
             raise Stopped

@@ -5,13 +5,12 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
-from rlcli.agents.interface import Rollout, Weights
+from rlcli.agents.interface import Rollout
 from rlcli.errors import diverged
+from rlcli.training.engine import Report
 from rlcli.training.plan import Plan
 from rlcli.training.seeds import Stream
-from rlcli.training.weights import named
 
 
 class Learner:
@@ -41,16 +40,11 @@ class Learner:
             self.actor = jax.block_until_ready(self._copy(self.agent.actor(self.state)))
             self.pending = self.thread.submit(self._learn_from, rollout)
 
-    def report(self) -> tuple[Weights, float | None]:
-        """The policy after all that was submitted, and the mean loss since the last report."""
+    def report(self) -> Report:
         self._wait()
         loss = self.loss / self.updates if self.updates else None
         self.updates, self.loss = 0, 0.0
-        policy = self._copy(self.agent.policy(self.state))
-        for name, array in named(policy).items():
-            if not np.isfinite(array).all():
-                raise diverged(name, self.state.step)
-        return policy, loss
+        return Report(self._copy(self.agent.policy(self.state)), loss)
 
     def close(self) -> None:
         self.thread.shutdown()

@@ -1,10 +1,12 @@
 """What this machine offers a run."""
 
 import math
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import jax
+import platformdirs
 import psutil
 
 from rlcli.agents.interface import State
@@ -13,6 +15,7 @@ from rlcli.errors import UserError
 from rlcli.settings.common import Settings
 
 CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+CACHE_BYTES = 500_000_000
 PROGRAM_BYTES = 500e6  # the compiler and the emulators, which are yet to start
 
 
@@ -26,24 +29,36 @@ def pick_device(kind: str) -> Any:
         ) from error
 
 
+def keep_compiled_programs() -> None:
+    """Cache them on disk, unless JAX has been given a cache already."""
+    folder = platformdirs.user_cache_path("rlcli")
+    if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
+        with suppress(OSError):  # with a read-only home, each run compiles
+            folder.mkdir(parents=True, exist_ok=True)
+            jax.config.update("jax_compilation_cache_dir", str(folder))
+            jax.config.update("jax_compilation_cache_max_size", CACHE_BYTES)
+            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+
+
 def cores() -> int:
     """How many this process may use. macOS cannot confine a process to some."""
     process = psutil.Process()
     return len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else psutil.cpu_count()
 
 
-def check_memory(settings: Settings, task: Task, state: State, device: Any) -> None:
-    """Refuse a run that cannot fit. `state` need only have the shapes of the agent's state."""
-    held = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(state))
+def check_memory(settings: Settings, task: Task, state: State, device: Any, together: int) -> None:
+    """Refuse a run that cannot fit. `state` has the shapes of one of the seeds run `together`."""
+    held = together * sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(state))
     # As floats, an observation and its activations take about 16 bytes a pixel.
     episodes = getattr(state, "episodes", ())
     batch = episodes.whole.reward.size if episodes else getattr(settings, "batch_size", 0)
     pixels = task.stack * sum(math.prod(part.shape) for part in jax.tree.leaves(task.parts))
-    working = 16 * (settings.rollout_size + batch) * pixels + PROGRAM_BYTES
+    working = 16 * together * (settings.rollout_size + batch) * pixels + PROGRAM_BYTES
     if held + working > (free := _free_bytes(device)):
         names = ["replay_size", "hidden"] if held > working else ["batch_size", "rollout_steps"]
         names = [name for name in names if hasattr(settings, name)]
         names += ["episode_steps", "update_episodes"] if episodes else ["envs"]
+        names += ["seeds"] * (together > 1)
         levers = " or ".join(f"--{name.replace('_', '-')}" for name in names)
         raise UserError(
             f"This run needs {(held + working) / 1e9:,.1f} GB of memory, {held / 1e9:,.1f} GB "

@@ -1,7 +1,8 @@
 """From what the user asked for to a run that can start. Nothing here changes a file."""
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 
@@ -9,13 +10,14 @@ from rlcli import games
 from rlcli.agents import make_agent
 from rlcli.agents.interface import Agent, Weights
 from rlcli.errors import UserError
+from rlcli.games.compiled.adapter import Compiled
 from rlcli.games.interface import Game
 from rlcli.runs import checkpoints, folder
 from rlcli.settings import layers
 from rlcli.settings.actor_critic import Continuous
 from rlcli.settings.agents import AGENTS, model_of
-from rlcli.settings.common import Settings
-from rlcli.training.machine import check_memory, pick_device
+from rlcli.settings.common import SeedCount, Settings
+from rlcli.training.machine import check_memory, keep_compiled_programs, pick_device
 from rlcli.training.tasks import task_of, traits
 from rlcli.training.weights import fitted
 
@@ -27,13 +29,34 @@ class Plan(NamedTuple):
     device: Any
     out: Path | None
     start: Weights | None = None
+    seed_count: int | None = None  # as --seeds gave it
+
+    @property
+    def seeds(self) -> Sequence[int]:
+        return range(self.settings.seed, self.settings.seed + (self.seed_count or 1))
+
+    @property
+    def compiled(self) -> Compiled | None:
+        """The game in JAX, if that is what training plays."""
+        return self.game.compiled if self.settings.compiled and not self.settings.workers else None
+
+    def only(self, *seeds: int) -> Self:
+        """The plan for some consecutive ones of its seeds."""
+        settings = self.settings.model_copy(update={"seed": seeds[0]})
+        return self._replace(settings=settings, seed_count=len(seeds))
 
 
 def make_plan(
-    agent_name: str, flags: layers.Values, *, out: Path | None = None, config: Path | None = None
+    agent_name: str,
+    flags: layers.Values,
+    *,
+    out: Path | None = None,
+    config: Path | None = None,
+    seeds: int | str | None = None,
 ) -> Plan:
     """A flag that is None was not given."""
     layers.check_keys(agent_name, flags)
+    keep_compiled_programs()
     chosen = layers.merge(
         layers.read_config(config, agent_name) if config else {},
         {key: value for key, value in flags.items() if value is not None},
@@ -42,9 +65,10 @@ def make_plan(
         raise UserError("Name a game, as in --game Pong.\n`rlcli list games` lists them all.")
     name = games.find(str(chosen["game"]))
 
-    def resolved(*scopes: str, **known: Any) -> Settings:
+    def resolved(*traits: str, **known: Any) -> Settings:
         preset_name = str(chosen.get("preset", "default"))
-        preset = layers.preset(agent_name, preset_name, [name.family, *scopes, name.title])
+        scopes = [name.family, *traits, name.title, *(f"{name.title} {trait}" for trait in traits)]
+        preset = layers.preset(agent_name, preset_name, scopes)
         values = layers.merge(preset, chosen, {"agent": agent_name, "game": name.name})
         return model_of(agent_name).parse(values | known)
 
@@ -59,12 +83,18 @@ def make_plan(
             f"{agent_name} needs Discrete actions, and {game.name} takes {game.action_space}.\n"
             f"Use {' or '.join(reversed(able))}."
         )
-    if out:
-        folder.check_free(out)
+    seed_count = SeedCount.parse({"seeds": seeds}, "option").seeds
+    settings.parse(
+        settings.model_dump(mode="json") | {"seed": settings.seed + (seed_count or 1) - 1}
+    )
     agent, device = make_agent(settings, task), pick_device(settings.device)
-    check_memory(settings, task, jax.eval_shape(lambda: agent.init(jax.random.key(0))), device)
     start = _start(Path(settings.init_from), agent) if settings.init_from is not None else None
-    return Plan(settings, game, agent, device, out, start)
+    plan = Plan(settings, game, agent, device, out, start, seed_count)
+    if out:
+        folder.check_free(out, plan.seeds if seed_count else ())
+    state = jax.eval_shape(lambda: agent.init(jax.random.key(0)))
+    check_memory(settings, task, state, device, together=len(plan.seeds) if plan.compiled else 1)
+    return plan
 
 
 def _start(path: Path, agent: Agent) -> Weights:

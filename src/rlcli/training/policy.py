@@ -18,6 +18,7 @@ from rlcli.games.spaces import as_action
 from rlcli.runs import checkpoints
 from rlcli.settings import layers
 from rlcli.settings.common import Settings
+from rlcli.training.machine import keep_compiled_programs
 from rlcli.training.tasks import task_of
 from rlcli.training.weights import fitted
 
@@ -99,6 +100,7 @@ def restore(
     manner: Manner | None = None,
 ) -> Policy:
     """`game_args` and `manner` replace the checkpoint's own."""
+    keep_compiled_programs()
     settings = checkpoint.settings
     game = trained_on = games.make_game(settings.game, settings.game_args, settings.metrics)
     if game_args:

@@ -1,13 +1,14 @@
 """Writes a run's events into its folder."""
 
 from pathlib import Path
+from statistics import fmean
 
 from rlcli.runs import checkpoints, folder
 from rlcli.runs.board import Board
 from rlcli.runs.table import Table
 from rlcli.settings.columns import EPISODE_COLUMNS, PROGRESS_COLUMNS
 from rlcli.settings.dqn import DQNSettings
-from rlcli.training.episodes import mean_metrics, mean_score
+from rlcli.training.episodes import mean_metrics, mean_score, of_known
 from rlcli.training.events import Epoch, Event, Progress
 from rlcli.training.plan import Plan
 
@@ -25,11 +26,21 @@ class Recorder:
 
     def record(self, event: Event) -> None:
         match event:
-            case Progress():
-                for step, episode in event.episodes:
-                    row = {"return": episode.score, "length": episode.length, **episode.metrics}
-                    self.episodes.append([{"step": step, **row}])
-                    self.board.scalars(step, "episodes", row)
+            case Progress() if event.episodes:
+                rows = [
+                    {
+                        "step": step,
+                        "return": episode.score,
+                        "length": episode.length,
+                        **episode.metrics,
+                    }
+                    for step, episode in event.episodes
+                ]
+                self.episodes.append(rows)
+                # TensorBoard gets their mean: a compiled game ends thousands of episodes a second.
+                names = rows[0].keys() - {"step"}
+                means = {name: of_known(fmean, (row[name] for row in rows)) for name in names}
+                self.board.scalars(event.step, "episodes", means)
             case Epoch():
                 self._save(event)
                 figures = _figures(event, self.value_name)

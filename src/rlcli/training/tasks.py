@@ -1,5 +1,7 @@
 """A game's spaces, in the terms that an agent is built from."""
 
+import math
+
 import jax
 import numpy as np
 from gymnasium.spaces import Box, Discrete, MultiDiscrete
@@ -14,8 +16,8 @@ SMALLEST_GREY_IMAGE = 8  # a table with a shorter side is a vector
 def task_of(game: Game) -> Task:
     space = game.observation_space
     return Task(
-        parts=map_parts(lambda leaf: _part(leaf, leaf.shape[game.stacked :]), space),
-        stack=space.shape[0] if game.stacked and space.shape else 1,
+        parts=map_parts(lambda leaf: _part(leaf, stacked=game.stack > 0), space),
+        stack=game.stack or 1,
         actions=len(game.action_names),
         continuous=is_continuous(game.action_space),
     )
@@ -27,12 +29,15 @@ def traits(task: Task) -> list[str]:
     return ["images"] * has_image + ["continuous"] * task.continuous
 
 
-def _part(leaf: Leaf, shape: tuple[int, ...]) -> Part:
-    dtype = np.dtype(stored_type(leaf)).name
+def _part(leaf: Leaf, *, stacked: bool) -> Part:
+    dtype, whole = np.dtype(stored_type(leaf)).name, leaf.shape or ()
+    shape = whole[stacked:]
     if isinstance(leaf, Discrete | MultiDiscrete):
         choices = leaf.n if isinstance(leaf, Discrete) else leaf.nvec
-        return Part("category", shape, dtype, choices=tuple(np.ravel(choices).tolist()))
-    is_image = len(shape) > 2 or (len(shape) == 2 and min(shape) >= SMALLEST_GREY_IMAGE)
+        return Part(
+            "category", shape, dtype, choices=tuple(np.ravel(choices)[: math.prod(shape)].tolist())
+        )
+    is_image = len(whole) > 2 or (len(shape) == 2 and min(shape) >= SMALLEST_GREY_IMAGE)
     highest = float(leaf.high.max()) if isinstance(leaf, Box) else 1
     full_scale = highest if (is_image or dtype == "uint8") and 1 < highest <= 65_535 else 1
     return Part("image" if is_image else "vector", shape, dtype, full_scale)

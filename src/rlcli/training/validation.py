@@ -2,13 +2,16 @@
 
 from contextlib import closing
 from copy import deepcopy
-from functools import cached_property
+from functools import cache
 from statistics import fmean
 from threading import Event
 from time import perf_counter
 from typing import Any, NamedTuple
 
+import jax
+
 from rlcli.agents.interface import Weights
+from rlcli.training.compiled_evaluation import CompiledEvaluator
 from rlcli.training.episodes import Episode, lower_bound
 from rlcli.training.evaluation import ENDLESS_STEPS, Evaluator
 from rlcli.training.plan import Plan
@@ -16,6 +19,7 @@ from rlcli.training.policy import Manner, Policy
 from rlcli.training.seeds import Stream
 
 CONFIDENCE = 0.95
+BETWEEN_LOOKS = 4  # episodes of a proof, which is given up as soon as its mean falls short
 FIXED_STATES, STEPS_BETWEEN_THEM = 100, 4
 
 
@@ -36,29 +40,47 @@ class Validator:
     def __init__(self, plan: Plan, stop: Event) -> None:
         self.settings, self.game = plan.settings, plan.game
         self.policy = Policy(plan.game, plan.agent, None, Manner.of(plan.settings))
-        self.evaluator = Evaluator(plan.game, stop)
+        self.evaluator = (
+            CompiledEvaluator(plan.compiled, self.policy)
+            if plan.compiled
+            else Evaluator(plan.game, stop)
+        )
+        self.fixed_states = cache(self._fixed_states)
 
-    def validate(self, weights: Weights, epoch: int) -> Validation:
-        start, settings, policy = perf_counter(), self.settings, self.policy.twin(weights)
-        value = fmean(map(policy.value, self.fixed_states))
-        seeds = Stream.VALIDATION.seeds(settings.seed, settings.validation_episodes, part=epoch)
+    def validate(self, weights: Weights, seed: int, epoch: int) -> Validation:
+        start, settings, policy = (
+            perf_counter(),
+            self.settings,
+            self.policy.twin(jax.device_put(weights)),
+        )
+        value = fmean(map(policy.value, self.fixed_states(seed)))
+        seeds = Stream.VALIDATION.seeds(seed, settings.validation_episodes, part=epoch)
         episodes = list(self.evaluator.episodes(policy, seeds, settings.validation_max_steps))
         score, reached = fmean(episode.score for episode in episodes), False
         if settings.stop_at is not None and score >= settings.stop_at:
-            # Those episodes were picked for being good, so only fresh, whole ones count as proof.
-            seeds = Stream.CONFIRMATION.seeds(settings.seed, settings.stop_episodes, part=epoch)
-            cap = self.game.max_steps or max(ENDLESS_STEPS, settings.validation_max_steps)
-            proof = list(self.evaluator.episodes(policy, seeds, cap))
-            episodes, reached = episodes + proof, lower_bound(proof, CONFIDENCE) >= settings.stop_at
+            proof, reached = self._confirm(policy, settings.stop_at, seed, epoch)
+            episodes += proof
         return Validation(episodes, value, reached, perf_counter() - start)
 
     def close(self) -> None:
         self.evaluator.close()
 
-    @cached_property
-    def fixed_states(self) -> list[Any]:
+    def _confirm(
+        self, policy: Policy, score: float, seed: int, epoch: int
+    ) -> tuple[list[Episode], bool]:
+        """A validation's episodes were picked for being good: only fresh, whole ones are proof."""
+        seeds = Stream.CONFIRMATION.seeds(seed, self.settings.stop_episodes, part=epoch)
+        cap = self.game.max_steps or max(ENDLESS_STEPS, self.settings.validation_max_steps)
+        proof: list[Episode] = []
+        for first in range(0, len(seeds), BETWEEN_LOOKS):
+            proof += self.evaluator.episodes(policy, seeds[first : first + BETWEEN_LOOKS], cap)
+            if fmean(episode.score for episode in proof) < score:
+                return proof, False
+        return proof, lower_bound(proof, CONFIDENCE) >= score
+
+    def _fixed_states(self, run_seed: int) -> list[Any]:
         """States of random play, the same all through the run (Mnih et al. 2013, section 5.1)."""
-        seed, states = Stream.FIXED_STATES.seed(self.settings.seed), []
+        seed, states = Stream.FIXED_STATES.seed(run_seed), []
         with closing(self.game.make_env()) as env:
             env.reset(seed=seed)
             env.action_space.seed(seed)

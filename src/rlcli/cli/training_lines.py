@@ -1,0 +1,105 @@
+"""What training prints as it starts, after each epoch, and as it ends. Mappings are by seed."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from statistics import fmean
+
+from rich.text import Text
+
+from rlcli.cli.console import duration, number, quoted
+from rlcli.training.episodes import mean_score, of_known
+from rlcli.training.events import Epoch, Finished, Started
+from rlcli.training.plan import Plan
+from rlcli.training.policy import Manner
+
+
+def mean_validation(epochs: Iterable[Epoch]) -> float | None:
+    return of_known(fmean, (epoch.validation.score for epoch in epochs if epoch.validation))
+
+
+def opening(plan: Plan, started: Mapping[int, Started]) -> Text:
+    settings, first, last = plan.settings, min(started), max(started)
+    cap = min(filter(None, (settings.validation_max_steps, plan.game.max_steps)))
+    validation = (
+        f"{settings.validation_episodes} episodes every {settings.epoch_steps:,} steps, "
+        f"{Manner.of(settings)}, cut off at {cap:,} steps"
+    )
+    seeds = f"seed {first}" if first == last else f"seeds {first} to {last}"
+    compiled = "Compiled: training plays the game's JAX version (--no-compiled turns that off)\n"
+    return Text.assemble(
+        (f"Training {settings.agent} on {settings.game}", "bold"),
+        f" for {settings.total_steps:,} steps",
+        "" if settings.stop_at is None else f", or until it scores {settings.stop_at:g}",
+        f" (preset {settings.preset}, {seeds}, {plan.device.device_kind})\n",
+        f"Protocol: {plan.game.protocol}\n",
+        compiled if plan.compiled else "",
+        f"Validation: {validation if settings.validation_episodes else 'off'}\n",
+        f"Run: {started[first].folder}"
+        if first == last
+        else f"Runs: {started[first].folder.parent}",
+    )
+
+
+def epoch_line(epochs: Sequence[Epoch]) -> Text:
+    """For several seeds, their mean and range."""
+    epoch, trained = epochs[0], of_known(fmean, (mean_score(e.episodes) for e in epochs))
+    line = Text(
+        f"epoch {epoch.number:>2}  step {epoch.step:>7,}  {duration(epoch.seconds):>5}  "
+        f"{epoch.steps_per_second:>5,.0f} steps/s  train {number(trained):>6}"
+    )
+    if validations := [epoch.validation for epoch in epochs if epoch.validation]:
+        line.append(f"  validation {number(mean_validation(epochs)):>6}")
+    if len(validations) > 1:
+        scores = [validation.score for validation in validations]
+        line.append(f" ({number(min(scores))} to {number(max(scores))})")
+    elif validations:
+        cut_off = sum(episode.truncated for episode in validations[0].episodes)
+        line.append(f" ({cut_off} cut off)" if cut_off else "", "yellow")
+        line.append(" best" if epoch.best else "", "green")
+    return line
+
+
+def closing(
+    plan: Plan,
+    finished: Mapping[int, Finished],
+    last: Mapping[int, Epoch],
+    best: Mapping[int, Epoch],
+    seconds: float,
+) -> Text:
+    text, (first, *others) = Text(), finished.values()
+    for seed, event in finished.items():
+        ending = f"{_outcome(plan, event, last[seed])} at step {last[seed].step:,}"
+        if others:
+            text.append(f"Seed {seed}: {ending}. ")
+        else:
+            text.append(f"{ending}, after {duration(seconds)}.\n", "bold")
+        if validation := best[seed].validation:
+            text.append(
+                f"Best validation: {number(validation.score)} over {len(validation.episodes)} "
+                f"episodes, at step {best[seed].step:,}."
+            )
+        text.rstrip()
+        text.append("\n")
+    episodes = [episode for epoch in last.values() for episode in epoch.episodes]
+    for name in plan.game.metric_names if episodes else ():
+        if all(episode.metrics[name] is None for episode in episodes):
+            text.append(f"The game's info held no {name} in the last epoch.\n", "yellow")
+    where = (
+        f"Runs: {first.folder.parent}, after {duration(seconds)}"
+        if others
+        else f"Run: {first.folder}"
+    )
+    text.append(f"{where}\nNext:\n")
+    for command in ("test", "display"):
+        text.append(f"  rlcli {command} --checkpoint {quoted(first.folder)}\n", "cyan")
+    text.rstrip()
+    return text
+
+
+def _outcome(plan: Plan, finished: Finished, last: Epoch) -> str:
+    if last.validation and last.validation.reached:
+        return f"Confirmed a score of {plan.settings.stop_at:g} or more"
+    if finished.interrupted_by:
+        return "Interrupted, and saved,"
+    if plan.settings.stop_at is not None:
+        return f"Finished without confirming a score of {plan.settings.stop_at:g}"
+    return "Finished"

@@ -1,0 +1,45 @@
+"""A JAX game in an agent's terms: the compiled counterpart of `games/spaces.py`."""
+
+from typing import Any, NamedTuple
+
+import gymnasium
+import jax.numpy as jnp
+import numpy as np
+from gymnasium.spaces import Box, Discrete, MultiDiscrete
+from jaxtyping import Array, PRNGKeyArray
+
+from rlcli.games.compiled.interface import JaxGame
+from rlcli.games.compiled.playing import Playing, advance, begin
+from rlcli.games.spaces import Leaf, map_parts, stored_type
+
+
+class Compiled(NamedTuple):
+    """The space and the time limit are those of the Gymnasium environment that it stands for."""
+
+    rules: JaxGame
+    observation_space: gymnasium.Space[Any]
+    max_steps: int | None
+
+    def begin(self, key: PRNGKeyArray) -> Playing:
+        return begin(self.rules, key)
+
+    def advance(self, playing: Playing, choice: Array) -> Playing:
+        space = self.rules.action_space
+        if isinstance(space, Box):
+            share = (jnp.clip(choice, -1, 1).reshape(space.shape) + 1) / 2
+            action = (1 - share) * space.low + share * space.high
+        else:
+            assert isinstance(space, Discrete)
+            action = choice + int(space.start)
+        return advance(self.rules, playing, action, self.max_steps)
+
+    def observation(self, playing: Playing) -> Any:
+        def as_array(leaf: Leaf, frames: Array) -> Array:
+            if isinstance(leaf, Discrete | MultiDiscrete):
+                frames = frames - np.broadcast_to(leaf.start, frames.shape)
+            return frames.astype(stored_type(leaf))
+
+        return map_parts(as_array, self.observation_space, playing.frames)
+
+    def metrics(self, playing: Playing) -> list[Array]:
+        return [jnp.asarray(x, jnp.float32) for x in self.rules.metrics(playing.state).values()]

@@ -1,0 +1,59 @@
+"""A JAX game as a Gymnasium environment."""
+
+from functools import partial
+from typing import Any
+
+import gymnasium
+import jax
+import numpy as np
+from gymnasium.spaces import Discrete
+from gymnasium.vector.utils import batch_space
+
+from rlcli.games.compiled.interface import JaxGame
+from rlcli.games.compiled.playing import Playing, advance, begin
+
+
+class JaxEnv(gymnasium.Env[Any, Any]):
+    """`info` holds the game's metrics."""
+
+    def __init__(self, game: JaxGame, render_mode: str | None = None) -> None:
+        modes = [] if type(game).render is JaxGame.render else ["rgb_array"]
+        if render_mode not in (None, *modes):
+            raise ValueError(f"{render_mode!r} is not among the render modes {modes}")
+        self.metadata = {"render_modes": modes, "render_fps": game.steps_per_second}
+        self.game, self.render_mode = game, render_mode
+        space = game.observation_space
+        self.observation_space = batch_space(space, game.stack) if game.stack > 1 else space
+        self.action_space = game.action_space
+        self._begin = jax.jit(lambda seed: self._told(begin(game, jax.random.key(seed))))
+        step = partial(advance, game, max_steps=game.max_steps)
+        self._advance = jax.jit(lambda playing, action: self._told(step(playing, action)))
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        return self._enter(*self._begin(self.np_random.integers(2**32, dtype=np.uint32)))
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        if isinstance(self.action_space, Discrete) and not self.action_space.contains(action):
+            raise ValueError(f"{action!r} is not an action of {self.action_space}")
+        observation, info = self._enter(*self._advance(self.playing, np.asarray(action)))
+        now = self.playing
+        return observation, float(now.reward), bool(now.terminated), bool(now.truncated), info
+
+    def render(self) -> Any:
+        return self.game.render(jax.device_get(self.playing.state)) if self.render_mode else None
+
+    def get_action_meanings(self) -> tuple[str, ...]:
+        return self.game.action_names
+
+    def _told(self, playing: Playing) -> tuple[Playing, list[Any]]:
+        metrics = self.game.metrics(playing.state)
+        self.metric_names = tuple(metrics)  # in the game's order, which a compiled dict loses
+        return playing, list(metrics.values())
+
+    def _enter(self, playing: Playing, metrics: list[Any]) -> tuple[Any, dict[str, Any]]:
+        self.playing, newest = playing, slice(None) if self.game.stack > 1 else 0
+        observation = jax.tree.map(lambda frames: np.array(frames)[newest], playing.frames)
+        return observation, dict(zip(self.metric_names, map(float, metrics), strict=True))

@@ -1,0 +1,51 @@
+"""What a game in JAX provides. This is public, as `rlcli.JaxGame`."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any
+
+import gymnasium
+import numpy as np
+from jaxtyping import Array, ArrayLike, PRNGKeyArray
+
+
+class JaxGame(ABC):
+    """One environment as pure functions of a state, which is any pytree of arrays.
+
+    rlcli keeps the time limit, the stack of frames and the resets. Game arguments go to `__init__`.
+    """
+
+    observation_space: gymnasium.Space[Any]  # of what `observe` gives
+    action_space: gymnasium.Space[Any]
+    max_steps: int | None = None  # where an episode is truncated
+    stack: int = 1  # an agent sees this many observations, the newest last
+    action_names: tuple[str, ...] = ()
+    steps_per_second: float = 30
+
+    @abstractmethod
+    def reset(self, key: PRNGKeyArray) -> Any:
+        """The state that an episode starts in."""
+
+    @abstractmethod
+    def step(
+        self, state: Any, action: Array, key: PRNGKeyArray
+    ) -> tuple[Any, ArrayLike, ArrayLike]:
+        """The next state, the reward, and whether the episode has terminated."""
+
+    @abstractmethod
+    def observe(self, state: Any) -> Any: ...
+
+    def metrics(self, state: Any) -> Mapping[str, ArrayLike]:
+        """Figures of the episode so far, for the logs."""
+        return {}
+
+    def render(self, state: Any) -> np.ndarray:
+        """Bytes of [height, width, 3]. It is not compiled: the state holds NumPy arrays."""
+        raise NotImplementedError
+
+    @classmethod
+    def as_env(cls, render_mode: str | None = None, **args: Any) -> Any:
+        """The game as a Gymnasium environment: the entry point to register."""
+        from rlcli.games.compiled.env import JaxEnv
+
+        return JaxEnv(cls(**args), render_mode)

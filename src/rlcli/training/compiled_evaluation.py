@@ -1,0 +1,54 @@
+"""Validation's episodes on a JAX game, played side by side in one program."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from rlcli.agents.interface import Memory, Weights
+from rlcli.games.compiled.adapter import Compiled
+from rlcli.games.compiled.playing import Playing
+from rlcli.training.compiled_collector import Endings
+from rlcli.training.episodes import Episode
+from rlcli.training.policy import Policy
+
+
+class CompiledEvaluator:
+    def __init__(self, game: Compiled, policy: Policy) -> None:
+        self.game, self.agent, self.manner = game, policy.agent, policy.manner
+        self._play = jax.jit(self._play_all, static_argnums=2)
+
+    def episodes(self, policy: Policy, seeds: Sequence[int], max_steps: int) -> Iterator[Episode]:
+        endings = jax.device_get(self._play(policy.weights, np.array(seeds, "u4"), max_steps))
+        return map(partial(endings.episode, names=policy.game.metric_names), range(len(seeds)))
+
+    def close(self) -> None:
+        """It holds no environments."""
+
+    def _play_all(self, weights: Weights, seeds: Array, max_steps: int) -> Endings:
+        game = self.game._replace(max_steps=min(max_steps, self.game.max_steps or max_steps))
+
+        def episode(seed: Array) -> Playing:
+            key, action_key = jax.random.split(jax.random.key(seed))
+
+            def step(both: tuple[Playing, Memory]) -> tuple[Playing, Memory]:
+                playing, memory = both
+                seen, own_key = (
+                    game.observation(playing),
+                    jax.random.fold_in(action_key, playing.length),
+                )
+                decision = self.agent.act(weights, memory, seen, own_key, *self.manner)
+                return game.advance(playing, decision.action), decision.memory
+
+            def goes_on(both: tuple[Playing, Any]) -> Array:
+                return jnp.logical_not(both[0].terminated | both[0].truncated)
+
+            return jax.lax.while_loop(goes_on, step, (game.begin(key), self.agent.blank_memory()))[
+                0
+            ]
+
+        return Endings.of(game, jax.vmap(episode)(seeds))

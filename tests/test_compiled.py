@@ -1,0 +1,162 @@
+"""The compiled engine, and --seeds."""
+
+import json
+import subprocess
+import tomllib
+
+import gymnasium
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from pytest import approx
+
+import rlcli as api
+from helpers import COMMAND, ENVIRONMENT, read_csv, rlcli
+from probes import STATES, epochs_of, observe, plan_for, register, trained
+from rlcli import JaxGame, UserError
+from rlcli.games import make_game
+from rlcli.settings.agents import AGENTS
+from rlcli.training import compiled_engine
+from rlcli.training.plan import make_plan
+
+
+class Probe(JaxGame):
+    """From state 0 or 1, action 6 pays 1 in state 1. All lead there, and time is up at once."""
+
+    observation_space = gymnasium.spaces.Box(0, 1, (STATES,))
+    action_space = gymnasium.spaces.Discrete(2, start=5)
+    max_steps = 1
+
+    def __init__(self, pay=1.0):
+        self.pay = pay
+
+    def reset(self, key):
+        return jax.random.randint(key, (), 0, 2)
+
+    def step(self, state, action, key):
+        return 1, self.pay * (state == 1) * (action == 6), False
+
+    def observe(self, state):
+        return jax.nn.one_hot(state, STATES)
+
+
+class Count(Probe):
+    """Three steps, seen through a stack of two."""
+
+    observation_space, stack, max_steps = gymnasium.spaces.Discrete(4, start=1), 2, None
+
+    def reset(self, key):
+        return 1
+
+    def step(self, state, action, key):
+        return state + 1, state, state == 3
+
+    def observe(self, state):
+        return state
+
+    def metrics(self, state):
+        return {"place": state, "half": state / 2}
+
+
+PROBE, COUNT = register(Probe.as_env), register(Count.as_env)
+
+
+@pytest.mark.parametrize("agent", AGENTS)
+def test_every_agent_learns_on_a_compiled_game(agent):
+    game = make_game(PROBE, {})
+    assert game.compiled
+    policy = trained(game, agent=agent)
+    assert policy.act(observe(1)) == 6
+    values = [policy.value(observe(state)) for state in (0, 1)]
+    assert values == approx([0, 1] if agent == "pg" else [1, 2], abs=0.06)
+
+
+def test_both_engines_tell_an_agent_the_same():
+    """Nothing is random in this game, and the two draw the same actions."""
+    short = {
+        "agent": "a3c",
+        "network": "lstm",
+        "lstm_size": 4,
+        "steps": 96,
+        "validation_episodes": 2,
+    }
+    game = make_game(COUNT, {})
+    (host,), (compiled,) = (epochs_of(plan_for(game, compiled=c, **short)) for c in (False, True))
+    assert compiled.episodes == host.episodes == [(6, 3, False, {"place": 4, "half": 2})] * 32
+    assert compiled.validation.episodes == host.validation.episodes
+    assert compiled.action_shares == host.action_shares
+    for name, array in host.weights.items():
+        np.testing.assert_allclose(compiled.weights[name], array, atol=1e-4)
+
+
+def test_the_clock_does_not_change_a_run(monkeypatch):
+    plan = plan_for(make_game(PROBE, {}), agent="a2c", steps=640)
+    (first,) = epochs_of(plan)
+    monkeypatch.setattr(compiled_engine, "CALL_SECONDS", 0)
+    (second,) = epochs_of(plan)
+    np.testing.assert_equal(first.weights, second.weights)
+    assert first.episodes == second.episodes
+
+
+def test_a_non_finite_reward_is_named():
+    with pytest.raises(UserError, match="by step 32: a reward of seed 0 is not finite"):
+        epochs_of(plan_for(make_game(register(Rare.as_env), {}), agent="a2c"))
+
+
+class Rare(Count):
+    def step(self, state, action, key):
+        return state + 1, jnp.where(state == 3, jnp.nan, 0), False
+
+
+@pytest.mark.parametrize(
+    ("flags", "compiled"),
+    [
+        ({}, True),
+        ({"game_args": {"max_episode_steps": 9}}, True),
+        ({"compiled": False}, False),
+        ({"game_args": {"sutton_barto_reward": True}}, False),
+        ({"game": register(lambda: gymnasium.wrappers.ClipReward(Probe.as_env(), 0, 1))}, False),
+    ],
+)
+def test_a_game_is_compiled_only_if_it_stays_the_same_game(flags, compiled):
+    assert bool(make_plan("ppo", {"game": "CartPole-v1"} | flags).compiled) == compiled
+
+
+def test_seeds_train_together_over_devices_and_a_second_run_compiles_nothing(tmp_path):
+    command = [*COMMAND, "train", "dqn", "--game", "catch", "--seeds", "4", "--steps", "2000"]
+    environment = ENVIRONMENT | {"XLA_FLAGS": "--xla_force_host_platform_device_count=2"}
+    environment |= {"XDG_CACHE_HOME": str(tmp_path / "cache"), "HOME": str(tmp_path / "cache")}
+    del environment["JAX_COMPILATION_CACHE_DIR"]
+
+    def programs_after(*options):
+        subprocess.run([*command, *options], cwd=tmp_path, env=environment, check=True)
+        return list((tmp_path / "cache").rglob("jit__play-*-cache"))
+
+    assert (
+        len(programs_after("--seed", "3", "--out", "a")) == len(programs_after("--out", "b")) == 1
+    )
+    runs = sorted((tmp_path / "a").iterdir())
+    assert [tomllib.loads((run / "config.toml").read_text())["seed"] for run in runs] == [
+        3,
+        4,
+        5,
+        6,
+    ]
+    games = [read_csv(run / "episodes.csv") for run in (*runs, tmp_path / "b/seed-3")]
+    assert games[0][:8] == games[4][:8] != games[1][:8]
+    told = rlcli("test", "--checkpoint", "a", cwd=tmp_path, status=2).stderr
+    assert "such as a/seed-3" in told
+    report = json.loads(rlcli("test", "--checkpoint", runs[1], "--json", cwd=tmp_path).stdout)
+    assert (report["game"], report["metrics"]) == ("Catch", {"food": report["mean"]})
+
+
+@pytest.mark.parametrize("compiled", [True, False])
+def test_each_seed_gets_an_ordinary_run(tmp_path, compiled):
+    short = {"steps": 640, "epoch_steps": 64, "envs": 2, "stop_at": 6, "compiled": compiled}
+    assert api.train("a2c", COUNT, out=tmp_path, seeds=2, **short) == tmp_path
+    for seed in (0, 1):
+        record = json.loads((tmp_path / f"seed-{seed}/run.json").read_text())
+        assert (record["state"], record["step"], record["compiled"]) == ("finished", 64, compiled)
+    with pytest.raises(UserError, match="seed-1 already holds a run"):
+        api.train("a2c", COUNT, out=tmp_path, seed=1, seeds=2)
