@@ -71,8 +71,9 @@ class ProbeEnvs(GymEnvs):
 
 
 class Probe(GymGame):
-    def __init__(self, *args, **options):
-        super().__init__(find(register(lambda: ProbeEnv(*args, **options))), {}, ())
+    def __init__(self, rule, starts=1, actions=TWO_ACTIONS):
+        self.starts = starts
+        super().__init__(find(register(lambda: ProbeEnv(rule, starts, actions))), {}, ())
 
     def make_envs(self, count, workers):
         return ProbeEnvs(self.make_env, False, count)

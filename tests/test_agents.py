@@ -18,7 +18,7 @@ POLICY_AGENTS = ["a2c", "a3c", "pg", "ppo"]
 PAYS_RIGHT = Probe(lambda state, action: Outcome(state + 1, float(action), state >= 2), starts=3)
 EXAMPLES = {
     **{"any": "CartPole-v1", "gymnasium": "FrozenLake-v1", "atari": "Breakout"},
-    **{"images": "PongNoFrameskip-v4", "continuous": "MountainCarContinuous-v0"},
+    **{"images": "Avoid", "continuous": "MountainCarContinuous-v0"},
 }
 
 
@@ -96,6 +96,8 @@ def test_the_normaliser_is_saved_and_frozen_in_evaluation(cart):
 def test_init_from_starts_at_the_weights_even_of_a_kindred_agent(cart, tmp_path):
     still = {"steps": 1, "learning_rate": 1e-12, "validation_episodes": 0, "seed": 1}
     again = rlcli.train("ppo", "CartPole-v1", out=tmp_path, init_from=cart, **still)
+    zoo = make_plan("ppo", {"game": "CartPole-v1", "preset": "zoo", "init_from": cart})
+    assert zoo.settings.normalise_input
     first, second = (checkpoints.load(run / "checkpoints/best").arrays for run in (cart, again))
     for name in filter(lambda name: name.startswith("network"), first):
         np.testing.assert_allclose(second[name], first[name], atol=1e-8)

@@ -1,7 +1,9 @@
 """The compiled engine, and --seeds."""
 
+import dataclasses
 import json
 import subprocess
+import sys
 import tomllib
 
 import gymnasium
@@ -123,10 +125,42 @@ def test_a_game_is_compiled_only_if_it_stays_the_same_game(flags, compiled):
     assert bool(make_plan("ppo", {"game": "CartPole-v1"} | flags).compiled) == compiled
 
 
-def test_seeds_train_together_over_devices_and_a_second_run_compiles_nothing(tmp_path):
+def test_a_users_own_game_under_a_classic_id_is_not_replaced(monkeypatch):
+    own = dataclasses.replace(gymnasium.spec("Pendulum-v1"), kwargs={"g": 2.0})
+    monkeypatch.setitem(gymnasium.registry, "Pendulum-v1", own)
+    assert make_game("Pendulum-v1", {}).compiled is None
+
+
+def test_a_state_is_never_rounded_to_the_type_that_it_began_with():
+    class Drift(Probe):
+        def step(self, state, action, key):
+            return state + 0.1, 0, False
+
+    with pytest.raises(UserError, match=r"gives float32 in the state, where reset\(\) gave int32"):
+        make_game(register(Drift.as_env), {})
+
+
+def test_seeds_are_shared_out_over_the_devices():
+    script = """
+from rlcli.training.compiled_engine import CompiledEngine
+from rlcli.training.plan import make_plan
+engine = CompiledEngine(make_plan("a2c", {"game": "MountainCar-v0", "hidden": []}, seeds=6))
+engine.advance(1)
+print([shard.data.shape[0] for shard in engine.carry[1].playing.state.addressable_shards])
+"""
+    environment = ENVIRONMENT | {"XLA_FLAGS": "--xla_force_host_platform_device_count=4"}
+    environment["JAX_PLATFORMS"] = "cpu"
+    assert (
+        subprocess.check_output([sys.executable, "-c", script], env=environment) == b"[2, 2, 2]\n"
+    )
+
+
+def test_seeds_train_together_and_a_second_run_compiles_nothing(tmp_path):
     command = [*COMMAND, "train", "dqn", "--game", "catch", "--seeds", "4", "--steps", "2000"]
-    environment = ENVIRONMENT | {"XLA_FLAGS": "--xla_force_host_platform_device_count=2"}
-    environment |= {"XDG_CACHE_HOME": str(tmp_path / "cache"), "HOME": str(tmp_path / "cache")}
+    environment = ENVIRONMENT | {
+        "XDG_CACHE_HOME": str(tmp_path / "cache"),
+        "HOME": str(tmp_path / "cache"),
+    }
     del environment["JAX_COMPILATION_CACHE_DIR"]
 
     def programs_after(*options):

@@ -19,6 +19,7 @@ from rlcli.training.plan import make_plan
 
 QUICK = ["--steps", "64", "--envs", "2", "--epoch-steps", "32", "--validation-episodes", "1"]
 MODULE = """
+import signal
 import gymnasium
 
 class Walk(gymnasium.Env):
@@ -35,12 +36,19 @@ class Walk(gymnasium.Env):
 
     def step(self, action):
         self.place, self.total = self.place + 1, self.total + 1
+        signal.signal(signal.SIGALRM, signal.SIG_IGN)  # which only the main thread may do
         pace = 1 / (self.total - self.breaks_at)
         info = {"early": 7} if self.place == 1 else {"steps": self.place}
         return [float(self.place)], 1, self.place == self.length, False, info
 
-gymnasium.register("Walk-v0", Walk)
+gymnasium.register("Base-v0", Walk, disable_env_checker=True)
+gymnasium.register("Walk-v0", lambda **args: gymnasium.make("Base-v0", **args))
 """
+
+
+class Outdated(ProbeEnv):
+    def step(self, action):
+        return np.zeros(4), 0, False, {}
 
 
 @pytest.fixture
@@ -87,7 +95,13 @@ def test_continuous_actions_are_shown_and_sampled_on_request(tmp_path):
 
 @pytest.mark.parametrize(
     ("given", "found"),
-    [("cartpole-V0", "CartPole-v0"), ("CartPole", "CartPole-v1"), ("Blackjack-v1", "Blackjack-v1")],
+    [
+        ("cartpole-V0", "CartPole-v0"),
+        ("CartPole", "CartPole-v1"),
+        ("Blackjack-v1", "Blackjack-v1"),
+        ("PongNoFrameskip-v4", "Pong"),
+        ("ale_py:ALE/Pong-v5", "ALE/Pong-v5"),
+    ],
 )
 def test_names(given, found):
     assert find(given).name == found
@@ -106,6 +120,10 @@ def test_names(given, found):
         ({"game": "broken:Walk-v0"}, r'(?s)imported.\n.*last\):\n  File ".*broken.py", line 1'),
         ({"game_args": {"gravty": 1}}, "has no game argument 'gravty'"),
         ({"game_args": {"sutton_barto_reward": None}}, "cannot be stored"),
+        ({"game": "Pendulum-v1", "game_args": {"g": float("inf")}}, "cannot be stored"),
+        ({"game": "Pong-v4"}, "Did you mean Pong"),
+        ({"game": register(gymnasium.Env)}, "has no observation_space"),
+        ({"game": register(lambda: Outdated(None))}, r"step\(\) must return .*expected 5, got 4"),
         ({"metrics": "=SUM(A1)"}, "a metric's name"),
         ({"game": "Pong", "metrics": "lives"}, "for Gymnasium's games"),
         ({"game": "Acrobot-v1", "preset": "zoo"}, "only for CartPole-v1, LunarLander-v3"),

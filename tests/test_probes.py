@@ -53,14 +53,14 @@ def test_each_agent_finds_the_true_values(learner, name):
     if name == "time limit" and learner in ("pg", "a2c monte-carlo"):
         values = [0, 1]  # their returns never bootstrap
     if name == "time limit" and learner == "a3c lstm":
-        # Having seen state 0 or 1 before, it would be asked about a state that it never plays.
-        probe, values = Probe(pays_for_ever), [2]
+        # It bootstraps from a step later than any that it plays, so its memory must have settled.
+        probe, values = Probe(pays_for_ever), [2] * 12
     policy, found, actions = trained(probe, **LEARNERS[learner]), [], []
     for state in range(len(values)):
-        if name != "delayed":
+        if probe.starts > 1:
             policy.reset()
-        found.append(policy.value(observe(state)))
-        actions.append(policy.act(observe(state)))
+        found.append(policy.value(observe(min(state, 3))))
+        actions.append(policy.act(observe(min(state, 3))))
     assert found == approx(values, abs=0.1 if learner == "a3c lstm" else 0.05)
     assert name != "by action" or actions == [1, 0]
 

@@ -130,7 +130,7 @@ def test_a_lucky_validation_does_not_stop_the_run():
 
 
 def test_a_hopeless_proof_is_given_up():
-    pay = iter([20] * 401 + [0] * 16)  # 400 steps find the fixed states
+    pay = iter([20] * 402 + [0] * 16)  # a step tries the game, and 400 find the fixed states
     game = Probe(lambda *_: Outcome(0, next(pay), terminated=True))
     plan = plan_for(game, stop_at=18, validation_episodes=1)._replace(agent=Counter())
     with closing(Validator(plan, Event())) as validator:

@@ -75,7 +75,7 @@ def run_display(
         print(reports.as_json(trial, episodes))
     elif episodes:
         console.print(reports.summary(episodes, each=False))
-    said.print(reports.cut_off_note(trial, episodes), end="")
+    said.print(reports.cut_off_note(episodes), end="")
     for label, path in {"Video": video, "Log": log, "Best frame": best_frame}.items():
         if path and path.exists():
             said.print(f"{label}: {path}")

@@ -60,13 +60,14 @@ def summary(episodes: Sequence[Episode], *, each: bool) -> Table:
     return result
 
 
-def cut_off_note(trial: Trial, episodes: Sequence[Episode]) -> Text:
-    count = sum(episode.truncated for episode in episodes)
+def cut_off_note(episodes: Sequence[Episode]) -> Text:
+    lengths = [episode.length for episode in episodes if episode.truncated]
+    where = f" at {lengths[0]:,} steps" if len(set(lengths)) == 1 else ""
     note = (
-        f"{count} of {len(episodes)} episodes were cut off at {trial.max_steps:,} steps, "
+        f"{len(lengths)} of {len(episodes)} episodes were cut off{where}, "
         "and count with their score until then.\n"
     )
-    return Text(note if count else "", "yellow", end="")
+    return Text(note if lengths else "", "yellow", end="")
 
 
 def as_json(trial: Trial, episodes: Sequence[Episode]) -> str:

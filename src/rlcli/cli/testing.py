@@ -37,7 +37,7 @@ def run_test(
         print(reports.as_json(trial, episodes))
     else:
         console.print(reports.summary(episodes, each=True))
-    said.print(reports.cut_off_note(trial, episodes), end="")
+    said.print(reports.cut_off_note(episodes), end="")
     if video:
         said.print(f"Video: {video}")
 

@@ -33,8 +33,10 @@ def roms() -> dict[str, str]:
 
 
 def find(name: str) -> GameName | None:
+    """`PongNoFrameskip-v4`, which peers wrap as this pipeline does, means `Pong`."""
+    name = name.removeprefix("ale_py:")
     v5 = V5.fullmatch(name)
-    letters = re.sub(r"[-_ ]", "", v5[1] if v5 else name).lower()
+    letters = re.sub(r"noframeskip-v4$|[-_ ]", "", (v5[1] if v5 else name).lower())
     for game in roms():
         if game.lower() == letters:
             return GameName(f"ALE/{game}-v5" if v5 else game, family="atari", title=game)

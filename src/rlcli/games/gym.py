@@ -1,15 +1,16 @@
 """Any Gymnasium environment as a game."""
 
+import json
 import math
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import closing
-from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
 import tomli_w
+from gymnasium.envs.registration import EnvSpec
 from gymnasium.spaces import Box, Discrete
 from gymnasium.wrappers import OrderEnforcing, TimeLimit
 
@@ -47,11 +48,12 @@ class GymGame:
             self.renders = "rgb_array" in env.metadata.get("render_modes", ())
             self.max_steps = env.spec.max_episode_steps if env.spec else None
             self.stack, self.compiled = 0, None
+            # What is wrong from the first step on is found before the run has a folder.
             env.reset(seed=0)
+            env.step(as_action(self.action_space, np.zeros(self.action_space.shape or ())))
             if isinstance(bare := _without_plumbing(env), JaxEnv):
                 self._adopt(bare)
-                env.step(as_action(self.action_space, np.zeros(self.action_space.shape or ())))
-            elif self.spec.id in TWINS and not metrics and args.keys() <= {"max_episode_steps"}:
+            elif _is_stock(self.spec) and not metrics and args.keys() <= {"max_episode_steps"}:
                 self.compiled = Compiled(
                     TWINS[self.spec.id](), self.observation_space, self.max_steps
                 )
@@ -69,8 +71,11 @@ class GymGame:
         return CheckedEnv(registry.make(self.spec, args), self.name, self.metric_keys)
 
     def make_envs(self, count: int, workers: int) -> Envs:
-        make_group = partial(GymEnvs, self.make_env, self.stack > 0)
-        return Workers(make_group, count, workers) if workers else make_group(count)
+        return Workers(self._make_group, count, workers) if workers else self._make_group(count)
+
+    def _make_group(self, count: int) -> GymEnvs:
+        registry.import_module_of(self.name)  # a worker has yet to
+        return GymEnvs(self.make_env, self.stack > 0, count)
 
     def _adopt(self, env: JaxEnv) -> None:
         """Take from a JAX game all that a Gymnasium environment does not tell."""
@@ -84,6 +89,12 @@ class GymGame:
         self.compiled = Compiled(rules, self.observation_space, self.max_steps)
         if isinstance(options := getattr(rules, "args", None), Model):
             self.args = {**self.args, **options.model_dump(mode="json")}
+
+
+def _is_stock(spec: EnvSpec) -> bool:
+    """Whether it is a classic game as Gymnasium registers it, and not a user's by that id."""
+    is_theirs = str(spec.entry_point).startswith("gymnasium.envs.classic_control.")
+    return spec.id in TWINS and is_theirs and not (spec.kwargs or spec.additional_wrappers)
 
 
 def _without_plumbing(env: Env) -> Env:
@@ -108,8 +119,9 @@ def _check_storable(args: Mapping[str, Any]) -> None:
     for key, value in args.items():
         try:
             tomli_w.dumps({key: value})
-        except TypeError as error:
+            json.dumps(value, allow_nan=False)
+        except (TypeError, ValueError) as error:
             raise UserError(
-                f"The game argument {key}={value!r} cannot be stored in the run's config.toml.\n"
-                "Use numbers, text, true, false and lists, or register an id that holds it."
+                f"The game argument {key}={value!r} cannot be stored with the run.\n"
+                "Use finite numbers, text, true, false and lists, or register an id that holds it."
             ) from error

@@ -15,6 +15,7 @@ from rlcli.games.interface import Env, Observation, Steps
 from rlcli.games.spaces import as_action, as_arrays
 from rlcli.settings.columns import column_of
 
+STEP_RESULT = "(observation, reward, terminated, truncated, info)"
 LARGEST = float(np.finfo(np.float32).max)
 
 
@@ -45,19 +46,24 @@ class CheckedEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         self.length += 1
         try:
-            observation, given, terminated, truncated, info = self.env.step(action)
-            reward = float(np.asarray(given).item())
+            result = self.env.step(action)
         except Exception as error:
             raise blamed(error, self.name, f"at step {self.length} of an episode") from error
+        try:
+            observation, given, terminated, truncated, info = result
+            reward, info = float(np.asarray(given).item()), dict(info)
+            terminated, truncated = bool(terminated), bool(truncated)
+        except (TypeError, ValueError) as error:
+            raise self._fault(f"step() must return {STEP_RESULT}: {error}.") from error
         if not abs(reward) < LARGEST:
             raise self._fault(f"its reward is {reward}, which is not finite in 32 bits.")
-        return (
-            observation,
-            reward,
-            bool(terminated),
-            bool(truncated),
-            self._check(observation, info),
-        )
+        return observation, reward, terminated, truncated, self._check(observation, info)
+
+    def close(self) -> None:
+        try:
+            self.env.close()
+        except Exception as error:
+            raise blamed(error, self.name, "in close()") from error
 
     def render(self) -> Any:
         try:

@@ -16,24 +16,27 @@ from rlcli.errors import UserError, unknown
 from rlcli.games.blame import blamed
 from rlcli.registration import BUILT_IN
 
+ALE_ID = r"ale_py\S* (ALE/.*|\w+-v[04])"
 EXTRAS = {"box2d": "gymnasium[box2d]", "mujoco": "gymnasium[mujoco]"}  # by Gymnasium's subpackage
 PACKAGES = {"cv2": "opencv-python", "sklearn": "scikit-learn", "yaml": "pyyaml", "Box2D": "box2d"}
 
 
-def ids() -> list[str]:
-    """All but Atari's, which have a pipeline of their own."""
+def _specs() -> list[EnvSpec]:
+    """All but those of ale-py, whose games have a pipeline of their own."""
     specs = gymnasium.registry.values()
-    return sorted(spec.id for spec in specs if "ale_py" not in str(spec.entry_point))
+    return [spec for spec in specs if not re.fullmatch(ALE_ID, f"{spec.entry_point} {spec.id}")]
+
+
+def ids() -> list[str]:
+    return sorted(spec.id for spec in _specs())
 
 
 def find(name: str) -> str | None:
     """The name as it is registered. Letter case is free, and no version means the newest."""
     module, colon, wanted = name.rpartition(":")
-    if colon:
-        _import(module)
+    import_module_of(name)
     stem = re.sub(r"-v\d+$", "", wanted.lower())
-    specs = gymnasium.registry.values()
-    versions = [spec for spec in specs if re.sub(r"-v\d+$", "", spec.id).lower() == stem]
+    versions = [spec for spec in _specs() if re.sub(r"-v\d+$", "", spec.id).lower() == stem]
     versions.sort(key=lambda spec: (spec.id == wanted, spec.version or 0), reverse=True)
     for spec in versions:
         if wanted.lower() in (spec.id.lower(), stem):
@@ -53,7 +56,7 @@ def make(spec: EnvSpec, args: Mapping[str, Any]) -> gymnasium.Env[Any, Any]:
     """Gymnasium's checker is left out: rlcli refuses what matters, in its own words."""
     try:
         with warnings.catch_warnings(action="ignore"):
-            return gymnasium.make(spec, **{**args, "disable_env_checker": True})
+            env = gymnasium.make(spec, **{**args, "disable_env_checker": True})
     except UserError:
         raise
     except DependencyNotInstalled as error:
@@ -66,9 +69,17 @@ def make(spec: EnvSpec, args: Mapping[str, Any]) -> gymnasium.Env[Any, Any]:
         if refused := [key for key in args if f"unexpected keyword argument '{key}'" in str(error)]:
             raise UserError(f"{spec.id} has no game argument {refused[0]!r}.") from error
         raise blamed(error, spec.id, "as it was made") from error
+    for space in ("observation_space", "action_space"):
+        if not isinstance(getattr(env, space, None), gymnasium.Space):
+            raise UserError(f"{spec.id} has no {space}.\nSet it to one of gymnasium.spaces.")
+    return env
 
 
-def _import(module: str) -> None:
+def import_module_of(name: str) -> None:
+    """That of `module:Id-v0`, which may be in the working directory."""
+    module, colon, _ = name.rpartition(":")
+    if not colon:
+        return
     if not all(part.isidentifier() for part in module.replace("-", "_").split(".")):
         raise UserError(f"{module!r} is not a module's name.\nWrite maze:Maze-v0 for ./maze.py.")
     if str(Path.cwd()) not in sys.path:

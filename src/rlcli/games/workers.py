@@ -2,8 +2,8 @@
 
 import multiprocessing
 import signal
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -29,7 +29,8 @@ class Workers:
             ours, theirs = context.Pipe()
             recipe = cloudpickle.dumps(make_group)  # an id may be registered with a lambda
             process = context.Process(target=_serve, args=(theirs, recipe, len(group)))
-            process.start()
+            with _deaf_to_ctrl_c():
+                process.start()
             theirs.close()
             self.pipes.append(ours)
             self.processes.append(process)
@@ -72,10 +73,21 @@ class Workers:
         return jax.tree.map(lambda *parts: np.concatenate(parts), *answers)
 
 
+@contextmanager
+def _deaf_to_ctrl_c() -> Iterator[None]:
+    """A process that starts now stays deaf through its imports."""
+    with ExitStack() as stack:
+        with suppress(ValueError):  # only the main thread may ask
+            stack.callback(
+                signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.SIG_IGN)
+            )
+        yield
+
+
 def _serve(pipe: Connection, recipe: bytes, count: int) -> None:
     """Answer calls until the other end closes, as it also does when its process is killed."""
     for number in (signal.SIGINT, signal.SIGTERM):  # the run decides when to stop
-        signal.signal(number, signal.SIG_IGN)
+        signal.signal(number, lambda *_: None)
     with suppress(EOFError, OSError):
         try:
             with closing(cloudpickle.loads(recipe)(count)) as envs:

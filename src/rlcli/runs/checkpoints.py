@@ -43,8 +43,11 @@ def save(checkpoint: Checkpoint, run: Path, names: Sequence[str]) -> None:
     # brackets it finds none, and writes a checkpoint that does not open.
     context = ocp.Context()
     context.array.saving.use_ocdbt = False
-    with context:
-        ocp.save((draft / WEIGHTS).absolute(), dict(checkpoint.arrays))
+    try:
+        with context:
+            ocp.save((draft / WEIGHTS).absolute(), dict(checkpoint.arrays))
+    except ValueError as error:  # TensorStore's word for a full disk
+        raise OSError(str(error).partition("[")[0].strip()) from error
     record = {
         "step": checkpoint.step,
         "sha256": _digest(checkpoint.arrays),

@@ -3,7 +3,7 @@
 import platform
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Sequence
 from datetime import datetime
 from importlib.metadata import version
 from itertools import count
@@ -27,11 +27,13 @@ def of_seed(root: Path, seed: int) -> Path:
     return root / f"seed-{seed}"
 
 
-def check_free(out: Path, seeds: Iterable[int] = ()) -> None:
+def check_free(out: Path, seeds: Sequence[int] = ()) -> None:
     """Refuse a folder in which a run would overwrite something."""
     with file_access(f"use {out} as a run folder"):
         if (out / RECORD).exists():
             raise UserError(f"{out} already holds a run.\nChoose another --out, or move that run.")
+        if not seeds and any(out.glob(f"seed-*/{RECORD}")):
+            raise UserError(f"{out} already holds runs of several seeds.\nChoose another --out.")
         if out.exists() and not out.is_dir():
             raise UserError(f"{out} is a file.\nChoose a folder for --out.")
         for name in (CONFIG, PROGRESS, EPISODES, CHECKPOINTS, TENSORBOARD):

@@ -62,7 +62,7 @@ class PGSettings(WholeEpisodes, ActorCriticSettings):
 
 
 class A3CSettings(Bootstrapping, ActorCriticSettings):
-    network: Literal["feed-forward", "ff", "lstm"] = setting(
+    network: Literal["feed-forward", "lstm"] = setting(
         "feed-forward", NETWORK, "feed-forward|lstm", "An LSTM remembers the episode so far."
     )
     lstm_size: Positive = setting(64, NETWORK, "WIDTH", "Cells of that LSTM.", le=8_192)

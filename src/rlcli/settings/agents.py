@@ -36,7 +36,7 @@ def model_of(agent: str) -> type[Settings]:
 def presets_of(agent: str) -> dict[str, dict[str, Any]]:
     """Each preset has a `summary`, and a table of settings for each scope that it suits.
 
-    One that `extends` another agent lays its tables over that agent's preset of the same name.
+    One that `extends` another file lays its tables over that file's preset of the same name.
     """
     presets = tomllib.loads((files("rlcli.settings") / f"presets/{agent}.toml").read_text("utf-8"))
     for name, preset in presets.items():

@@ -18,7 +18,7 @@ from rlcli.training.plan import Plan
 from rlcli.training.seeds import Stream
 
 CALL_SECONDS, CALL_STEPS = 0.25, 32_768  # what one call aims at, and the most that it records
-CHECKED = ("a reward", "an observation", "the network's output", "the loss")
+CHECKED = ("a weight", "a reward", "an observation", "the network's output", "the loss")
 
 
 class Record(NamedTuple):
@@ -91,7 +91,8 @@ class CompiledEngine:
             envs, (rollout, values, endings) = self.collector.collect(envs, weights, state.step)
             state, learned = self.agent.learn(state, rollout)
             seen = (rollout.observation, rollout.next_observation)
-            finite = jnp.array(list(map(_is_finite, (rollout.reward, seen, values, learned.loss))))
+            checked = (weights, rollout.reward, seen, values, learned.loss)
+            finite = jnp.array(list(map(_is_finite, checked)))
             discrete = rollout.action.ravel() if rollout.action.ndim == 2 else jnp.zeros(0, int)
             actions = jnp.bincount(discrete, length=len(self.plan.game.action_names))
             return (state, envs), Record(endings, values.sum(), actions, learned, finite)
@@ -108,7 +109,7 @@ class CompiledEngine:
         for rollout, what, index in np.argwhere(~finite.transpose(1, 2, 0))[:1]:
             step = self.step + (rollout + 1) * self.settings.rollout_size
             subject = f"{CHECKED[what]} of seed {self.plan.seeds[index]}"
-            if what < CHECKED.index("the network's output"):
+            if CHECKED[what] in ("a reward", "an observation"):
                 raise UserError(
                     f"{self.plan.game.name} went wrong by step {step:,}: {subject} is not finite."
                 )

@@ -1,4 +1,4 @@
-"""Playing whole episodes. Validation, `test` and `display` all play through `play`."""
+"""Playing whole episodes. `test`, `display` and, unless it is compiled, validation use `play`."""
 
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -41,16 +41,17 @@ def play(policy: Policy, env: Env, seed: int, max_steps: int) -> Iterator[Moment
 
 
 class Evaluator:
-    """Plays episodes side by side, a core each, on environments that it keeps for the next time."""
+    """Plays episodes on environments that it keeps: side by side, if the game allows threads."""
 
     def __init__(self, game: Game, stop: Event | None = None) -> None:
         self.game, self.stop, self.closed = game, stop or Event(), False
         self.idle: SimpleQueue[Env] = SimpleQueue()
-        self.threads = ThreadPoolExecutor(cores() if game.thread_safe else 1)
+        self.threads = ThreadPoolExecutor(cores())
 
     def episodes(self, policy: Policy, seeds: Sequence[int], max_steps: int) -> Iterator[Episode]:
         """An episode for each seed, in their order. Once `stop` is set, it raises `Stopped`."""
-        return self.threads.map(lambda seed: self._episode(policy, seed, max_steps), seeds)
+        each = self.threads.map if self.game.thread_safe else map
+        return each(lambda seed: self._episode(policy, seed, max_steps), seeds)
 
     def close(self) -> None:
         self.closed = True

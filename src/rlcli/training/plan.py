@@ -12,14 +12,14 @@ from rlcli.agents.interface import Agent, Weights
 from rlcli.errors import UserError
 from rlcli.games.compiled.adapter import Compiled
 from rlcli.games.interface import Game
-from rlcli.runs import checkpoints, folder
+from rlcli.runs import folder
 from rlcli.settings import layers
 from rlcli.settings.actor_critic import Continuous
 from rlcli.settings.agents import AGENTS, model_of
 from rlcli.settings.common import SeedCount, Settings
 from rlcli.training.machine import check_memory, keep_compiled_programs, pick_device
+from rlcli.training.start import Start
 from rlcli.training.tasks import task_of, traits
-from rlcli.training.weights import fitted
 
 
 class Plan(NamedTuple):
@@ -74,6 +74,8 @@ def make_plan(
 
     # The preset has a say in the game, whose spaces then have a say in the preset.
     first = resolved()
+    if start := None if first.init_from is None else Start.open(Path(first.init_from)):
+        chosen = start.inherited() | chosen
     game = games.make_game(name.name, first.game_args, first.metrics)
     task = task_of(game)
     settings = resolved(*traits(task) * (name.family == "gymnasium"), game_args=game.args)
@@ -88,22 +90,10 @@ def make_plan(
         settings.model_dump(mode="json") | {"seed": settings.seed + (seed_count or 1) - 1}
     )
     agent, device = make_agent(settings, task), pick_device(settings.device)
-    start = _start(Path(settings.init_from), agent) if settings.init_from is not None else None
-    plan = Plan(settings, game, agent, device, out, start, seed_count)
+    weights = start.weights(agent, task, game.name) if start else None
+    plan = Plan(settings, game, agent, device, out, weights, seed_count)
     if out:
         folder.check_free(out, plan.seeds if seed_count else ())
     state = jax.eval_shape(lambda: agent.init(jax.random.key(0)))
     check_memory(settings, task, state, device, together=len(plan.seeds) if plan.compiled else 1)
     return plan
-
-
-def _start(path: Path, agent: Agent) -> Weights:
-    found = checkpoints.locate(path)
-    checkpoint = checkpoints.load(found)
-    return fitted(
-        checkpoint.arrays,
-        agent,
-        problem=f"The weights in {found} do not fit",
-        remedy=f"They are of {checkpoint.settings.agent} on {checkpoint.settings.game}. "
-        f"Use the same spaces, and the network settings in its {checkpoints.POLICY}.",
-    )

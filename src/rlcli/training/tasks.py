@@ -10,7 +10,7 @@ from rlcli.agents.task import Part, Task
 from rlcli.games.interface import Game
 from rlcli.games.spaces import Leaf, is_continuous, map_parts, stored_type
 
-SMALLEST_GREY_IMAGE = 8  # a table with a shorter side is a vector
+SMALLEST_GREY_IMAGE, BRIGHTEST = 8, 65_535  # a table that is narrower, or higher, is a vector
 
 
 def task_of(game: Game) -> Task:
@@ -37,7 +37,8 @@ def _part(leaf: Leaf, *, stacked: bool) -> Part:
         return Part(
             "category", shape, dtype, choices=tuple(np.ravel(choices)[: math.prod(shape)].tolist())
         )
-    is_image = len(whole) > 2 or (len(shape) == 2 and min(shape) >= SMALLEST_GREY_IMAGE)
     highest = float(leaf.high.max()) if isinstance(leaf, Box) else 1
-    full_scale = highest if (is_image or dtype == "uint8") and 1 < highest <= 65_535 else 1
+    is_image = len(whole) > 2 or (len(shape) == 2 and min(shape) >= SMALLEST_GREY_IMAGE)
+    is_image &= highest <= BRIGHTEST or len(shape) > 2
+    full_scale = highest if (is_image or dtype == "uint8") and 1 < highest <= BRIGHTEST else 1
     return Part("image" if is_image else "vector", shape, dtype, full_scale)

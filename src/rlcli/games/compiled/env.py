@@ -6,7 +6,7 @@ from typing import Any
 import gymnasium
 import jax
 import numpy as np
-from gymnasium.spaces import Discrete
+from gymnasium.spaces import Dict, Discrete, MultiDiscrete, Tuple
 from gymnasium.vector.utils import batch_space
 
 from rlcli.games.compiled.interface import JaxGame
@@ -23,7 +23,7 @@ class JaxEnv(gymnasium.Env[Any, Any]):
         self.metadata = {"render_modes": modes, "render_fps": game.steps_per_second}
         self.game, self.render_mode = game, render_mode
         space = game.observation_space
-        self.observation_space = batch_space(space, game.stack) if game.stack > 1 else space
+        self.observation_space = _stacked(space, game.stack) if game.stack > 1 else space
         self.action_space = game.action_space
         self._begin = jax.jit(lambda seed: self._told(begin(game, jax.random.key(seed))))
         step = partial(advance, game, max_steps=game.max_steps)
@@ -57,3 +57,17 @@ class JaxEnv(gymnasium.Env[Any, Any]):
         self.playing, newest = playing, slice(None) if self.game.stack > 1 else 0
         observation = jax.tree.map(lambda frames: np.array(frames)[newest], playing.frames)
         return observation, dict(zip(self.metric_names, map(float, metrics), strict=True))
+
+
+def _stacked(space: gymnasium.Space[Any], count: int) -> gymnasium.Space[Any]:
+    """`batch_space`, but that would turn the categories of a MultiDiscrete into a Box's numbers."""
+    match space:
+        case Dict():
+            return Dict({key: _stacked(part, count) for key, part in space.items()})
+        case Tuple():
+            return Tuple(_stacked(part, count) for part in space)
+        case MultiDiscrete():
+            return MultiDiscrete(
+                np.stack([space.nvec] * count), start=np.stack([space.start] * count)
+            )
+    return batch_space(space, count)

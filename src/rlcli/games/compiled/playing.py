@@ -4,7 +4,8 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+import numpy as np
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from rlcli.games.compiled.interface import JaxGame
 
@@ -40,10 +41,7 @@ def advance(game: JaxGame, playing: Playing, action: Array, max_steps: int | Non
         return jnp.concatenate([frames[1:], jnp.asarray(frame, frames.dtype)[None]])
 
     return Playing(
-        # A compiled loop needs each array to keep its type, where a game may start one as 0.
-        state=jax.tree.map(
-            lambda new, old: jnp.asarray(new).astype(old.dtype), state, playing.state
-        ),
+        state=jax.tree.map(_same_type, state, playing.state),
         frames=jax.tree.map(push, playing.frames, game.observe(state)),
         key=key,
         reward=reward,
@@ -52,3 +50,11 @@ def advance(game: JaxGame, playing: Playing, action: Array, max_steps: int | Non
         terminated=terminated,
         truncated=~terminated & (max_steps is not None and length >= max_steps),
     )
+
+
+def _same_type(new: ArrayLike, old: Array) -> Array:
+    """A compiled loop needs each array of the state to keep its type."""
+    new = jnp.asarray(new)
+    if not np.can_cast(new.dtype, old.dtype, "same_kind"):
+        raise TypeError(f"step() gives {new.dtype} in the state, where reset() gave {old.dtype}")
+    return new.astype(old.dtype)
