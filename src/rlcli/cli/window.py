@@ -1,6 +1,7 @@
 """The game in a window."""
 
 import os
+import sys
 from typing import Self
 
 os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
@@ -24,6 +25,8 @@ class Window:
 
     @classmethod
     def open(cls, game: Game) -> Self | None:
+        if sys.platform == "linux" and not {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys():
+            return None  # asked anyway, SDL would print Wayland's complaints
         try:
             pygame.display.init()
         except pygame.error:
