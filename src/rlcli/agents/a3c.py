@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from rlcli.agents.actor_critic import ActorCritic, Experience, PolicyState
+from rlcli.agents.actor_critic import ActorCritic, PolicyState
 from rlcli.agents.interface import Learned, Memory, Rollout
 from rlcli.settings.actor_critic import A3CSettings
 
@@ -21,15 +21,15 @@ class A3C(ActorCritic[A3CSettings]):
 
     def improve(self, state: PolicyState, rollout: Rollout) -> tuple[PolicyState, Learned]:
         settings, start = self.settings, state.weights
-        experience = self.bootstrapped(start, rollout, settings.gae_lambda)
 
         def apply(
-            state: PolicyState, worker: tuple[Experience, Float[Array, ""]]
+            state: PolicyState, worker: tuple[Rollout, Float[Array, ""]]
         ) -> tuple[PolicyState, Float[Array, ""]]:
             own, rate_share = worker
-            return self.descend(state, own, taken_at=start.network, rate_share=rate_share)
+            alone = jax.tree.map(lambda x: x[None], own)
+            experience = self.bootstrapped(start, alone, settings.gae_lambda)
+            return self.descend(state, experience, taken_at=start.network, rate_share=rate_share)
 
-        each_alone = jax.tree.map(lambda x: x[:, None], experience)
         rate_shares = jnp.geomspace(1, 1 / settings.learning_rate_spread, settings.envs)[::-1]
-        state, losses = jax.lax.scan(apply, state, (each_alone, rate_shares))
+        state, losses = jax.lax.scan(apply, state, (rollout, rate_shares))
         return state, Learned(jnp.array(settings.envs), losses.sum())

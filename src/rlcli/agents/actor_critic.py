@@ -146,14 +146,24 @@ class ActorCritic(ABC, Generic[SettingsT]):
 
     def bootstrapped(self, weights: Weights, rollout: Rollout, lambda_: float) -> Experience:
         """Each environment's steps as a sequence, with generalised advantages."""
-        consider_all = jax.vmap(jax.vmap(partial(self.consider, weights)))
-        policy, value, memory = consider_all(rollout.observation, rollout.memory)
+        policy, value, memory = self._unroll_all(weights, rollout)
+
+        def values_after(first: int) -> Float[Array, "env _"]:
+            later = jax.tree.map(lambda x: x[:, first:], (rollout.next_observation, memory))
+            return jax.vmap(jax.vmap(partial(self.consider, weights)))(*later)[1]
+
+        # A step leads to the next one's state, whose value is known, unless a time limit cut in.
+        next_values = jax.lax.cond(
+            (rollout.ended & ~rollout.terminated).any(),
+            lambda: values_after(0),
+            lambda: jnp.hstack([value[:, 1:], values_after(-1)]),
+        )
         advantage = jax.vmap(
             partial(generalised_advantages, gamma=self.settings.gamma, lambda_=lambda_)
         )(
             rewards=rollout.reward / weights.scales.reward_unit(),
             values=value,
-            next_values=consider_all(rollout.next_observation, memory)[1],
+            next_values=next_values,
             terminated=rollout.terminated,
             ended=rollout.ended,
         )
@@ -180,9 +190,7 @@ class ActorCritic(ABC, Generic[SettingsT]):
         settings, valid = self.settings, experience.valid
         if settings.standardise:
             experience = experience._replace(advantage=standardised(experience.advantage, valid))
-        unroll = jax.vmap(partial(self.unroll, state.weights._replace(network=parameters)))
-        first_memory = jax.tree.map(lambda x: x[:, 0], experience.memory)
-        policy, value, _ = unroll(experience.observation, first_memory, experience.ended)
+        policy, value, _ = self._unroll_all(state.weights._replace(network=parameters), experience)
         losses = (
             settings.value_weight * (experience.target - value) ** 2
             - self.objective(policy, experience, state.step)
@@ -206,3 +214,10 @@ class ActorCritic(ABC, Generic[SettingsT]):
         )
         weights = state.weights._replace(network=network)
         return state._replace(weights=weights, optimiser=optimiser), loss
+
+    def _unroll_all(
+        self, weights: Weights, sequences: Rollout | Experience
+    ) -> tuple[Distribution, Float[Array, "sequence time"], Memory]:
+        first_memory = jax.tree.map(lambda x: x[:, 0], sequences.memory)
+        unroll = jax.vmap(partial(self.unroll, weights))
+        return unroll(sequences.observation, first_memory, sequences.ended)
