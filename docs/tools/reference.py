@@ -6,6 +6,7 @@ from rlcli.settings.agents import AGENTS
 from rlcli.settings.atari import AtariArgs
 from rlcli.settings.built_in import GAME_ARGS
 from rlcli.settings.fields import Setting, as_flag_value
+from rlcli.settings.synthesis import SynthesisArgs
 
 OPENING = """\
 # Settings
@@ -48,6 +49,9 @@ def page() -> Iterator[str]:
     yield "| name | unit | base | meaning | game |\n|---|---|---|---|---|"
     for game, model in GAME_ARGS.items():
         yield from (row(setting, game) for setting in model.settings())
+    yield "\n## Game arguments of Synthesis\n"
+    yield "| name | unit | base | meaning |\n|---|---|---|---|"
+    yield from map(row, SynthesisArgs.settings())
 
 
 print("\n".join(page()))

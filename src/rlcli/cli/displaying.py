@@ -56,6 +56,8 @@ def run_display(
                 best.consider(scene)
             if settings.log_level == "step":
                 said.print(reports.step_line(scene, game))
+            elif settings.log_level == "episode" and game.watched:
+                said.print(reports.action_line(scene, game))
             if scene.moment.over:
                 episodes.append(episode)
                 if settings.log_level != "none":

@@ -12,6 +12,7 @@ from rlcli.settings.agents import AGENTS, presets_of
 from rlcli.settings.atari import AtariArgs
 from rlcli.settings.built_in import GAME_ARGS
 from rlcli.settings.fields import as_flag_value
+from rlcli.settings.synthesis import SynthesisArgs
 
 SCOPES = {"any": "any game", "atari": "Atari", "gymnasium": "", "images": "", "continuous": ""}
 
@@ -54,6 +55,11 @@ def _games() -> None:
     for game, model in GAME_ARGS.items():
         for arg in model.settings():
             args.add_row(game, arg.name, as_flag_value(arg.default), arg.description)
+    console.print(args)
+    console.print("Synthesis, which optimises a circuit with ABC.", style="bold")
+    args = table("--game-arg", "default", "meaning")
+    for arg in SynthesisArgs.settings():
+        args.add_row(arg.name, as_flag_value(arg.default), arg.description)
     console.print(args)
     console.print(
         "Gymnasium, or module:Id-v0. A --game-arg goes to gymnasium.make.\n", style="bold"

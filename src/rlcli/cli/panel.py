@@ -36,8 +36,12 @@ def scores(scene: Scene, game: Game) -> np.ndarray:
     return as_action(game.action_space, found).ravel() if decision.action.ndim else found
 
 
+def watched(scene: Scene) -> dict[str, str]:
+    return {name.replace("_", " "): number(value) for name, value in scene.moment.watched.items()}
+
+
 def facts(scene: Scene, game: Game) -> dict[str, str]:
-    decision, reward, episode, _ = scene.moment
+    decision, reward, episode, *_ = scene.moment
     return {
         "episode": str(scene.number),
         "step": number(episode.length),
@@ -45,6 +49,7 @@ def facts(scene: Scene, game: Game) -> dict[str, str]:
         "reward": number(reward),
         "state value": f"{float(decision.value):.3f}",
         "action": textwrap.shorten(action_name(scene, game), 24, placeholder=" ..."),
+        **watched(scene),
     }
 
 

@@ -36,12 +36,16 @@ def episode_line(position: int, episode: Episode) -> str:
     return f"episode {position}: {', '.join(parts)}{' (cut off)' if episode.truncated else ''}"
 
 
+def action_line(scene: Scene, game: Game) -> str:
+    watched = "".join(f", {name} {value}" for name, value in panel.watched(scene).items())
+    return f"step {scene.moment.episode.length}: action {panel.action_name(scene, game)}{watched}"
+
+
 def step_line(scene: Scene, game: Game) -> str:
-    decision, reward, episode, _ = scene.moment
+    decision, reward, episode, *_ = scene.moment
     scores = zip(game.action_names, panel.scores(scene, game), strict=True)
     return (
-        f"step {episode.length}: action {panel.action_name(scene, game)}, "
-        f"reward {number(reward)}, score {number(episode.score)}, "
+        f"{action_line(scene, game)}, reward {number(reward)}, score {number(episode.score)}, "
         f"value {float(decision.value):.3f} ({', '.join(f'{n} {q:.3f}' for n, q in scores)})"
     )
 

@@ -18,7 +18,7 @@ def _game_names(incomplete: str) -> list[str]:
     from rlcli.games import atari, registry
     from rlcli.registration import BUILT_IN
 
-    return [*atari.spellings(incomplete), *BUILT_IN, *registry.ids()]
+    return [*atari.spellings(incomplete), *BUILT_IN, "Synthesis", *registry.ids()]
 
 
 def command_for(agent: str) -> Callable[..., None]:

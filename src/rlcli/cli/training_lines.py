@@ -28,9 +28,10 @@ def opening(plan: Plan, started: Mapping[int, Started]) -> Text:
     return Text.assemble(
         (f"Training {settings.agent} on {settings.game}", "bold"),
         f" for {settings.total_steps:,} steps",
+        f" or {duration(settings.max_seconds)}" if settings.max_seconds else "",
         "" if settings.stop_at is None else f", or until it scores {settings.stop_at:g}",
         f" (preset {settings.preset}, {seeds}, {plan.device.device_kind})\n",
-        f"Protocol: {plan.game.protocol}\n",
+        f"Protocol: {plan.protocol}\n",
         compiled if plan.compiled else "",
         f"Validation: {validation if settings.validation_episodes else 'off'}\n",
         f"Run: {started[first].folder}"

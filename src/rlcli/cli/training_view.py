@@ -1,5 +1,6 @@
 """Shows training: a live view in a terminal, plain lines anywhere else."""
 
+import math
 import signal
 from collections import deque
 from collections.abc import Generator, Mapping
@@ -14,10 +15,12 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
+from rlcli.cli import circuits
 from rlcli.cli import training_lines as lines
 from rlcli.cli.console import console, duration, number
 from rlcli.cli.curve import curve
-from rlcli.training.events import Epoch, Event, Finished, Progress, Started, Validating
+from rlcli.games.synthesis import Synthesis
+from rlcli.training.events import Epoch, Event, Finished, Progress, Proving, Started, Validating
 from rlcli.training.plan import Plan
 
 RECENT_EPISODES = 16
@@ -39,7 +42,7 @@ def follow(plan: Plan, training: Generator[Mapping[int, Any]]) -> signal.Signals
                     view = TrainingView(plan)
                     console.print(lines.opening(plan, events))
                 case Epoch():
-                    console.print(lines.epoch_line(list(events.values())))
+                    console.print(lines.epoch_line(list(events.values())) + view.circuit())
                     last_line = perf_counter()
                 case Progress() if not is_live and perf_counter() - last_line > LINE_SECONDS:
                     console.print(f"{view.position()}  {view.scores()}")
@@ -47,6 +50,8 @@ def follow(plan: Plan, training: Generator[Mapping[int, Any]]) -> signal.Signals
                 case Finished():
                     if is_live:
                         console.print(view.curve(), soft_wrap=False)
+                    if view.synthesis:
+                        console.print(circuits.outcome(event.folder))
                     seconds = perf_counter() - view.start
                     console.print(lines.closing(plan, events, view.last, view.best, seconds))
     return event.interrupted_by
@@ -57,8 +62,10 @@ class TrainingView:
 
     def __init__(self, plan: Plan) -> None:
         self.settings = plan.settings
+        self.synthesis = plan.game if isinstance(plan.game, Synthesis) else None
         self.start, self.step, self.activity = perf_counter(), 0, "starting"
         self.episode_scores: list[float] = []
+        self.areas: list[float] = []
         self.marks: deque[tuple[float, int]] = deque(maxlen=2)  # when, and at what step
         self.rate: float | None = None
         self.best_score: float | None = None
@@ -72,10 +79,14 @@ class TrainingView:
                 case Progress():
                     self.step, self.activity = event.step, "training"
                     self.episode_scores += [episode.score for _, episode in event.episodes]
+                    if self.synthesis and event.episodes:
+                        self.areas.append(self.synthesis.search.best.end.area)
                     self._measure_rate()
                 case Validating():
                     self.activity, self.validation_seconds = "validating", 0
                     self.marks.clear()
+                case Proving():
+                    self.activity = "proving"
                 case Epoch():
                     self.last[seed] = event
                     if event.best:
@@ -88,7 +99,8 @@ class TrainingView:
         text = f"step {self.step:,} of {total:,}"
         if self.rate:
             per_step = 1 / self.rate + self.validation_seconds / self.settings.epoch_steps
-            text += f"  {self.rate:,.0f} steps/s  {duration((total - self.step) * per_step)} left"
+            left = min((total - self.step) * per_step, self._seconds_left())
+            text += f"  {self.rate:,.0f} steps/s  {duration(left)} left"
         return text
 
     def scores(self) -> str:
@@ -96,21 +108,26 @@ class TrainingView:
         return (
             f"episodes {len(self.episode_scores):,}  "
             f"recent score {number(fmean(recent) if recent else None)}  "
-            f"best validation {number(self.best_score)}"
+            f"best validation {number(self.best_score)}{self.circuit()}"
         )
 
+    def circuit(self) -> str:
+        return f"  {circuits.best_so_far(self.synthesis)}" if self.synthesis else ""
+
     def curve(self) -> RenderableType:
-        return curve(self.episode_scores[:], width=min(console.width, 80) - 10)
+        return curve((self.areas or self.episode_scores)[:], width=min(console.width, 80) - 10)
 
     def render(self) -> RenderableType:
         bar = Table.grid(padding=(0, 1))
         width = min(console.width, 80) - 18
-        bar.add_row(
-            ProgressBar(self.settings.total_steps, self.step, width=width),
-            f"{self.step / self.settings.total_steps:.0%}",
-            Text(self.activity, "dim"),
-        )
+        done = self.step / self.settings.total_steps
+        if self.settings.max_seconds:
+            done = max(done, 1 - self._seconds_left() / self.settings.max_seconds)
+        bar.add_row(ProgressBar(1, done, width=width), f"{done:.0%}", Text(self.activity, "dim"))
         return Group("", bar, Text(self.position()), Text(self.scores()), self.curve())
+
+    def _seconds_left(self) -> float:
+        return max(self.start + (self.settings.max_seconds or math.inf) - perf_counter(), 0)
 
     def _measure_rate(self) -> None:
         """Over the last few seconds: the warm-up and compiling say nothing of what is to come."""

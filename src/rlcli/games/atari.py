@@ -50,6 +50,7 @@ def spellings(like: str) -> list[str]:
 
 class Atari:
     metric_names: tuple[str, ...] = METRICS
+    watched: tuple[str, ...] = ()
     renders = thread_safe = True
     compiled: Compiled | None = None
 

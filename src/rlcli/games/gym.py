@@ -35,6 +35,7 @@ USUAL_FPS = 30
 
 class GymGame:
     thread_safe = False
+    watched: tuple[str, ...] = ()
 
     def __init__(self, name: GameName, args: Mapping[str, Any], metrics: Sequence[str]) -> None:
         _check_storable(args)

@@ -52,17 +52,21 @@ class Envs(Protocol):
 class Game(Protocol):
     name: str
     args: Mapping[str, Any]  # every game argument, defaults included
-    protocol: str  # the same in a sentence
     observation_space: gymnasium.Space[Any]
     stack: int  # frames along the first axis of that space's parts, or 0 if they are not stacked
     action_space: gymnasium.Space[Any]
     action_names: tuple[str, ...]
     metric_names: tuple[str, ...]
+    watched: tuple[str, ...]  # keys of `info` that `display` shows at each step
     steps_per_second: float
     max_steps: int | None  # its own time limit
     renders: bool
     compiled: Compiled | None  # its version in JAX
     thread_safe: bool  # whether its environments may run in threads, side by side
+
+    @property
+    def protocol(self) -> str:
+        """The game arguments in a sentence."""
 
     def observe(self, observation: Any) -> Observation:
         """What `make_env` gave, as an agent takes it."""

@@ -20,6 +20,7 @@ RUNS = Path("runs")
 CONFIG, RECORD = "config.toml", "run.json"
 PROGRESS, EPISODES = "progress.csv", "episodes.csv"
 CHECKPOINTS, TENSORBOARD = "checkpoints", "tensorboard"
+BEST_CIRCUIT = "best"
 LIBRARIES = ("rlcli", "jax", "flax", "optax", "orbax-checkpoint", "gymnasium", "ale-py", "numpy")
 
 
@@ -36,7 +37,7 @@ def check_free(out: Path, seeds: Sequence[int] = ()) -> None:
             raise UserError(f"{out} already holds runs of several seeds.\nChoose another --out.")
         if out.exists() and not out.is_dir():
             raise UserError(f"{out} is a file.\nChoose a folder for --out.")
-        for name in (CONFIG, PROGRESS, EPISODES, CHECKPOINTS, TENSORBOARD):
+        for name in (CONFIG, PROGRESS, EPISODES, CHECKPOINTS, TENSORBOARD, BEST_CIRCUIT):
             if (out / name).exists():
                 raise UserError(f"A run would overwrite {out / name}.\nChoose another --out.")
     for seed in seeds:

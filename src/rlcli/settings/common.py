@@ -1,12 +1,11 @@
 """The settings that every agent has."""
 
-import os
 import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
-from rlcli.settings.fields import Count, Fraction, Items, Model, Positive, Real, setting
+from rlcli.settings.fields import Count, Fraction, Items, Model, PathText, Positive, Real, setting
 from rlcli.settings.network import NetworkSettings
 
 RUN, VALIDATION, LEARNING, OPTIMISER = "Run", "Validation", "Learning", "Optimiser"
@@ -20,9 +19,6 @@ def _metric(name: str) -> str:
 
 
 Metrics = Annotated[tuple[Annotated[str, AfterValidator(_metric)], ...], Items]
-PathText = Annotated[
-    str, BeforeValidator(lambda path: os.fspath(path) if isinstance(path, os.PathLike) else path)
-]
 
 
 class SeedCount(Model):
@@ -38,6 +34,9 @@ class Settings(NetworkSettings):
     game_args: dict[str, Any] = Field(default_factory=dict)
 
     steps: Positive = setting(100_000, RUN, "STEPS", "Length of the run, over all environments.")
+    max_seconds: Real | None = setting(
+        None, RUN, "SECONDS", "End training after this long, whatever steps are left.", gt=0
+    )
     seed: Count = setting(0, RUN, "SEED", "Fixes every random choice of the run.")
     envs: Positive = setting(1, RUN, "COUNT", "Environments played side by side.", le=1024)
     workers: Count = setting(

@@ -1,6 +1,7 @@
 """What every model of settings is made of."""
 
 import json
+import os
 from collections.abc import Mapping
 from typing import Annotated, Any, NamedTuple, Self
 
@@ -35,6 +36,9 @@ Count = Annotated[int, Field(ge=0, lt=2_000_000_000), Number]
 Positive = Annotated[int, Field(ge=1, lt=2_000_000_000), Number]
 Real = Annotated[float, Number]
 Fraction = Annotated[float, Field(ge=0, le=1), Number]
+PathText = Annotated[
+    str, BeforeValidator(lambda path: os.fspath(path) if isinstance(path, os.PathLike) else path)
+]
 
 
 def setting(default: Any, group: str, unit: str, description: str, **bounds: Any) -> Any:

@@ -1,6 +1,6 @@
 """Playing whole episodes. `test`, `display` and, unless it is compiled, validation use `play`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from queue import Empty, SimpleQueue
 from threading import Event
@@ -22,6 +22,7 @@ class Moment(NamedTuple):
     reward: float
     episode: Episode
     over: bool
+    watched: Mapping[str, float]
 
 
 def play(policy: Policy, env: Env, seed: int, max_steps: int) -> Iterator[Moment]:
@@ -37,7 +38,8 @@ def play(policy: Policy, env: Env, seed: int, max_steps: int) -> Iterator[Moment
         over = terminated or truncated or length == max_steps
         metrics = {name: info[name] for name in policy.game.metric_names}
         episode = Episode(score, length, over and not terminated, metrics)
-        yield Moment(decision, float(reward), episode, over)
+        watched = {name: info[name] for name in policy.game.watched}
+        yield Moment(decision, float(reward), episode, over, watched)
 
 
 class Evaluator:

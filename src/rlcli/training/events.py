@@ -26,6 +26,10 @@ class Validating(NamedTuple):
     step: int
 
 
+class Proving(NamedTuple):
+    """That the best circuit of Synthesis is equivalent to the design."""
+
+
 class Epoch(NamedTuple):
     """The figures of one epoch, and the policy at its end. None is "does not apply"."""
 
@@ -54,4 +58,4 @@ class Finished(NamedTuple):
             signal.raise_signal(self.interrupted_by)
 
 
-Event = Started | Progress | Validating | Epoch | Finished
+Event = Started | Progress | Validating | Epoch | Proving | Finished

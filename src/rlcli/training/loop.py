@@ -1,5 +1,6 @@
 """The one training loop. It touches neither files nor the screen: it yields events."""
 
+import math
 import threading
 from collections.abc import Generator, Mapping
 from contextlib import closing, suppress
@@ -17,12 +18,13 @@ from rlcli.training.validation import Validator
 
 
 def loop(plan: Plan, stop: threading.Event) -> Generator[Mapping[int, Event]]:
-    """Train to the last step, to the score of `--stop-at`, or until `stop` is set.
+    """Train to the last step, to `--max-seconds` or `--stop-at`, or until `stop` is set.
 
     It yields one kind of event for all the seeds that are still going. However a seed ends, its
     last event is an epoch, which may be a short one.
     """
     settings, start = plan.settings, perf_counter()
+    deadline = start + (settings.max_seconds or math.inf)
     going = {seed: Tally(plan, start) for seed in plan.seeds}
     engine: Engine = CompiledEngine(plan) if plan.compiled else HostEngine(plan)
     with closing(engine), closing(Validator(plan, stop)) as validator:
@@ -32,7 +34,8 @@ def loop(plan: Plan, stop: threading.Event) -> Generator[Mapping[int, Event]]:
             while True:
                 played = dict(zip(plan.seeds, engine.advance(last_step), strict=True))
                 yield {seed: tally.add(engine.step, played[seed]) for seed, tally in going.items()}
-                if engine.step >= last_step or stop.is_set():
+                is_last = engine.step >= settings.total_steps or perf_counter() > deadline
+                if is_last or engine.step >= last_step or stop.is_set():
                     break
             reports = dict(zip(plan.seeds, engine.report(), strict=True))
             seconds = perf_counter() - epoch_start
@@ -48,5 +51,5 @@ def loop(plan: Plan, stop: threading.Event) -> Generator[Mapping[int, Event]]:
                 for seed, tally in going.items()
             }
             going = {seed: tally for seed, tally in going.items() if not tally.reached}
-            if not going or stop.is_set() or engine.step >= settings.total_steps:
+            if not going or stop.is_set() or is_last:
                 return

@@ -25,6 +25,7 @@ from rlcli.training.tasks import task_of, traits
 class Plan(NamedTuple):
     settings: Settings
     game: Game
+    protocol: str
     agent: Agent
     device: Any
     out: Path | None
@@ -69,6 +70,8 @@ def make_plan(
         preset_name = str(chosen.get("preset", "default"))
         scopes = [name.family, *traits, name.title, *(f"{name.title} {trait}" for trait in traits)]
         preset = layers.preset(agent_name, preset_name, scopes)
+        if "steps" in chosen:  # a length that the user chose is not cut short by the preset
+            preset.pop("max_seconds", None)
         values = layers.merge(preset, chosen, {"agent": agent_name, "game": name.name})
         return model_of(agent_name).parse(values | known)
 
@@ -91,7 +94,7 @@ def make_plan(
     )
     agent, device = make_agent(settings, task), pick_device(settings.device)
     weights = start.weights(agent, task, game.name) if start else None
-    plan = Plan(settings, game, agent, device, out, weights, seed_count)
+    plan = Plan(settings, game, game.protocol, agent, device, out, weights, seed_count)
     if out:
         folder.check_free(out, plan.seeds if seed_count else ())
     state = jax.eval_shape(lambda: agent.init(jax.random.key(0)))

@@ -3,6 +3,8 @@
 from pathlib import Path
 from statistics import fmean
 
+from rlcli.errors import file_access
+from rlcli.games.synthesis import Synthesis
 from rlcli.runs import checkpoints, folder
 from rlcli.runs.board import Board
 from rlcli.runs.table import Table
@@ -23,8 +25,14 @@ class Recorder:
         for table in (self.progress, self.episodes):
             table.append([])
         self.board = Board(run / folder.TENSORBOARD)
+        self.circuit = None
+        if isinstance(plan.game, Synthesis):
+            with file_access(f"write to {run}"):
+                self.circuit = plan.game.begin(run / folder.BEST_CIRCUIT)
 
     def record(self, event: Event) -> None:
+        if self.circuit:
+            self.circuit.update()
         match event:
             case Progress() if event.episodes:
                 rows = [
@@ -51,6 +59,8 @@ class Recorder:
 
     def close(self) -> None:
         self.board.close()
+        if self.circuit:
+            self.circuit.workshop.close()
 
     def _save(self, epoch: Epoch) -> None:
         names = [checkpoints.LAST]

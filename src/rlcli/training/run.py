@@ -6,7 +6,7 @@ from pathlib import Path
 
 from rlcli.errors import UserError, file_access
 from rlcli.runs import checkpoints, folder
-from rlcli.training.events import Epoch, Event, Finished, Started
+from rlcli.training.events import Epoch, Event, Finished, Proving, Started
 from rlcli.training.interrupts import StopRequest, stop_on_signal
 from rlcli.training.loop import loop
 from rlcli.training.plan import Plan
@@ -35,7 +35,7 @@ def run(plan: Plan) -> Generator[Mapping[int, Event]]:
 def _together(
     plan: Plan, paths: Mapping[int, Path], stop: StopRequest
 ) -> Generator[Mapping[int, Event]]:
-    facts = {"protocol": plan.game.protocol, "device": plan.device.device_kind}
+    facts = {"protocol": plan.protocol, "device": plan.device.device_kind}
     for seed, path in paths.items():
         folder.create(path, plan.only(seed).settings, **facts, compiled=bool(plan.compiled))
     unfinished = dict(paths)
@@ -53,6 +53,11 @@ def _together(
                     if isinstance(event, Epoch) and event.validation and event.validation.reached:
                         folder.update(unfinished.pop(seed), state="finished")
                 yield events
+            for seed, recorder in recorders.items():
+                if recorder.circuit:
+                    yield {seed: Proving()}
+                    with file_access(f"write to {paths[seed]}"):
+                        recorder.circuit.conclude()
     except BaseException as error:
         for path in unfinished.values():
             with suppress(OSError, UserError):  # a full disk may be why the run ends

@@ -1,0 +1,69 @@
+"""Logic synthesis: the agent orders ABC's transformations of a circuit."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from rlcli.games.compiled.adapter import Compiled
+from rlcli.games.spaces import as_arrays
+from rlcli.games.synthesis import env
+from rlcli.games.synthesis.best import BestFolder
+from rlcli.games.synthesis.search import Search
+from rlcli.games.synthesis.workshop import Workshop
+from rlcli.settings.synthesis import SynthesisArgs
+
+
+class Synthesis:
+    """Its spaces need no file, so a checkpoint outlives the design that it was trained on."""
+
+    name = "Synthesis"
+    metric_names: tuple[str, ...] = env.METRICS
+    watched: tuple[str, ...] = env.WATCHED
+    stack, steps_per_second = 0, 4.0
+    renders = thread_safe = True
+    compiled: Compiled | None = None
+
+    def __init__(self, args: Mapping[str, Any]) -> None:
+        self.options = options = SynthesisArgs.parse(args, "game argument")
+        self.args: Mapping[str, Any] = options.model_dump(mode="json", exclude_none=True)
+        self.observation_space: gymnasium.Space[Any] = env.observation_space(options)
+        self.action_names = options.transformations
+        self.action_space: gymnasium.Space[Any] = gymnasium.spaces.Discrete(len(self.action_names))
+        self.max_steps: int | None = options.length
+
+    @cached_property
+    def search(self) -> Search:
+        """It is here that the design is read."""
+        return Search(Workshop(self.options))
+
+    @property
+    def protocol(self) -> str:
+        options, limit = self.options, self.search.workshop.limit
+        target = (
+            f"cells of {Path(options.library).name} within {limit:,} ps"
+            if options.library
+            else f"LUTs of {options.lut_inputs} inputs within {limit:,} levels"
+        )
+        return (
+            f"{Path(str(options.design)).name} onto {target}, {options.length} steps "
+            f"of {len(self.action_names)} transformations, reward {options.reward}"
+        )
+
+    def begin(self, folder: Path) -> BestFolder:
+        """A run starts a search of its own, and keeps its best circuit in `folder`."""
+        self.search = Search(self.search.workshop)
+        return BestFolder(self.search, folder)
+
+    def observe(self, observation: Any) -> np.ndarray:
+        return as_arrays(self.observation_space, observation)[None]
+
+    def make_envs(self, count: int, workers: int) -> env.SynthesisEnvs:
+        """Each ABC is a process already, so there is no need of workers."""
+        return env.SynthesisEnvs(self.search, count)
+
+    def make_env(self, render_mode: str | None = None) -> env.SynthesisEnv:
+        return env.SynthesisEnv(self.search, render_mode)

@@ -1,0 +1,124 @@
+"""Episodes of synthesis: one environment for playing, and many side by side for training."""
+
+import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import gymnasium
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from rlcli.games.interface import Steps
+from rlcli.games.synthesis import rules
+from rlcli.games.synthesis.chart import chart
+from rlcli.games.synthesis.circuit import Circuit, Route
+from rlcli.games.synthesis.search import Search
+from rlcli.settings.synthesis import RECIPES, SynthesisArgs
+
+METRICS = ("area", "delay")
+WATCHED = ("area_now", "delay_now")
+
+
+def observation_space(args: SynthesisArgs) -> gymnasium.spaces.Box[np.float32]:
+    progress = rules.RATIOS + 1 + 2 * len(args.transformations)
+    size = rules.COUNTS if args.observation == "counts" else progress
+    return gymnasium.spaces.Box(-np.inf, np.inf, (size,), np.float32)
+
+
+class SynthesisEnv(gymnasium.Env[np.ndarray, Any]):
+    """A share `detours` of its episodes are short ones from the search's best circuit."""
+
+    metadata = {"render_modes": ["rgb_array"]}  # noqa: RUF012
+
+    def __init__(self, search: Search, render_mode: str | None = None, detours: float = 0) -> None:
+        self.search, self.workshop, self.args = search, search.workshop, search.workshop.args
+        self.render_mode, self.detours = render_mode, detours
+        self.observation_space = observation_space(self.args)
+        self.action_space = gymnasium.spaces.Discrete(len(self.args.transformations))
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[np.ndarray, dict[str, Any]]:
+        super().reset(seed=seed)
+        self.route, self.length = Route((self.workshop.initial,)), self.args.length
+        if self.np_random.random() < self.detours:
+            self.route, self.length = self.search.best, min(self.args.detour_length, self.length)
+        self.best = self.route.end
+        self.seen: list[Circuit] = [self.best]
+        self.actions: list[int] = []
+        self.idle = np.zeros(len(self.args.transformations))  # those that leave this circuit as is
+        return self.observe(), self._info()
+
+    def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+        if not self.action_space.contains(action):
+            raise ValueError(f"{action!r} is not in {self.action_space}.")
+        name, initial, limit = (
+            self.args.transformations[action],
+            self.workshop.initial,
+            self.workshop.limit,
+        )
+        before, best_before = self.route.end, self.best
+        self.route = self.search.extend(self.route, RECIPES.get(name, name))
+        after = self.route.end
+        self.best = min(self.best, after, key=lambda circuit: circuit.rank(limit))
+        self.seen.append(after)
+        self.actions.append(int(action))
+        self.idle[action] = 1
+        self.idle *= after == before
+        reward = (
+            rules.table_reward(before, after, limit)
+            if self.args.reward == "table"
+            else rules.worth(self.best, initial, limit) - rules.worth(best_before, initial, limit)
+        )
+        return self.observe(), reward, len(self.actions) >= self.length, False, self._info()
+
+    def observe(self) -> Float[np.ndarray, "figures"]:
+        workshop, now, last = self.workshop, self.seen[-1], self.seen[-2:][0]
+        if self.args.observation == "counts":
+            return np.array(rules.counts(now, workshop.folder), np.float32)
+        ratios = rules.ratios(now, last, self.best, workshop.initial, workshop.limit)
+        left = (self.length - len(self.actions)) / self.args.length
+        last_action = np.bincount(self.actions[-1:], minlength=len(self.idle))
+        return np.array([*ratios, left, *last_action, *self.idle], np.float32)
+
+    def render(self) -> Any:
+        names = [self.args.transformations[action] for action in self.actions]
+        return chart(self.seen, names, self.length, self.workshop.limit)
+
+    def close(self) -> None:
+        self.workshop.close()
+
+    def _info(self) -> dict[str, Any]:
+        figures = self.best.area, self.best.delay, self.route.end.area, self.route.end.delay
+        return dict(zip((*METRICS, *WATCHED), figures, strict=True))
+
+
+class SynthesisEnvs:
+    """Twice as many ABCs as cores, so that one slow transformation leaves no core waiting."""
+
+    def __init__(self, search: Search, count: int) -> None:
+        self.workshop = search.workshop
+        self.envs = [SynthesisEnv(search, detours=self.workshop.args.detours) for _ in range(count)]
+        self.threads = ThreadPoolExecutor(2 * (os.cpu_count() or 1))
+
+    def reset(
+        self, which: Bool[np.ndarray, "env"], seeds: Sequence[int] | None = None
+    ) -> Float[np.ndarray, "env 1 figures"]:
+        for position, index in enumerate(np.flatnonzero(which)):
+            self.envs[index].reset(seed=None if seeds is None else seeds[position])
+        return np.array([env.observe() for env in self.envs])[:, None]
+
+    def step(self, actions: Int[np.ndarray, "env"]) -> Steps:
+        results = self.threads.map(SynthesisEnv.step, self.envs, actions)
+        observation, reward, terminated, truncated, infos = map(
+            np.array, zip(*results, strict=True)
+        )
+        metrics = {name: np.array([info[name] for info in infos], float) for name in METRICS}
+        cut = np.zeros_like(terminated)
+        return Steps(observation[:, None], reward, terminated, truncated, cut, metrics)
+
+    def close(self) -> None:
+        self.threads.shutdown(wait=False, cancel_futures=True)
+        self.workshop.close()
+        self.threads.shutdown()

@@ -1,0 +1,109 @@
+"""The game arguments of Synthesis, and the transformations that have names."""
+
+import os
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
+
+from rlcli.settings.fields import Fraction, Model, PathText, Positive, Real, setting
+
+RECIPES = {
+    "resyn2": "balance; rewrite; refactor; balance; rewrite; rewrite -z; balance; refactor -z; "
+    "rewrite -z; balance",
+    "resub-wide": "resub -K 10 -N 2",
+    "resub-deep": "resub -K 8 -N 2 -z -l",
+    "remap": "if -K 6; mfs2 -C 50; strash",
+    "remap-area": "if -K 4 -a; mfs2 -a -C 50; strash",
+    "remap-choices": "dch; if -K 4; strash",
+    "xor-balance": "&get -n; &b; &put",
+    "syn3": "&get -n; &syn3; &put",
+    "sop-balance": "if -g; strash",
+}
+CLASSIC = ("rewrite", "rewrite -z", "refactor", "refactor -z", "resub", "resub -z", "balance")
+USUAL = (*CLASSIC, "dc2", "ifraig", *(name for name in RECIPES if name != "resyn2"))
+
+
+def _commands(text: str) -> str:
+    """With no slash, quote or `!`, a command reaches neither the user's files nor a shell."""
+    if not re.fullmatch(r"[a-z&][\w&.; -]*", text, re.ASCII):
+        raise ValueError("a transformation is ABC commands, of letters, digits and & . ; - _")
+    return text
+
+
+def _between_commas(value: Any) -> Any:
+    return [item.strip() for item in value.split(",")] if isinstance(value, str) else value
+
+
+def _program(name: str) -> str:
+    """A bare name is looked for on the PATH."""
+    return _absolute(name) if os.sep in name else name
+
+
+def _absolute(path: str) -> str:
+    """A run's files are found again from any folder."""
+    return os.path.abspath(os.path.expanduser(path))  # noqa: PTH100, PTH111
+
+
+File = Annotated[PathText, AfterValidator(_absolute)]
+Program = Annotated[PathText, AfterValidator(_program)]
+Module = Annotated[str, Field(pattern=r"^([A-Za-z_][A-Za-z0-9_$]*)?$")]
+Transformations = Annotated[
+    tuple[Annotated[str, AfterValidator(_commands)], ...],
+    Field(min_length=2, max_length=64),
+    BeforeValidator(_between_commas),
+]
+
+
+class SynthesisArgs(Model):
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    design: File | None = setting(None, "", "FILE", "The circuit: .v, .sv, .blif, .aig or .aag.")
+    top: Module = setting("", "", "MODULE", "Its top module, if more than one could be.")
+    target: Literal["fpga", "cells"] = setting(
+        "fpga", "", "fpga|cells", "Count LUTs and levels, or cells' area and picoseconds."
+    )
+    lut_inputs: Positive = setting(6, "", "COUNT", "fpga: of a LUT.", gt=1, le=12)
+    max_levels: Positive | None = setting(
+        None, "", "COUNT", "fpga: the limit, if not the unoptimised circuit's depth."
+    )
+    library: File | None = setting(None, "", "FILE", "cells: the Liberty file.")
+    clock_period: Real | None = setting(
+        None, "", "PS", "cells: the limit, if not the unoptimised circuit's delay.", gt=0, le=1e9
+    )
+    length: Positive = setting(50, "", "STEPS", "Of an episode.", le=10_000)
+    transformations: Transformations = setting(
+        USUAL, "", "LIST", "The actions, with commas between: ABC commands, or recipes' names."
+    )
+    reward: Literal["gain", "table"] = setting(
+        "gain", "", "gain|table", "Percent of the area saved, or the table of DRiLLS."
+    )
+    observation: Literal["progress", "counts"] = setting(
+        "progress", "", "progress|counts", "How the episode is going, or DRiLLS's nine figures."
+    )
+    detours: Fraction = setting(
+        0.8, "", "0..1", "Share of training episodes that start from the best circuit so far."
+    )
+    detour_length: Positive = setting(12, "", "STEPS", "Of those episodes.", le=10_000)
+    abc: Program | None = setting(None, "", "PROGRAM", "Your own ABC, in place of pyosys's.")
+    yosys: Program | None = setting(None, "", "PROGRAM", "Your own Yosys, likewise.")
+    step_seconds: Real = setting(
+        300.0, "", "SECONDS", "After this, ABC or Yosys is taken to hang.", gt=0, le=1e6
+    )
+    proof_seconds: Real = setting(
+        60.0, "", "SECONDS", "Time for the proof of equivalence.", gt=0, le=1e6
+    )
+
+    @model_validator(mode="after")
+    def _arguments_agree(self) -> Self:
+        if self.design is None:
+            raise ValueError("Synthesis needs a circuit: add --game-arg design=FILE.")
+        if self.target == "cells" and not self.library:
+            raise ValueError("target=cells needs a Liberty file: add --game-arg library=FILE.")
+        if self.target == "cells" and self.max_levels:
+            raise ValueError("max_levels is for target=fpga. For cells, set clock_period.")
+        if self.target == "fpga" and (self.library or self.clock_period):
+            raise ValueError("library and clock_period are for cells: add --game-arg target=cells.")
+        if len(set(self.transformations)) < len(self.transformations):
+            raise ValueError("A transformation is listed twice.")
+        return self
