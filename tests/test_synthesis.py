@@ -187,7 +187,7 @@ def test_the_latches_of_a_netlist_stay_in_it(tmp_path):
 def test_of_several_top_modules_one_must_be_named(tmp_path, alu):
     both = tmp_path / "both.v"
     both.write_text(ALU.read_text() + (CIRCUITS / "counter.v").read_text())
-    with pytest.raises(UserError, match="several top modules: (alu, counter|counter, alu)"):
+    with pytest.raises(UserError, match=r"several top modules: (alu, counter|counter, alu)"):
         game(both).make_env()
     with pytest.raises(UserError, match="Module `nope' not found"):
         game(both, top="nope").make_env()

@@ -1,0 +1,104 @@
+"""Measure the tables of docs/synthesis.md. Each command takes DESIGN [KEY=VALUE]...
+
+python docs/tools/synthesis.py train ...     a2c with no flags, beside the baselines
+python docs/tools/synthesis.py rivals ...    the same, then other searches of as many ABC steps
+python docs/tools/synthesis.py speed ...     steps a second, beside restart-and-replay
+"""
+
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from rlcli.cli.flags import parse_game_args
+from rlcli.games.synthesis import Synthesis
+from rlcli.games.synthesis.circuit import Circuit, Route
+from rlcli.settings.synthesis import CLASSIC, RECIPES
+
+ENVS = 8
+command, design, *pairs = sys.argv[1:]
+pairs.append(f"design={design}")
+
+
+def fresh(**args: object) -> Synthesis:
+    """Like a run, a rival starts knowing resyn2's circuit."""
+    game = Synthesis(parse_game_args(pairs) | args)
+    game.search.extend(game.search.best, RECIPES["resyn2"])
+    return game
+
+
+def train() -> dict:
+    with tempfile.TemporaryDirectory() as run:
+        flags = ["--game", "Synthesis", "--out", run, *(f"--game-arg={pair}" for pair in pairs)]
+        start = time.perf_counter()
+        subprocess.check_output([sys.executable, "-m", "rlcli", "train", "a2c", *flags])
+        seconds = time.perf_counter() - start
+        result = json.loads(Path(run, "best/result.json").read_text())
+    circuits = [*result["baselines"].values(), result["best"]]
+    cells = [f"{circuit['area']:,}/{circuit['delay']:,}" for circuit in circuits]
+    cells += [f"{result['abc_steps']:,}", f"{seconds:.0f}", result["proof"]]
+    print(f"| {Path(design).stem} | {' | '.join(cells)} |", flush=True)
+    return result
+
+
+def random_search(steps: int, **args: object) -> Circuit:
+    game, random = fresh(**args), np.random.default_rng(0)
+    with closing(game.make_envs(ENVS, 0)) as envs:
+        envs.reset(np.ones(ENVS, bool), range(ENVS))
+        while game.search.workshop.steps < steps:
+            envs.reset(envs.step(random.integers(game.action_space.n, size=ENVS)).terminated)
+    return game.search.best.end
+
+
+def greedy_search(steps: int) -> Circuit:
+    """Try every action, and go on from the best circuit that it has not yet gone on from."""
+    game = fresh()
+    search, workshop = game.search, game.search.workshop
+    actions = [RECIPES.get(name, name) for name in game.action_names]
+    waiting, visited = [Route((workshop.initial,))], set()
+    with closing(workshop), ThreadPoolExecutor(4) as threads:
+        while waiting and workshop.steps < steps:
+            if (route := waiting.pop()).end not in visited:
+                visited.add(route.end)
+                routes = threads.map(partial(search.extend, route), actions)
+                waiting += sorted(routes, key=lambda r: r.rank(workshop.limit), reverse=True)
+    return search.best.end
+
+
+def rivals() -> None:
+    result = train()
+    steps = result["abc_steps"]
+    found = greedy_search(steps), random_search(steps, detours=0), random_search(steps)
+    areas = [result["best"]["area"], *(circuit.area for circuit in found)]
+    print(f"| {Path(design).stem} | {steps:,} | {' | '.join(f'{area:,}' for area in areas)} |")
+
+
+def speed() -> None:
+    """Random episodes of the seven classic transformations, with nothing known beforehand."""
+    game = Synthesis(parse_game_args(pairs) | {"transformations": CLASSIC, "detours": 0})
+    workshop = game.search.workshop
+    actions = np.random.default_rng(0).integers(len(CLASSIC), size=(game.max_steps, ENVS))
+    start = time.perf_counter()
+    with closing(game.make_envs(ENVS, 0)) as envs:
+        envs.reset(np.ones(ENVS, bool))
+        for row in actions:
+            envs.step(row)
+    ours, start = actions.size / (time.perf_counter() - start), time.perf_counter()
+    for episode in actions.T:
+        for length in range(1, len(episode) + 1):
+            sequence = "; ".join(CLASSIC[action] for action in episode[:length])
+            script = f"read design.aig; strash; {sequence}; {workshop.mapping}"
+            subprocess.check_output([workshop.program, "-s", "-c", script], cwd=workshop.folder)
+    theirs = actions.size / (time.perf_counter() - start)
+    print(f"ours {ours:.1f}, restart-and-replay {theirs:.2f} steps a second: {ours / theirs:.1f}x")
+    print(f"ABC ran {workshop.steps} of our {actions.size} steps")
+
+
+{"train": train, "rivals": rivals, "speed": speed}[command]()
