@@ -99,7 +99,8 @@ def settings_with(agent="dddqn", **changes):
 
 def plan_for(game, out=None, **changes):
     settings = settings_with(**changes)
-    return Plan(settings, game, make_agent(settings, task_of(game)), jax.devices()[0], out)
+    agent = make_agent(settings, task_of(game))
+    return Plan(settings, game, game.protocol, agent, jax.devices()[0], out)
 
 
 def epochs_of(plan):
