@@ -12,6 +12,7 @@ from rlcli.agents import make_agent
 from rlcli.games import find
 from rlcli.games.gym import GymGame
 from rlcli.games.gym_envs import GymEnvs
+from rlcli.games.journal import Journal
 from rlcli.settings.agents import model_of
 from rlcli.training.events import Epoch
 from rlcli.training.loop import loop
@@ -76,7 +77,7 @@ class Probe(GymGame):
         super().__init__(find(register(lambda: ProbeEnv(rule, starts, actions))), {}, ())
 
     def make_envs(self, count, workers):
-        return ProbeEnvs(self.make_env, False, count)
+        return Journal(ProbeEnvs(self.make_env, False, count), count, period=0)
 
 
 COMMON = {

@@ -33,7 +33,7 @@ def test_the_records(run):
     assert record["command"][:3] == ["rlcli", "train", "dddqn"]
     assert record["versions"]["rlcli"] == __version__
     kept = {path.name for path in (run / "checkpoints").iterdir()}
-    assert kept == {"best", "last", "step-0000000800"}
+    assert kept == {"best", "last", "step-0000000800", "state-1"}
 
 
 def test_the_two_tables_agree(run):

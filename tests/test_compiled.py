@@ -170,7 +170,7 @@ def test_seeds_train_together_and_a_second_run_compiles_nothing(tmp_path):
     assert (
         len(programs_after("--seed", "3", "--out", "a")) == len(programs_after("--out", "b")) == 1
     )
-    runs = sorted((tmp_path / "a").iterdir())
+    runs = sorted((tmp_path / "a").glob("seed-*"))
     assert [tomllib.loads((run / "config.toml").read_text())["seed"] for run in runs] == [
         3,
         4,
@@ -192,5 +192,5 @@ def test_each_seed_gets_an_ordinary_run(tmp_path, compiled):
     for seed in (0, 1):
         record = json.loads((tmp_path / f"seed-{seed}/run.json").read_text())
         assert (record["state"], record["step"], record["compiled"]) == ("finished", 64, compiled)
-    with pytest.raises(UserError, match="seed-1 already holds a run"):
+    with pytest.raises(UserError, match="already holds runs of several seeds"):
         api.train("a2c", COUNT, out=tmp_path, seed=1, seeds=2)

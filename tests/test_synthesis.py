@@ -18,6 +18,7 @@ from hypothesis import strategies as st
 from rlcli import UserError
 from rlcli.games import make_game
 from rlcli.games.synthesis import rules
+from rlcli.games.synthesis.best import BestFolder
 from rlcli.games.synthesis.circuit import Circuit, Route
 from rlcli.games.synthesis.programs import abc_program, yosys_command
 from rlcli.settings.synthesis import USUAL
@@ -41,7 +42,7 @@ def abcs():
 
 def finish(synthesis, folder, actions=()):
     """Play the actions as a run would, and give its result."""
-    kept = synthesis.begin(folder)
+    kept = BestFolder(synthesis.search, folder)
     with closing(synthesis.make_env()) as env:
         env.reset(seed=0)
         for action in actions:

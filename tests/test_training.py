@@ -86,7 +86,11 @@ def test_a_run_is_rounded_up_to_a_rollout_and_ends_with_an_epoch():
 
 def test_one_step_leaves_best_and_last(tmp_path):
     list(run(plan_for(ONE_STEP, tmp_path, steps=1)))
-    assert {path.name for path in (tmp_path / "checkpoints").iterdir()} == {"best", "last"}
+    assert {path.name for path in (tmp_path / "checkpoints").iterdir()} == {
+        "best",
+        "last",
+        "state-1",
+    }
     (row,) = read_csv(tmp_path / "progress.csv")
     assert (row["step"], row["loss"], row["validation_reward"]) == ("32", "", "")
 

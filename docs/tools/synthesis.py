@@ -30,7 +30,7 @@ pairs.append(f"design={design}")
 def fresh(**args: object) -> Synthesis:
     """Like a run, a rival starts knowing resyn2's circuit."""
     game = Synthesis(parse_game_args(pairs) | args)
-    game.search.extend(game.search.best, RECIPES["resyn2"])
+    game.search.try_resyn2()
     return game
 
 

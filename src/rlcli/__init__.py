@@ -10,9 +10,9 @@ from rlcli.errors import UserError
 
 if TYPE_CHECKING:
     from rlcli.games.compiled.interface import JaxGame
-    from rlcli.training import Policy, load, train
+    from rlcli.training import Policy, load, resume, train
 
-__all__ = ["JaxGame", "Policy", "UserError", "load", "train"]
+__all__ = ["JaxGame", "Policy", "UserError", "load", "resume", "train"]
 __version__ = "0.1.0"
 
 # Importing Gymnasium would slow `rlcli --help`: a command registers the games once it needs one.

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from rlcli import __version__
-from rlcli.cli import listing, play, train
+from rlcli.cli import listing, play, resume, train
 from rlcli.cli.console import errors
 from rlcli.errors import UserError
 
@@ -19,6 +19,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.add_typer(train.app, name="train")
+app.command()(resume.resume)
 app.command()(play.test)
 app.command()(play.display)
 app.command("list")(listing.list_)

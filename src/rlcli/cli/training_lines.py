@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
+from typing import Any
 
 from rich.text import Text
 
 from rlcli.cli.console import duration, number, quoted
+from rlcli.runs import folder
 from rlcli.training.episodes import mean_score, of_known
-from rlcli.training.events import Epoch, Finished, Started
+from rlcli.training.events import Epoch, Finished, Ready, Started
 from rlcli.training.plan import Plan
 from rlcli.training.policy import Manner
 
@@ -59,24 +61,37 @@ def epoch_line(epochs: Sequence[Epoch]) -> Text:
     return line
 
 
+def resuming(plan: Plan, ready: Ready, exact: bool) -> Text:
+    text = Text(f"Resumed at step {ready.step:,}.", "bold")
+    if not ready.exact:
+        text.append(
+            f"\n{plan.game.name} did not replay to the same state from its seeds and actions. "
+            "The run goes on from fresh episodes, and is no longer exact.",
+            "yellow",
+        )
+    elif not exact:
+        text.append(
+            "\nIt is no longer exact: its libraries have changed, or its game once did not replay.",
+            "yellow",
+        )
+    return text
+
+
 def closing(
-    plan: Plan,
-    finished: Mapping[int, Finished],
-    last: Mapping[int, Epoch],
-    best: Mapping[int, Epoch],
-    seconds: float,
+    plan: Plan, finished: Mapping[int, Finished], last: Mapping[int, Epoch], seconds: float
 ) -> Text:
     text, (first, *others) = Text(), finished.values()
     for seed, event in finished.items():
-        ending = f"{_outcome(plan, event, last[seed])} at step {last[seed].step:,}"
+        record = folder.record(event.folder)
+        ending = f"{_outcome(plan, record)} at step {record['step']:,}"
         if others:
             text.append(f"Seed {seed}: {ending}. ")
         else:
             text.append(f"{ending}, after {duration(seconds)}.\n", "bold")
-        if validation := best[seed].validation:
+        if (score := record.get("best_validation_reward")) is not None:
             text.append(
-                f"Best validation: {number(validation.score)} over {len(validation.episodes)} "
-                f"episodes, at step {best[seed].step:,}."
+                f"Best validation: {number(score)} over {record['best_validation_episodes']} "
+                f"episodes, at step {record['best_step']:,}."
             )
         text.rstrip()
         text.append("\n")
@@ -90,17 +105,20 @@ def closing(
         else f"Run: {first.folder}"
     )
     text.append(f"{where}\nNext:\n")
+    if first.interrupted_by:
+        text.append(f"  rlcli resume {quoted(folder.root_of(first.folder))}\n", "cyan")
     for command in ("test", "display"):
         text.append(f"  rlcli {command} --checkpoint {quoted(first.folder)}\n", "cyan")
     text.rstrip()
     return text
 
 
-def _outcome(plan: Plan, finished: Finished, last: Epoch) -> str:
-    if last.validation and last.validation.reached:
-        return f"Confirmed a score of {plan.settings.stop_at:g} or more"
-    if finished.interrupted_by:
+def _outcome(plan: Plan, record: Mapping[str, Any]) -> str:
+    stop_at = plan.settings.stop_at
+    if record["state"] == "interrupted":
         return "Interrupted, and saved,"
-    if plan.settings.stop_at is not None:
-        return f"Finished without confirming a score of {plan.settings.stop_at:g}"
-    return "Finished"
+    if stop_at is None:
+        return "Finished"
+    if record.get("reached"):
+        return f"Confirmed a score of {stop_at:g} or more"
+    return f"Finished without confirming a score of {stop_at:g}"

@@ -20,7 +20,18 @@ from rlcli.cli import training_lines as lines
 from rlcli.cli.console import console, duration, number
 from rlcli.cli.curve import curve
 from rlcli.games.synthesis import Synthesis
-from rlcli.training.events import Epoch, Event, Finished, Progress, Proving, Started, Validating
+from rlcli.runs import folder
+from rlcli.training.episodes import of_known
+from rlcli.training.events import (
+    Epoch,
+    Event,
+    Finished,
+    Progress,
+    Proving,
+    Ready,
+    Started,
+    Validating,
+)
 from rlcli.training.plan import Plan
 
 RECENT_EPISODES = 16
@@ -41,6 +52,9 @@ def follow(plan: Plan, training: Generator[Mapping[int, Any]]) -> signal.Signals
                 case Started():
                     view = TrainingView(plan)
                     console.print(lines.opening(plan, events))
+                    run = event.folder
+                case Ready() if event.step:
+                    console.print(lines.resuming(plan, event, folder.record(run)["exact"]))
                 case Epoch():
                     console.print(lines.epoch_line(list(events.values())) + view.circuit())
                     last_line = perf_counter()
@@ -53,7 +67,7 @@ def follow(plan: Plan, training: Generator[Mapping[int, Any]]) -> signal.Signals
                     if view.synthesis:
                         console.print(circuits.outcome(event.folder))
                     seconds = perf_counter() - view.start
-                    console.print(lines.closing(plan, events, view.last, view.best, seconds))
+                    console.print(lines.closing(plan, events, view.last, seconds))
     return event.interrupted_by
 
 
@@ -68,14 +82,18 @@ class TrainingView:
         self.areas: list[float] = []
         self.marks: deque[tuple[float, int]] = deque(maxlen=2)  # when, and at what step
         self.rate: float | None = None
-        self.best_score: float | None = None
+        self.earlier_episodes = 0
         self.validation_seconds = 0.0
-        self.best: dict[int, Epoch] = {}
+        self.best: dict[int, float | None] = {}
         self.last: dict[int, Epoch] = {}
 
     def note(self, events: Mapping[int, Event]) -> None:
         for seed, event in events.items():
             match event:
+                case Ready():
+                    self.step, self.best[seed] = max(self.step, event.step), event.best_score
+                    self.earlier_episodes += event.episodes
+                    self.start = perf_counter() - event.seconds
                 case Progress():
                     self.step, self.activity = event.step, "training"
                     self.episode_scores += [episode.score for _, episode in event.episodes]
@@ -89,10 +107,9 @@ class TrainingView:
                     self.activity = "proving"
                 case Epoch():
                     self.last[seed] = event
-                    if event.best:
-                        self.best[seed] = event
+                    if event.best and event.validation:
+                        self.best[seed] = event.validation.score
                     self.validation_seconds += event.validation.seconds if event.validation else 0
-                    self.best_score = lines.mean_validation(self.best.values())
 
     def position(self) -> str:
         total = self.settings.total_steps
@@ -106,9 +123,9 @@ class TrainingView:
     def scores(self) -> str:
         recent = self.episode_scores[-RECENT_EPISODES:]
         return (
-            f"episodes {len(self.episode_scores):,}  "
+            f"episodes {self.earlier_episodes + len(self.episode_scores):,}  "
             f"recent score {number(fmean(recent) if recent else None)}  "
-            f"best validation {number(self.best_score)}{self.circuit()}"
+            f"best validation {number(of_known(fmean, list(self.best.values())))}{self.circuit()}"
         )
 
     def circuit(self) -> str:

@@ -13,11 +13,13 @@ from ale_py import ALEInterface, LoggerMode
 from rlcli.games.atari_envs import FRAMES_PER_SECOND, METRICS, AtariEnv, AtariEnvs, emulators
 from rlcli.games.compiled.adapter import Compiled
 from rlcli.games.interface import GameName
+from rlcli.games.journal import Journal
 from rlcli.games.spaces import as_arrays
 from rlcli.settings.atari import AtariArgs
 
 V5 = re.compile(r"ALE/(.*)-v5", re.IGNORECASE)
 V5_STICKY_ACTIONS = 0.25
+SEED_PERIOD = 5_000  # steps; a reset with a seed takes 15 times as long as one without
 
 ALEInterface.setLoggerMode(LoggerMode.Error)
 
@@ -73,9 +75,9 @@ class Atari:
     def observe(self, observation: Any) -> np.ndarray:
         return as_arrays(self.observation_space, observation)
 
-    def make_envs(self, count: int, workers: int) -> AtariEnvs:
+    def make_envs(self, count: int, workers: int) -> Journal:
         """The emulator has threads of its own, on every core, and so needs no workers."""
-        return AtariEnvs(self.rom, count, self.options)
+        return Journal(AtariEnvs(self.rom, count, self.options), count, SEED_PERIOD)
 
     def make_env(self, render_mode: str | None = None) -> AtariEnv:
         return AtariEnv(self.rom, self.options, render_mode)

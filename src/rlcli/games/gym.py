@@ -20,7 +20,8 @@ from rlcli.games.compiled.adapter import Compiled
 from rlcli.games.compiled.classic import TWINS
 from rlcli.games.compiled.env import JaxEnv
 from rlcli.games.gym_envs import CheckedEnv, GymEnvs
-from rlcli.games.interface import Env, Envs, GameName
+from rlcli.games.interface import Env, GameName
+from rlcli.games.journal import Journal
 from rlcli.games.spaces import as_action, as_arrays, is_continuous, map_parts
 from rlcli.games.workers import Workers
 from rlcli.settings.columns import column_of
@@ -71,8 +72,9 @@ class GymGame:
         args = {**self.args, "render_mode": render_mode} if render_mode else self.args
         return CheckedEnv(registry.make(self.spec, args), self.name, self.metric_keys)
 
-    def make_envs(self, count: int, workers: int) -> Envs:
-        return Workers(self._make_group, count, workers) if workers else self._make_group(count)
+    def make_envs(self, count: int, workers: int) -> Journal:
+        envs = Workers(self._make_group, count, workers) if workers else self._make_group(count)
+        return Journal(envs, count, period=0)
 
     def _make_group(self, count: int) -> GymEnvs:
         registry.import_module_of(self.name)  # a worker has yet to

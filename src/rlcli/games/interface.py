@@ -49,6 +49,14 @@ class Envs(Protocol):
     def close(self) -> None: ...
 
 
+class SavableEnvs(Envs, Protocol):
+    def snapshot(self) -> dict[str, Any]:
+        """What `restore` needs, as JSON."""
+
+    def restore(self, saved: Mapping[str, Any]) -> Observation | None:
+        """Bring fresh environments to where those were. None says that they did not get there."""
+
+
 class Game(Protocol):
     name: str
     args: Mapping[str, Any]  # every game argument, defaults included
@@ -71,7 +79,7 @@ class Game(Protocol):
     def observe(self, observation: Any) -> Observation:
         """What `make_env` gave, as an agent takes it."""
 
-    def make_envs(self, count: int, workers: int) -> Envs: ...
+    def make_envs(self, count: int, workers: int) -> SavableEnvs: ...
 
     def make_env(self, render_mode: str | None = None) -> Env:
         """One Gymnasium environment, whose `info` holds the metrics of the episode so far."""

@@ -8,9 +8,10 @@ from tensorboardX import SummaryWriter
 
 
 class Board:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, step: int) -> None:
+        """TensorBoard hides what an earlier process wrote after `step`."""
         # An absolute path, because the writer takes what comes before a colon for a protocol.
-        self.writer = SummaryWriter(str(folder.absolute()), flush_secs=5)
+        self.writer = SummaryWriter(str(folder.absolute()), flush_secs=5, purge_step=step + 1)
 
     def scalars(self, step: int, group: str, values: Mapping[str, float | None]) -> None:
         for name, value in values.items():

@@ -1,16 +1,16 @@
 """Saved policies: Orbax weights beside a `policy.json` that says what they are."""
 
 import hashlib
-import logging
 import shutil
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-import orbax.checkpoint.experimental.v1 as ocp
-
 from rlcli.errors import UserError, file_access
+from rlcli.runs import arrays
+from rlcli.runs.arrays import Arrays
 from rlcli.runs.folder import CHECKPOINTS, RECORD
 from rlcli.runs.format import read_record, write_record
 from rlcli.settings.agents import model_of
@@ -18,13 +18,7 @@ from rlcli.settings.common import Settings
 
 POLICY, WEIGHTS = "policy.json", "weights"
 BEST, LAST = "best", "last"
-Arrays = Mapping[str, np.ndarray]
-
-# Orbax warns at every save and load of the layout that `save` picks. The digest is the real check.
-_FALSE_ALARMS = ("Skipping merge of OCDBT", "TensorStore data files not found")
-logging.getLogger("absl").addFilter(
-    lambda record: not any(alarm in str(record.msg) for alarm in _FALSE_ALARMS)
-)
+ATTEMPTS, PAUSE_SECONDS = 3, 0.1
 
 
 class Checkpoint(NamedTuple):
@@ -36,18 +30,9 @@ class Checkpoint(NamedTuple):
 def save(checkpoint: Checkpoint, run: Path, names: Sequence[str]) -> None:
     """Save under each name. What had the name stays until its successor is whole."""
     folder = run / CHECKPOINTS
-    folder.mkdir(exist_ok=True)
     draft = folder / ".draft"
-    draft.mkdir()
-    # Orbax's default layout finds its own files with an unescaped glob. Under a path with
-    # brackets it finds none, and writes a checkpoint that does not open.
-    context = ocp.Context()
-    context.array.saving.use_ocdbt = False
-    try:
-        with context:
-            ocp.save((draft / WEIGHTS).absolute(), dict(checkpoint.arrays))
-    except ValueError as error:  # TensorStore's word for a full disk
-        raise OSError(str(error).partition("[")[0].strip()) from error
+    draft.mkdir(parents=True)
+    arrays.write(draft / WEIGHTS, checkpoint.arrays)
     record = {
         "step": checkpoint.step,
         "sha256": _digest(checkpoint.arrays),
@@ -63,12 +48,32 @@ def save(checkpoint: Checkpoint, run: Path, names: Sequence[str]) -> None:
     shutil.rmtree(draft)
 
 
+def tidy(run: Path) -> None:
+    """Undo a save that was cut short."""
+    for path in (run / CHECKPOINTS).glob(".*"):
+        if path.suffix == ".old" and not (named := path.with_name(path.stem[1:])).exists():
+            path.rename(named)
+        elif path.suffix in (".old", ".new") or path.name == ".draft":
+            shutil.rmtree(path)
+
+
+def find(path: Path) -> tuple[Path, Checkpoint]:
+    """Locate and load. A run that is training may replace the checkpoint just then: try again."""
+    for _ in range(ATTEMPTS - 1):
+        with suppress(UserError):
+            return (folder := locate(path)), load(folder)
+        time.sleep(PAUSE_SECONDS)
+    return (folder := locate(path)), load(folder)
+
+
 def locate(path: Path) -> Path:
     """The checkpoint that `path` means: itself, or the best one of a run."""
     with file_access(f"open {path}"):
         for folder in (path, path / CHECKPOINTS / BEST):
-            if (folder / POLICY).exists():
-                return folder
+            # A run that was killed between a save's two renames has only the old one.
+            for found in (folder, folder.parent / f".{folder.name}.old"):
+                if (found / POLICY).exists():
+                    return found
         if not path.exists():
             problem = "does not exist"
         elif (path / WEIGHTS).is_dir() or (path / CHECKPOINTS / BEST / WEIGHTS).is_dir():
@@ -92,13 +97,13 @@ def load(folder: Path) -> Checkpoint:
     except (ValueError, LookupError, TypeError) as error:
         raise damaged(folder, f"its {POLICY} is incomplete.") from error
     try:
-        arrays = ocp.load((folder / WEIGHTS).absolute())
-        intact = _digest(arrays) == digest
+        weights = arrays.read(folder / WEIGHTS)
+        intact = _digest(weights) == digest
     except Exception as error:  # Orbax and TensorStore raise whatever the damage led to
         raise damaged(folder, "its weights cannot be read.") from error
     if not intact:
         raise damaged(folder, "its weights are not the ones that were saved.")
-    return Checkpoint(settings, step, arrays)
+    return Checkpoint(settings, step, weights)
 
 
 def damaged(folder: Path, reason: str) -> UserError:

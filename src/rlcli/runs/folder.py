@@ -2,8 +2,10 @@
 
 import platform
 import re
+import shlex
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from datetime import datetime
 from importlib.metadata import version
 from itertools import count
@@ -11,13 +13,16 @@ from pathlib import Path
 from typing import Any
 
 import tomli_w
+from filelock import FileLock, Timeout
 
 from rlcli.errors import UserError, file_access
-from rlcli.runs.format import read_record, write_record
-from rlcli.settings.common import Settings
+from rlcli.runs.format import read_record, write_record, write_whole
+from rlcli.settings import layers
+from rlcli.settings.agents import model_of
+from rlcli.settings.common import SeedCount, Settings
 
 RUNS = Path("runs")
-CONFIG, RECORD = "config.toml", "run.json"
+CONFIG, RECORD, SEEDS, LOCK = "config.toml", "run.json", "seeds.json", ".lock"
 PROGRESS, EPISODES = "progress.csv", "episodes.csv"
 CHECKPOINTS, TENSORBOARD = "checkpoints", "tensorboard"
 BEST_CIRCUIT = "best"
@@ -32,8 +37,11 @@ def check_free(out: Path, seeds: Sequence[int] = ()) -> None:
     """Refuse a folder in which a run would overwrite something."""
     with file_access(f"use {out} as a run folder"):
         if (out / RECORD).exists():
-            raise UserError(f"{out} already holds a run.\nChoose another --out, or move that run.")
-        if not seeds and any(out.glob(f"seed-*/{RECORD}")):
+            raise UserError(
+                f"{out} already holds a run.\n"
+                f"Choose another --out, or go on with it: rlcli resume {shlex.quote(str(out))}"
+            )
+        if (out / SEEDS).exists() or (not seeds and any(out.glob(f"seed-*/{RECORD}"))):
             raise UserError(f"{out} already holds runs of several seeds.\nChoose another --out.")
         if out.exists() and not out.is_dir():
             raise UserError(f"{out} is a file.\nChoose a folder for --out.")
@@ -45,36 +53,111 @@ def check_free(out: Path, seeds: Sequence[int] = ()) -> None:
 
 
 def make_root(out: Path | None, settings: Settings) -> Path:
-    with file_access(f"make a run folder under {RUNS}"):
+    with file_access(f"make a run folder {f'at {out}' if out else f'under {RUNS}'}"):
+        if out:
+            out.mkdir(parents=True, exist_ok=True)
         return out or _unused_folder(
             f"{settings.game}-{settings.agent}-{datetime.now():%Y%m%d-%H%M%S}"
         )
 
 
+@contextmanager
+def locked(root: Path) -> Iterator[None]:
+    """The system holds the lock for this process, and so frees it however the process ends."""
+    with file_access(f"write to {root}"):
+        try:
+            held = FileLock(root / LOCK).acquire(blocking=False)
+        except Timeout:
+            raise UserError(
+                f"{root} is in use: another process is training it.\n"
+                "Stop that one first. `test` and `display` need not wait."
+            ) from None
+    with held:
+        yield
+
+
+def claim(root: Path, settings: Settings, seed_count: int | None) -> None:
+    """From here on, the run can be resumed. Of two started with one --out, the second fails."""
+    check_free(root, range(settings.seed, settings.seed + (seed_count or 0)))
+    with file_access(f"write to {root}"):
+        if seed_count:
+            write_record(root / SEEDS, {"seeds": seed_count})
+        _write_settings(root, settings)
+
+
 def create(folder: Path, settings: Settings, **facts: Any) -> None:
     """Make the folder, with the settings, and a record of the run that includes `facts`."""
-    now = datetime.now().astimezone()
     with file_access(f"make a run folder at {folder}"):
-        folder.mkdir(parents=True, exist_ok=True)
-        # Exclusive, so that of two runs started with one --out, only one gets it.
-        with (folder / CONFIG).open("xb") as file:
-            tomli_w.dump(settings.model_dump(mode="json", exclude_none=True), file)
+        folder.mkdir(exist_ok=True)
+        _write_settings(folder, settings)
         record = {
             "state": "running",
             "agent": settings.agent,
             "game": settings.game,
-            "started": now.isoformat(),
+            "started": datetime.now().astimezone().isoformat(),
             "step": 0,
+            "saved_step": None,
+            "exact": True,
             **facts,
             "command": _command_line(),
-            "versions": {"python": platform.python_version()}
-            | {name: version(name) for name in LIBRARIES},
+            "versions": versions(),
         }
         write_record(folder / RECORD, record)
 
 
+def versions() -> dict[str, str]:
+    return {"python": platform.python_version()} | {name: version(name) for name in LIBRARIES}
+
+
+def record(folder: Path) -> dict[str, Any]:
+    return read_record(folder / RECORD)
+
+
 def update(folder: Path, **facts: Any) -> None:
-    write_record(folder / RECORD, read_record(folder / RECORD) | facts)
+    with file_access(f"write to {folder}"):
+        write_record(folder / RECORD, record(folder) | facts)
+
+
+def root_of(path: Path) -> Path:
+    """The folder that `resume` works on: a run, or the one that holds it among other seeds."""
+    with file_access(f"open {path}"):
+        if not path.exists():
+            raise UserError(f"{path} does not exist.\nName a run folder.")
+        if path.name.startswith("seed-") and (path.parent / SEEDS).exists():
+            return path.parent
+        if not any((path / name).exists() for name in (RECORD, SEEDS, LOCK)):
+            raise UserError(f"{path} is not a run of rlcli.\nName the folder that has {RECORD}.")
+    return path
+
+
+def seed_count(root: Path) -> int | None:
+    if not (root / SEEDS).exists():
+        return None
+    return SeedCount.parse({"seeds": read_record(root / SEEDS).get("seeds", 0)}, SEEDS).seeds
+
+
+def runs_in(root: Path) -> list[Path]:
+    """Those that have begun: itself, or its seeds."""
+    records = root.glob(f"seed-*/{RECORD}" if (root / SEEDS).exists() else RECORD)
+    return sorted(path.parent for path in records)
+
+
+def settings_of(folder: Path) -> Settings:
+    for run in runs_in(folder):
+        record(run)  # a newer format is refused by name, before its settings can confuse
+    values = layers.read_toml(folder / CONFIG)
+    try:
+        return model_of(str(values.get("agent"))).parse(values)
+    except UserError as error:
+        raise UserError(f"{folder / CONFIG} is damaged.\n{error}") from error
+
+
+def rewrite_settings(root: Path, settings: Settings) -> None:
+    """Each seed keeps its own number, and none counts as finished any more."""
+    for run in runs_in(root):
+        update(run, state="interrupted")
+    for folder in (*runs_in(root), root):
+        _write_settings(folder, settings.model_copy(update={"seed": settings_of(folder).seed}))
 
 
 def all_runs() -> dict[Path, dict[str, Any]]:
@@ -97,6 +180,10 @@ def newest() -> Path:
         f"There is no run under ./{RUNS}.\n"
         "Name one with --checkpoint, or make one: rlcli train dddqn --game Pong"
     )
+
+
+def _write_settings(folder: Path, settings: Settings) -> None:
+    write_whole(folder / CONFIG, tomli_w.dumps(settings.model_dump(mode="json", exclude_none=True)))
 
 
 def _command_line() -> list[str]:

@@ -1,6 +1,7 @@
 """The version of what is stored, and the JSON files that carry it."""
 
 import json
+import os
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +11,24 @@ FORMAT = 1
 
 
 def write_record(path: Path, record: dict[str, Any]) -> None:
-    """A reader sees the old record or the new one, never a part."""
+    write_whole(path, json.dumps({"format": FORMAT, **record}, indent=2) + "\n")
+
+
+def write_whole(path: Path, text: str) -> None:
+    """A reader sees the old text or the new one, never a part, even after a power cut."""
     draft = path.with_name(f".{path.name}.new")
-    draft.write_text(json.dumps({"format": FORMAT, **record}, indent=2) + "\n", "utf-8")
+    draft.write_text(text, "utf-8")
+    sync(draft)
     draft.replace(path)
+
+
+def sync(path: Path) -> None:
+    """Wait until a file, or the names in a folder, are on the disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def read_record(path: Path) -> dict[str, Any]:

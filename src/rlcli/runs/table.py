@@ -1,6 +1,7 @@
-"""A CSV file that only grows."""
+"""A CSV file that grows by rows."""
 
 import csv
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -33,6 +34,18 @@ class Table:
                 csv.DictWriter(file, self.columns, lineterminator="\n").writerows(
                     {column: _cell(value) for column, value in row.items()} for row in rows
                 )
+
+
+def keep_rows(path: Path, rows: int) -> None:
+    """Drop all that follows the heading and these first rows."""
+    with file_access(f"read {path}"):
+        lines = path.read_bytes().splitlines(keepends=True) if rows or path.exists() else []
+    if rows and len(lines) <= rows:
+        raise UserError(
+            f"{path} is damaged: it has lost some of its first {rows:,} rows.\nCopy it again."
+        )
+    if lines:
+        os.truncate(path, sum(map(len, lines[: rows + 1])) if rows else 0)
 
 
 def _cell(value: Any) -> Any:

@@ -46,7 +46,10 @@ class Settings(NetworkSettings):
         8, RUN, "STEPS", "Steps in each environment between two rounds of learning.", le=65_536
     )
     epoch_steps: Positive = setting(
-        10_000, RUN, "STEPS", "Period of validation, of progress.csv and of saving."
+        10_000, RUN, "STEPS", "Period of validation, of progress.csv and of saving the policy."
+    )
+    save_seconds: Real = setting(
+        180.0, RUN, "SECONDS", "Period of saving the full state, for `rlcli resume`.", ge=0
     )
     checkpoint_epochs: Count = setting(
         5, RUN, "EPOCHS", "Period of the policies kept beside best and last; 0 keeps none."

@@ -36,12 +36,16 @@ def preset(agent: str, name: str, scopes: Sequence[str]) -> dict[str, Any]:
     return merge(*(presets[name].get(scope, {}) for scope in scopes))
 
 
-def read_config(path: Path, agent: str) -> dict[str, Any]:
+def read_toml(path: Path) -> dict[str, Any]:
     try:
         with file_access(f"read {path}"):
-            values = _underscored(tomllib.loads(path.read_text("utf-8-sig")))
+            return _underscored(tomllib.loads(path.read_text("utf-8-sig")))
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise UserError(f"{path} is not TOML in UTF-8: {error}.") from error
+
+
+def read_config(path: Path, agent: str) -> dict[str, Any]:
+    values = read_toml(path)
     if values.get("agent", agent) != agent:
         raise UserError(f"{path} is for the agent {values['agent']}, not for {agent}.")
     check_keys(agent, values, f"It stands in {path}. ")

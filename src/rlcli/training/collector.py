@@ -10,10 +10,14 @@ from jaxtyping import Float
 from rlcli.agents.interface import Agent, Observation, Rollout, Weights
 from rlcli.errors import diverged
 from rlcli.games.interface import Game, Steps
+from rlcli.runs.states import Snapshot
 from rlcli.settings.common import Settings
 from rlcli.training.engine import decide_all
 from rlcli.training.episodes import Episode
 from rlcli.training.seeds import Stream
+from rlcli.training.tasks import task_of
+
+UNDER_WAY = ("observation", "memory", "score", "length")
 
 
 class Collected(NamedTuple):
@@ -28,7 +32,8 @@ class HostCollector:
     def __init__(self, settings: Settings, game: Game, agent: Agent) -> None:
         self.settings, self.agent = settings, agent
         self.envs = game.make_envs(settings.envs, settings.workers)
-        self.observation: Observation = None  # until the first rollout
+        self.observation: Observation = jax.device_get(task_of(game).blank(settings.envs))
+        self.lost = False  # whether the episodes under way could not be restored
         self.blank = jax.device_get(
             jax.vmap(lambda _: agent.blank_memory())(np.ones(settings.envs))
         )
@@ -40,9 +45,8 @@ class HostCollector:
 
     def collect(self, weights: Weights) -> Collected:
         transitions, values, episodes, count = [], [], [], self.settings.envs
-        if self.observation is None:
-            seeds = Stream.ENVIRONMENTS.seeds(self.settings.seed, count)
-            self.observation = self.envs.reset(np.ones(count, bool), seeds)
+        if not self.step:
+            self.observation = self._fresh_episodes()
         for _ in range(self.settings.rollout_steps):
             before = self.observation
             decision = self._decide(weights, self.memory, before, self.key, self.step)
@@ -50,7 +54,7 @@ class HostCollector:
             # A discrete action would hide a NaN, and a continuous one would pass it to the game.
             if not np.isfinite(np.asarray(decision.scores).sum() + action.sum() + value.sum()):
                 raise diverged("the network's output", self.step)
-            steps = self.envs.step(action)
+            steps = self._cut_off() if self.lost else self.envs.step(action)
             ended = steps.terminated | steps.truncated
             terminated = steps.terminated | steps.cut
             reward, after = steps.reward.astype(np.float32), steps.observation
@@ -61,18 +65,44 @@ class HostCollector:
             self.step += count
             self.score += steps.reward
             self.length += 1
-            for env in np.flatnonzero(ended).tolist():
+            for env in np.flatnonzero(ended & (not self.lost)).tolist():
                 episodes.append((self.step, self._episode(env, steps)))
             self.score[ended], self.length[ended] = 0, 0
-            self.observation = self.envs.reset(ended) if ended.any() else after
+            if self.lost:
+                self.observation, self.lost = self._fresh_episodes(), False
+            else:
+                self.observation = self.envs.reset(ended) if ended.any() else after
             self.memory = jax.tree.map(
                 partial(np.where, ended[:, None]), self.blank, decision.memory
             )
         rollout = jax.tree.map(lambda *column: np.array(column), *transitions)
         return Collected(rollout, np.array(values), episodes)
 
+    def snapshot(self) -> Snapshot:
+        arrays = {"games": {name: getattr(self, name) for name in UNDER_WAY}}
+        games = self.envs.snapshot() if self.step else None
+        return Snapshot(arrays, {"step": self.step, "games": games})
+
+    def restore(self, saved: Snapshot) -> bool:
+        vars(self).update(saved.arrays["games"], step=saved.facts["step"])
+        if self.step:
+            seen = self.envs.restore(saved.facts["games"])
+            self.lost = seen is None or not jax.tree.all(
+                jax.tree.map(np.array_equal, seen, self.observation)
+            )
+        return not self.lost
+
     def close(self) -> None:
         self.envs.close()
+
+    def _fresh_episodes(self) -> Observation:
+        seeds = Stream.ENVIRONMENTS.seeds(self.settings.seed, self.settings.envs, part=self.step)
+        return self.envs.reset(np.ones(len(seeds), bool), seeds)
+
+    def _cut_off(self) -> Steps:
+        """A step that goes nowhere and runs out of time, so that no agent joins two episodes."""
+        no = np.zeros(self.settings.envs, bool)
+        return Steps(self.observation, np.zeros(len(no)), no, ~no, no, {})
 
     def _episode(self, env: int, steps: Steps) -> Episode:
         metrics = {

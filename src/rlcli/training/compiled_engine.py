@@ -12,6 +12,7 @@ from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from rlcli.agents.interface import Learned, State
 from rlcli.errors import UserError, diverged
+from rlcli.runs.states import Snapshot
 from rlcli.training.compiled_collector import CompiledCollector, Endings, Environments
 from rlcli.training.engine import Played, Report
 from rlcli.training.plan import Plan
@@ -59,19 +60,26 @@ class CompiledEngine:
         records = jax.tree.map(lambda x: np.asarray(x)[:, :count], records)
         self.rollouts = int(np.clip(count * CALL_SECONDS / (perf_counter() - start), 1, self.most))
         self._check(records.finite)
-        self.learned += np.sum(records.learned, axis=2)
+        self.learned += np.sum(records.learned, axis=2, dtype=float)
         played = [self._played(_of_seed(records, index)) for index in range(len(self.plan.seeds))]
         self.step += count * size
         return played
 
     def report(self) -> list[Report]:
         policies = jax.tree.map(np.array, self.agent.policy(self.carry[0]))
-        reports = [
-            Report(_of_seed(policies, index), float(loss / updates) if updates else None)
+        return [
+            Report(_of_seed(policies, index), int(updates), float(loss))
             for index, (updates, loss) in enumerate(self.learned.T)
         ]
-        self.learned[:] = 0
-        return reports
+
+    def snapshot(self) -> Snapshot:
+        arrays = {"agent": self.carry[0], "games": self.carry[1], "learned": self.learned}
+        return Snapshot(arrays, {"step": self.step})
+
+    def restore(self, saved: Snapshot) -> bool:
+        self.carry = saved.arrays["agent"], saved.arrays["games"]
+        self.learned, self.step = saved.arrays["learned"], saved.facts["step"]
+        return True
 
     def close(self) -> None:
         del self.carry
@@ -121,7 +129,9 @@ class CompiledEngine:
         for index in np.flatnonzero(endings.length).tolist():
             step = self.step + (index // envs + 1) * envs
             episodes.append((step, endings.episode(index, self.plan.game.metric_names)))
-        return Played(episodes, float(record.value.sum()), np.sum(record.actions, axis=0))
+        return Played(
+            episodes, float(record.value.sum(dtype=float)), np.sum(record.actions, axis=0)
+        )
 
 
 def _is_finite(tree: Any) -> Array:

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from rlcli.agents.interface import Agent, Decision, Memory, Observation, Weights
+from rlcli.runs.states import Snapshot
 from rlcli.training.episodes import Episode
 
 
@@ -21,10 +22,11 @@ class Played(NamedTuple):
 
 
 class Report(NamedTuple):
-    """The policy after all that was played, and the mean loss since the last report."""
+    """The policy after all that was played, with the run's updates and the sum of their losses."""
 
     policy: Weights
-    loss: float | None
+    updates: int
+    loss: float
 
 
 class Engine(Protocol):
@@ -34,6 +36,12 @@ class Engine(Protocol):
         """Play one rollout or more, but none after the one that reaches `until`."""
 
     def report(self) -> Sequence[Report]: ...
+
+    def snapshot(self) -> Snapshot:
+        """All that it knows. The arrays are its own, and last until it next advances."""
+
+    def restore(self, saved: Snapshot) -> bool:
+        """Whether it is now exactly as it was."""
 
     def close(self) -> None: ...
 

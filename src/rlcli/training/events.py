@@ -7,12 +7,31 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rlcli.runs.states import Snapshot
 from rlcli.training.episodes import Episode
 from rlcli.training.validation import Validation
 
 
 class Started(NamedTuple):
     folder: Path
+
+
+class Ready(NamedTuple):
+    """Where training sets out from. `exact` is false if the games could not be restored."""
+
+    step: int
+    seconds: float
+    epochs: int
+    episodes: int
+    best_score: float | None
+    exact: bool
+
+
+class Saving(NamedTuple):
+    """The state of all the seeds together, which lasts until the next event."""
+
+    step: int
+    snapshot: Snapshot
 
 
 class Progress(NamedTuple):
@@ -58,4 +77,4 @@ class Finished(NamedTuple):
             signal.raise_signal(self.interrupted_by)
 
 
-Event = Started | Progress | Validating | Epoch | Proving | Finished
+Event = Started | Ready | Saving | Progress | Validating | Epoch | Proving | Finished

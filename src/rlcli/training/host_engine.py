@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from rlcli.runs.states import Snapshot
 from rlcli.training.collector import HostCollector
 from rlcli.training.engine import Played, Report
 from rlcli.training.learner import Learner
@@ -25,6 +26,15 @@ class HostEngine:
 
     def report(self) -> list[Report]:
         return [self.learner.report()]
+
+    def snapshot(self) -> Snapshot:
+        parts = self.learner.snapshot(), self.collector.snapshot()
+        return Snapshot(parts[0].arrays | parts[1].arrays, parts[0].facts | parts[1].facts)
+
+    def restore(self, saved: Snapshot) -> bool:
+        self.learner.restore(saved)
+        exact, self.step = self.collector.restore(saved), saved.facts["step"]
+        return exact
 
     def close(self) -> None:
         self.learner.close()

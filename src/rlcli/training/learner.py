@@ -8,6 +8,7 @@ import jax.numpy as jnp
 
 from rlcli.agents.interface import Rollout
 from rlcli.errors import diverged
+from rlcli.runs.states import Snapshot
 from rlcli.training.engine import Report
 from rlcli.training.plan import Plan
 from rlcli.training.seeds import Stream
@@ -42,9 +43,16 @@ class Learner:
 
     def report(self) -> Report:
         self._wait()
-        loss = self.loss / self.updates if self.updates else None
-        self.updates, self.loss = 0, 0.0
-        return Report(self._copy(self.agent.policy(self.state)), loss)
+        return Report(self._copy(self.agent.policy(self.state)), self.updates, self.loss)
+
+    def snapshot(self) -> Snapshot:
+        self._wait()
+        arrays = {"agent": self.state, "actor": self.actor}
+        return Snapshot(arrays, {"updates": self.updates, "loss": self.loss})
+
+    def restore(self, saved: Snapshot) -> None:
+        self.state, self.actor = saved.arrays["agent"], saved.arrays["actor"]
+        self.updates, self.loss = saved.facts["updates"], saved.facts["loss"]
 
     def close(self) -> None:
         self.thread.shutdown()

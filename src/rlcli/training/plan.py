@@ -13,6 +13,7 @@ from rlcli.errors import UserError
 from rlcli.games.compiled.adapter import Compiled
 from rlcli.games.interface import Game
 from rlcli.runs import folder
+from rlcli.runs.states import SavedState
 from rlcli.settings import layers
 from rlcli.settings.actor_critic import Continuous
 from rlcli.settings.agents import AGENTS, model_of
@@ -31,6 +32,7 @@ class Plan(NamedTuple):
     out: Path | None
     start: Weights | None = None
     seed_count: int | None = None  # as --seeds gave it
+    saved: SavedState | None = None  # to go on from
 
     @property
     def seeds(self) -> Sequence[int]:
@@ -41,10 +43,21 @@ class Plan(NamedTuple):
         """The game in JAX, if that is what training plays."""
         return self.game.compiled if self.settings.compiled and not self.settings.workers else None
 
-    def only(self, *seeds: int) -> Self:
-        """The plan for some consecutive ones of its seeds."""
-        settings = self.settings.model_copy(update={"seed": seeds[0]})
-        return self._replace(settings=settings, seed_count=len(seeds))
+    @property
+    def folders(self) -> dict[int, Path]:
+        assert self.out
+        out = self.out
+        return {seed: folder.of_seed(out, seed) if self.seed_count else out for seed in self.seeds}
+
+    def only(self, seed: int) -> Self:
+        """The plan for one of its seeds, as an ordinary run in that seed's folder."""
+        settings = self.settings.model_copy(update={"seed": seed})
+        return self._replace(settings=settings, seed_count=None, out=self.folders[seed])
+
+    def groups(self, root: Path) -> list[Self]:
+        """Seeds train together on a compiled game, and else one after another."""
+        placed = self._replace(out=root)
+        return [placed] if self.compiled else list(map(placed.only, self.seeds))
 
 
 def make_plan(
@@ -92,11 +105,18 @@ def make_plan(
     settings.parse(
         settings.model_dump(mode="json") | {"seed": settings.seed + (seed_count or 1) - 1}
     )
-    agent, device = make_agent(settings, task), pick_device(settings.device)
+    if out:
+        folder.check_free(out, range(settings.seed, settings.seed + (seed_count or 0)))
+    return plan_of(settings, game, out, start, seed_count)
+
+
+def plan_of(
+    settings: Settings, game: Game, out: Path | None, start: Start | None, seed_count: int | None
+) -> Plan:
+    task, device = task_of(game), pick_device(settings.device)
+    agent = make_agent(settings, task)
     weights = start.weights(agent, task, game.name) if start else None
     plan = Plan(settings, game, game.protocol, agent, device, out, weights, seed_count)
-    if out:
-        folder.check_free(out, plan.seeds if seed_count else ())
     state = jax.eval_shape(lambda: agent.init(jax.random.key(0)))
     check_memory(settings, task, state, device, together=len(plan.seeds) if plan.compiled else 1)
     return plan

@@ -90,8 +90,8 @@ class Policy:
 
 def load(path: str | PathLike[str]) -> Policy:
     """The policy in a checkpoint folder, or the best one of a run folder."""
-    folder = checkpoints.locate(Path(path))
-    return restore(checkpoints.load(folder))
+    _, checkpoint = checkpoints.find(Path(path))
+    return restore(checkpoint)
 
 
 def restore(

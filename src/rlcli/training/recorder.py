@@ -2,33 +2,40 @@
 
 from pathlib import Path
 from statistics import fmean
+from typing import Any
 
-from rlcli.errors import file_access
 from rlcli.games.synthesis import Synthesis
+from rlcli.games.synthesis.best import BestFolder
 from rlcli.runs import checkpoints, folder
 from rlcli.runs.board import Board
-from rlcli.runs.table import Table
+from rlcli.runs.format import sync
+from rlcli.runs.table import Table, keep_rows
 from rlcli.settings.columns import EPISODE_COLUMNS, PROGRESS_COLUMNS
 from rlcli.settings.dqn import DQNSettings
 from rlcli.training.episodes import mean_metrics, mean_score, of_known
-from rlcli.training.events import Epoch, Event, Progress
+from rlcli.training.events import Epoch, Event, Progress, Ready, Saving
 from rlcli.training.plan import Plan
 
 
 class Recorder:
-    def __init__(self, plan: Plan, run: Path) -> None:
+    def __init__(self, plan: Plan, run: Path, ready: Ready) -> None:
+        """Rows from after the state that training sets out from are dropped: they come again."""
         self.settings, self.run = plan.settings, run
         self.value_name = "max_q" if isinstance(plan.settings, DQNSettings) else "value"
         metrics = plan.game.metric_names
+        keep_rows(run / folder.PROGRESS, ready.epochs)
+        keep_rows(run / folder.EPISODES, ready.episodes)
         self.progress = Table(run / folder.PROGRESS, (*PROGRESS_COLUMNS, *metrics))
         self.episodes = Table(run / folder.EPISODES, (*EPISODE_COLUMNS, *metrics))
         for table in (self.progress, self.episodes):
             table.append([])
-        self.board = Board(run / folder.TENSORBOARD)
+        self.board = Board(run / folder.TENSORBOARD, ready.step)
         self.circuit = None
         if isinstance(plan.game, Synthesis):
-            with file_access(f"write to {run}"):
-                self.circuit = plan.game.begin(run / folder.BEST_CIRCUIT)
+            self.circuit = BestFolder(plan.game.search, run / folder.BEST_CIRCUIT)
+        record = folder.record(run)
+        exact = ready.exact and record["exact"] and record["versions"] == folder.versions()
+        folder.update(run, state="running", step=ready.step, exact=exact)
 
     def record(self, event: Event) -> None:
         if self.circuit:
@@ -49,6 +56,9 @@ class Recorder:
                 names = rows[0].keys() - {"step"}
                 means = {name: of_known(fmean, (row[name] for row in rows)) for name in names}
                 self.board.scalars(event.step, "episodes", means)
+            case Saving():
+                sync(self.progress.path)
+                sync(self.episodes.path)
             case Epoch():
                 self._save(event)
                 figures = _figures(event, self.value_name)
@@ -64,11 +74,18 @@ class Recorder:
 
     def _save(self, epoch: Epoch) -> None:
         names = [checkpoints.LAST]
-        facts: dict[str, float | None] = {"step": epoch.step}
+        validation = epoch.validation
+        facts: dict[str, Any] = {
+            "step": epoch.step,
+            "reached": bool(validation and validation.reached),
+        }
         if epoch.best:
             names.append(checkpoints.BEST)
-            score = epoch.validation.score if epoch.validation else None
-            facts |= {"best_step": epoch.step, "best_validation_reward": score}
+            facts |= {
+                "best_step": epoch.step,
+                "best_validation_reward": validation and validation.score,
+                "best_validation_episodes": validation and len(validation.episodes),
+            }
         if self.settings.checkpoint_epochs and epoch.number % self.settings.checkpoint_epochs == 0:
             names.append(f"step-{epoch.step:010d}")
         checkpoint = checkpoints.Checkpoint(self.settings, epoch.step, epoch.weights)

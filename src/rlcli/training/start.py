@@ -22,8 +22,7 @@ class Start(NamedTuple):
 
     @classmethod
     def open(cls, path: Path) -> Self:
-        folder = checkpoints.locate(path)
-        return cls(folder, checkpoints.load(folder))
+        return cls(*checkpoints.find(path))
 
     def inherited(self) -> dict[str, Any]:
         """A layer of settings between the preset's and the user's."""

@@ -1,7 +1,8 @@
 """One seed's figures, gathered into events."""
 
-import math
-from time import perf_counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Self
 
 import jax
 import numpy as np
@@ -9,64 +10,79 @@ import numpy as np
 from rlcli.errors import diverged
 from rlcli.training.engine import Played, Report
 from rlcli.training.episodes import Episode
-from rlcli.training.events import Epoch, Progress
+from rlcli.training.events import Epoch, Progress, Ready
 from rlcli.training.plan import Plan
 from rlcli.training.validation import Validation
 from rlcli.training.weights import named
 
 
+@dataclass
 class Tally:
-    value: float
-    actions: np.ndarray
+    """Its fields are plain data, which the run's state stores under their names."""
 
-    def __init__(self, plan: Plan, start: float) -> None:
-        self.plan, self.start = plan, start
-        self.step, self.episode_count, self.best_score, self.reached = 0, 0, -math.inf, False
-        self._begin_epoch()
+    step: int = 0
+    # As the last epoch ended:
+    first_step: int = 0
+    epochs: int = 0
+    episode_count: int = 0
+    updates: int = 0
+    loss: float = 0
+    best_score: float | None = None
+    reached: bool = False
+    # Since then:
+    seconds: float = 0
+    value: float = 0
+    actions: list[int] = field(default_factory=list)
+    episodes: list[Episode] = field(default_factory=list)
 
-    def add(self, step: int, played: Played) -> Progress:
-        self.step, self.value = step, self.value + played.value
+    @classmethod
+    def of(cls, fields: Mapping[str, Any]) -> Self:
+        return cls(**{**fields, "episodes": [Episode(*each) for each in fields["episodes"]]})
+
+    def ready(self, run_seconds: float, exact: bool) -> Ready:
+        episodes = self.episode_count + len(self.episodes)
+        return Ready(self.step, run_seconds, self.epochs, episodes, self.best_score, exact)
+
+    def add(self, step: int, played: Played, seconds: float) -> Progress:
+        self.step, self.value, self.seconds = (
+            step,
+            self.value + played.value,
+            self.seconds + seconds,
+        )
         self.episodes += [episode for _, episode in played.episodes]
-        self.actions += played.actions
+        self.actions = np.add(self.actions or 0, played.actions).tolist()
         return Progress(step, played.episodes)
 
     def epoch(
-        self, number: int, report: Report, validation: Validation | None, seconds: float
+        self, plan: Plan, report: Report, validation: Validation | None, run_seconds: float
     ) -> Epoch:
-        """End an epoch whose training took `seconds`."""
         weights = named(jax.device_get(report.policy))
         for name, array in weights.items():
             if not np.isfinite(array).all():
                 raise diverged(name, self.step)
         self.reached = validation is not None and validation.reached
-        # Until a policy has a score, the newest is the best that is known.
-        score = validation.score if validation else -math.inf
-        best, self.best_score = (
-            self.reached or score >= self.best_score,
-            max(score, self.best_score),
-        )
-        self.episode_count += len(self.episodes)
-        steps, epsilon = self.step - self.first_step, self.plan.agent.epsilon(self.step)
-        shares = zip(self.plan.game.action_names, self.actions / steps, strict=True)
+        best = self.best_score is None  # until a policy has a score, the newest is the best known
+        if validation and (self.best_score is None or validation.score >= self.best_score):
+            best, self.best_score = True, validation.score
+        self.epochs, self.episode_count = self.epochs + 1, self.episode_count + len(self.episodes)
+        steps, updates = self.step - self.first_step, report.updates - self.updates
+        shares = zip(plan.game.action_names, np.divide(self.actions, steps), strict=True)
+        epsilon = plan.agent.epsilon(self.step)
         epoch = Epoch(
-            number=number,
+            number=self.epochs,
             step=self.step,
             episode_count=self.episode_count,
             episodes=self.episodes,
             value=self.value / steps,
             epsilon=None if epsilon is None else round(float(epsilon), 6),
-            loss=report.loss,
-            action_shares=dict(shares) if self.actions.any() else {},
-            steps_per_second=steps / seconds,
-            seconds=perf_counter() - self.start,
+            loss=(report.loss - self.loss) / updates if updates else None,
+            action_shares=dict(shares) if any(self.actions) else {},
+            steps_per_second=steps / self.seconds,
+            seconds=run_seconds,
             validation=validation,
             weights=weights,
-            best=best,
+            best=best or self.reached,
         )
-        self._begin_epoch()
+        self.first_step, self.updates, self.loss = self.step, report.updates, report.loss
+        self.seconds, self.value, self.actions, self.episodes = 0, 0, [], []
         return epoch
-
-    def _begin_epoch(self) -> None:
-        self.first_step, self.value = self.step, 0.0
-        self.episodes: list[Episode] = []
-        self.actions = np.zeros(len(self.plan.game.action_names))

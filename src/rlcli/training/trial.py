@@ -36,8 +36,7 @@ class Trial(NamedTuple):
     @classmethod
     def open(cls, path: Path | None, settings: PlaySettings) -> Self:
         """With no path, take the newest run."""
-        found = checkpoints.locate(path or folder.newest())
-        checkpoint = checkpoints.load(found)
+        found, checkpoint = checkpoints.find(path or folder.newest())
         policy = restore(checkpoint, settings.game_args, _manner(checkpoint.settings, settings))
         cap = min(filter(None, (settings.max_steps, policy.game.max_steps)), default=ENDLESS_STEPS)
         seeds = Stream.TEST.seeds(settings.seed, settings.episodes)

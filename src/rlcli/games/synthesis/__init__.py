@@ -1,6 +1,7 @@
 """Logic synthesis: the agent orders ABC's transformations of a circuit."""
 
-from collections.abc import Mapping
+import shutil
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,8 @@ import numpy as np
 from rlcli.games.compiled.adapter import Compiled
 from rlcli.games.spaces import as_arrays
 from rlcli.games.synthesis import env
-from rlcli.games.synthesis.best import BestFolder
+from rlcli.games.synthesis.best import RESULT
+from rlcli.games.synthesis.design import DESIGN, LIBRARY, REGISTERS
 from rlcli.games.synthesis.search import Search
 from rlcli.games.synthesis.workshop import Workshop
 from rlcli.settings.synthesis import SynthesisArgs
@@ -53,16 +55,24 @@ class Synthesis:
             f"of {len(self.action_names)} transformations, reward {options.reward}"
         )
 
-    def begin(self, folder: Path) -> BestFolder:
-        """A run starts a search of its own, and keeps its best circuit in `folder`."""
-        self.search = Search(self.search.workshop)
-        return BestFolder(self.search, folder)
+    def prefer_copies(self, folders: Iterable[Path]) -> None:
+        """Read the design and library that a run keeps, so that the user's may move or change."""
+        for folder in folders:
+            if (folder / RESULT).exists():
+                library = self.options.library and str(folder / LIBRARY)
+                copies = {"design": str(folder / DESIGN), "library": library}
+                self.search = Search(Workshop(self.options.model_copy(update=copies)))
+                if (folder / REGISTERS).exists():
+                    shutil.copy(folder / REGISTERS, self.search.workshop.folder)
+                return
 
     def observe(self, observation: Any) -> np.ndarray:
         return as_arrays(self.observation_space, observation)[None]
 
     def make_envs(self, count: int, workers: int) -> env.SynthesisEnvs:
-        """Each ABC is a process already, so there is no need of workers."""
+        """They begin a new search. Each ABC is a process already, so they need no workers."""
+        self.search = Search(self.search.workshop)
+        self.search.try_resyn2()
         return env.SynthesisEnvs(self.search, count)
 
     def make_env(self, render_mode: str | None = None) -> env.SynthesisEnv:

@@ -3,15 +3,16 @@
 import json
 import math
 import shutil
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
 
-from rlcli.games.synthesis.circuit import Circuit, Route
+from rlcli.games.synthesis.circuit import Route
 from rlcli.games.synthesis.design import DESIGN, LIBRARY, MODULE, REGISTERS
 from rlcli.games.synthesis.programs import AbcError
 from rlcli.games.synthesis.search import Search
 from rlcli.games.synthesis.workshop import Workshop
-from rlcli.settings.synthesis import RECIPES
 
 AIG, BLIF, VERILOG = f"{MODULE}.aig", "mapped.blif", "mapped.v"
 SCRIPT, RESULT = "rebuild.abc", "result.json"
@@ -19,46 +20,54 @@ Proof = Literal["not tried", "proved", "different", "undecided"]
 
 
 class BestFolder:
-    """It starts with the better of the unoptimised circuit and resyn2's."""
+    """It never gets worse: a run that was killed may have seen more than its state knows."""
 
     def __init__(self, search: Search, folder: Path) -> None:
         self.search, self.workshop, self.folder = search, search.workshop, folder
-        self.first_steps = self.workshop.steps
-        self.resyn2 = search.extend(Route((self.workshop.initial,)), RECIPES["resyn2"]).end
-        self.saved: Route | None = None
+        self.resyn2 = search.try_resyn2()
+        self.considered: Route | None = None
+        self.kept: dict[str, Any] | None = None
         folder.mkdir(exist_ok=True)
+        with suppress(OSError, ValueError, LookupError):
+            self.kept = json.loads((folder / RESULT).read_bytes())["best"]
         for name in (DESIGN, LIBRARY, REGISTERS):
             if (self.workshop.folder / name).exists():
                 self._publish(name)
         self.update()
 
     def update(self) -> None:
-        workshop, best = self.workshop, self.search.best
-        if best is self.saved:
+        workshop, best, limit = self.workshop, self.search.best, self.workshop.limit
+        if best is self.considered:
             return
-        shutil.copyfile(workshop.folder / best.end.file, workshop.folder / AIG)
-        workshop.run(f"read_aiger {AIG}; {_finishing(workshop)}")
-        (workshop.folder / SCRIPT).write_text(script(workshop, best))
-        for name in (AIG, BLIF, VERILOG, SCRIPT):
-            self._publish(name)
-        self.saved = best
+        kept = best.end._replace(**_figures(self.kept or best.end._asdict()))
+        if best.end.rank(limit) <= kept.rank(limit):
+            shutil.copyfile(workshop.folder / best.end.file, workshop.folder / AIG)
+            workshop.run(f"read_aiger {AIG}; {_finishing(workshop)}")
+            (workshop.folder / SCRIPT).write_text(script(workshop, best))
+            for name in (AIG, BLIF, VERILOG, SCRIPT):
+                self._publish(name)
+            self.kept = _figures(best.end._asdict()) | {"sequence": best.sequence}
+        self.considered = best
         self._report("not tried")
 
     def conclude(self) -> None:
         self.update()
+        shutil.copy(self.folder / BLIF, self.workshop.folder)
         self._report(prove(self.workshop, BLIF))
 
     def _report(self, proof: Proof) -> None:
-        workshop, best = self.workshop, self.search.best
+        assert self.kept
+        workshop = self.workshop
+        baselines = {"initial": workshop.initial, "resyn2": self.resyn2}
         result = {
-            "best": _figures(best.end) | {"sequence": best.sequence},
-            "baselines": {"initial": _figures(workshop.initial), "resyn2": _figures(self.resyn2)},
+            "best": self.kept,
+            "baselines": {name: _figures(each._asdict()) for name, each in baselines.items()},
             "target": workshop.args.target,
             "limit": workshop.limit,
-            "limit_met": best.end.delay <= workshop.limit,
+            "limit_met": self.kept["delay"] <= workshop.limit,
             "equivalent": proof == "proved",
             "proof": proof,
-            "abc_steps": workshop.steps - self.first_steps,
+            "abc_steps": self.search.steps,
         }
         (workshop.folder / RESULT).write_text(json.dumps(result, indent=2) + "\n")
         self._publish(RESULT)
@@ -100,5 +109,5 @@ def _finishing(workshop: Workshop) -> str:
     return f"{workshop.mapping}; write_blif {BLIF}; write_verilog {VERILOG}"
 
 
-def _figures(circuit: Circuit) -> dict[str, Any]:
-    return {"area": circuit.area, "delay": circuit.delay}
+def _figures(circuit: Mapping[str, Any]) -> dict[str, Any]:
+    return {"area": circuit["area"], "delay": circuit["delay"]}

@@ -1,6 +1,7 @@
 """A circuit's figures, the way to it, and which of two is better."""
 
-from typing import NamedTuple, Self
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
 
 
 class Circuit(NamedTuple):
@@ -22,6 +23,11 @@ class Route(NamedTuple):
 
     circuits: tuple[Circuit, ...]
     sequence: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, lists: Sequence[Any]) -> Self:
+        """From what JSON made of one."""
+        return cls(tuple(Circuit(*circuit) for circuit in lists[0]), tuple(lists[1]))
 
     @property
     def end(self) -> Circuit:

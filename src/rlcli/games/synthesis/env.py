@@ -1,8 +1,10 @@
 """Episodes of synthesis: one environment for playing, and many side by side for training."""
 
 import os
-from collections.abc import Sequence
+from base64 import b64decode, b64encode
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any
 
 import gymnasium
@@ -82,6 +84,21 @@ class SynthesisEnv(gymnasium.Env[np.ndarray, Any]):
         last_action = np.bincount(self.actions[-1:], minlength=len(self.idle))
         return np.array([*ratios, left, *last_action, *self.idle], np.float32)
 
+    def snapshot(self) -> dict[str, Any]:
+        return {
+            **{
+                name: getattr(self, name) for name in ("route", "length", "best", "seen", "actions")
+            },
+            "idle": self.idle.tolist(),
+            "random": self.np_random.bit_generator.state,
+        }
+
+    def restore(self, saved: Mapping[str, Any]) -> None:
+        self.route, self.length = Route.of(saved["route"]), saved["length"]
+        self.best, *self.seen = (Circuit(*circuit) for circuit in (saved["best"], *saved["seen"]))
+        self.actions, self.idle = saved["actions"], np.array(saved["idle"])
+        self.np_random.bit_generator.state = saved["random"]
+
     def render(self) -> Any:
         names = [self.args.transformations[action] for action in self.actions]
         return chart(self.seen, names, self.length, self.workshop.limit)
@@ -98,7 +115,7 @@ class SynthesisEnvs:
     """Twice as many ABCs as cores, so that one slow transformation leaves no core waiting."""
 
     def __init__(self, search: Search, count: int) -> None:
-        self.workshop = search.workshop
+        self.search, self.workshop = search, search.workshop
         self.envs = [SynthesisEnv(search, detours=self.workshop.args.detours) for _ in range(count)]
         self.threads = ThreadPoolExecutor(2 * (os.cpu_count() or 1))
 
@@ -107,7 +124,7 @@ class SynthesisEnvs:
     ) -> Float[np.ndarray, "env 1 figures"]:
         for position, index in enumerate(np.flatnonzero(which)):
             self.envs[index].reset(seed=None if seeds is None else seeds[position])
-        return np.array([env.observe() for env in self.envs])[:, None]
+        return self._observation()
 
     def step(self, actions: Int[np.ndarray, "env"]) -> Steps:
         results = self.threads.map(SynthesisEnv.step, self.envs, actions)
@@ -118,7 +135,30 @@ class SynthesisEnvs:
         cut = np.zeros_like(terminated)
         return Steps(observation[:, None], reward, terminated, truncated, cut, metrics)
 
+    def snapshot(self) -> dict[str, Any]:
+        """With the circuits that the search goes on from. Any other is made again if need be."""
+        files = {route.end.file for route in (self.search.best, *(env.route for env in self.envs))}
+        return {
+            "envs": [env.snapshot() for env in self.envs],
+            "best": self.search.best,
+            "steps": self.search.steps,
+            "files": {
+                f: b64encode((self.workshop.folder / f).read_bytes()).decode() for f in files
+            },
+        }
+
+    def restore(self, saved: Mapping[str, Any]) -> Float[np.ndarray, "env 1 figures"]:
+        for name, content in saved["files"].items():
+            (self.workshop.folder / Path(name).name).write_bytes(b64decode(content))
+        self.search.restore(Route.of(saved["best"]), saved["steps"])
+        for env, own in zip(self.envs, saved["envs"], strict=True):
+            env.restore(own)
+        return self._observation()
+
     def close(self) -> None:
         self.threads.shutdown(wait=False, cancel_futures=True)
         self.workshop.close()
         self.threads.shutdown()
+
+    def _observation(self) -> Float[np.ndarray, "env 1 figures"]:
+        return np.array([env.observe() for env in self.envs])[:, None]

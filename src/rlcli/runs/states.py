@@ -1,0 +1,164 @@
+"""The full state of a run, for `resume`: Orbax arrays beside a `state.json` of plain facts.
+
+A large array is stored in pieces, and read back into its place one piece at a time, so that
+neither saving nor loading needs the memory of a second replay.
+"""
+
+import math
+import shutil
+import zlib
+from collections.abc import Iterator, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+from urllib.parse import quote
+
+import jax
+import numpy as np
+
+from rlcli.errors import UserError
+from rlcli.runs import arrays
+from rlcli.runs.folder import CHECKPOINTS
+from rlcli.runs.format import read_record, sync, write_record
+
+STATE, ARRAYS, DRAFT = "state.json", "arrays", ".state.new"
+PIECE_BYTES = 2**27
+Block = tuple[slice, ...]
+
+
+class Snapshot(NamedTuple):
+    """`arrays` is a pytree whose shapes the settings decide. `facts` is all else, as JSON."""
+
+    arrays: Any
+    facts: dict[str, Any]
+
+
+def save(run: Path, snapshot: Snapshot) -> None:
+    """The old state stays until the new one is whole, and has a name."""
+    folder, old = run / CHECKPOINTS, _saved(run)
+    draft = folder / DRAFT
+    shutil.rmtree(draft, ignore_errors=True)
+    try:
+        draft.mkdir(parents=True)
+        pieces: dict[str, np.ndarray] = {}
+        for name, leaf in _named(snapshot.arrays).items():
+            whole: Any = np.asarray(_plain(leaf))
+            pieces |= {key: whole[*block, ...] for key, block in _pieces(name, whole).items()}
+        arrays.write(draft / ARRAYS, pieces)
+        checks = {key: _check(piece) for key, piece in pieces.items()}
+        write_record(draft / STATE, {"facts": snapshot.facts, "crc32": checks})
+        draft.rename(folder / f"state-{max(old, default=0) + 1}")
+        sync(folder)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+    for path in old.values():
+        shutil.rmtree(path)
+
+
+class SavedState(NamedTuple):
+    folder: Path
+    facts: dict[str, Any]
+    checks: Mapping[str, int]
+
+    @classmethod
+    def newest(cls, run: Path) -> Self | None:
+        if not (saved := _saved(run)):
+            return None
+        folder = saved[max(saved)]
+        try:
+            record = read_record(folder / STATE)
+            return cls(folder, dict(record["facts"]), dict(record["crc32"]))
+        except (LookupError, TypeError) as error:
+            raise _damaged(folder, f"its {STATE} is incomplete") from error
+
+    def load(self, like: Any) -> Snapshot:
+        """`like` is a fresh run's arrays, which are used up."""
+        leaves = _named(like)
+        blocks = {name: _pieces(name, jax.eval_shape(_plain, x)) for name, x in leaves.items()}
+        if differing := self.checks.keys() ^ {key for each in blocks.values() for key in each}:
+            raise self._misfit(min(differing))
+        small = self._read([name for name in leaves if name in blocks[name]])
+        for name, leaf in leaves.items():
+            if name in small:
+                leaves[name] = self._placed(name, small[name], leaf)
+                continue
+            paste = jax.jit(jax.lax.dynamic_update_slice, donate_argnums=0)
+            for key, block in blocks[name].items():
+                piece = self._read([key])[key]
+                if piece.shape != np.broadcast_to(0, leaf.shape)[block].shape:
+                    raise self._misfit(name)
+                corner = [part.start for part in block] + [0] * (leaf.ndim - len(block))
+                leaves[name] = jax.block_until_ready(paste(leaves[name], piece, corner))
+        return Snapshot(jax.tree.unflatten(jax.tree.structure(like), leaves.values()), self.facts)
+
+    def _read(self, keys: list[str]) -> dict[str, np.ndarray]:
+        try:
+            pieces = arrays.read(self.folder / ARRAYS, keys)
+        except Exception as error:
+            raise _damaged(self.folder, "its arrays cannot be read") from error
+        for key in keys:
+            if _check(pieces[key]) != self.checks[key]:
+                raise _damaged(self.folder, f"{key} is not what was saved")
+        return pieces
+
+    def _placed(self, name: str, array: Any, like: Any) -> Any:
+        if array.shape != _plain(like).shape:
+            raise self._misfit(name)
+        if not isinstance(like, jax.Array):
+            return np.array(array)
+        return jax.device_put(
+            jax.random.wrap_key_data(array) if _is_key(like) else array, like.sharding
+        )
+
+    def _misfit(self, name: str) -> UserError:
+        return UserError(
+            f"The state {self.folder} does not fit the run's game and settings, at {name}.\n"
+            "If config.toml was edited or the game's spaces have changed, undo that."
+        )
+
+
+def _saved(run: Path) -> dict[int, Path]:
+    numbered = {path.name.partition("-")[2]: path for path in (run / CHECKPOINTS).glob("state-*")}
+    return {int(number): path for number, path in numbered.items() if number.isdecimal()}
+
+
+def _named(tree: Any) -> dict[str, Any]:
+    name = partial(jax.tree_util.keystr, simple=True, separator=".")
+    # A key of a user's observation may hold anything, and a name becomes a folder.
+    return {quote(name(path), safe=""): leaf for path, leaf in jax.tree.leaves_with_path(tree)}
+
+
+def _is_key(leaf: Any) -> bool:
+    return jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
+def _plain(leaf: Any) -> Any:
+    return jax.random.key_data(leaf) if _is_key(leaf) else leaf
+
+
+def _pieces(name: str, array: Any) -> dict[str, Block]:
+    """Orbax refuses an empty array, so it has none."""
+    blocks = list(_blocks(array.shape, array.dtype.itemsize)) if array.size else []
+    return {f"{name}@{n}" if block else name: block for n, block in enumerate(blocks)}
+
+
+def _blocks(shape: tuple[int, ...], item_bytes: int) -> Iterator[Block]:
+    row_bytes = math.prod(shape[1:]) * item_bytes
+    if math.prod(shape) * item_bytes <= PIECE_BYTES:
+        yield ()
+        return
+    rows = max(PIECE_BYTES // row_bytes, 1)
+    for first in range(0, shape[0], rows):
+        for rest in _blocks(shape[1:], item_bytes):
+            yield slice(first, first + rows), *rest
+
+
+def _check(piece: np.ndarray) -> int:
+    return zlib.crc32(np.ascontiguousarray(piece).data)
+
+
+def _damaged(folder: Path, reason: str) -> UserError:
+    return UserError(
+        f"The state {folder} is damaged: {reason}.\nCopy it again. The run's policies are "
+        "separate: `test`, `display` and `train --init-from` still take them."
+    )

@@ -1,0 +1,246 @@
+"""A run that is stopped and resumed ends as one that was left alone."""
+
+import json
+import os
+import resource
+import shutil
+import signal
+import subprocess
+from contextlib import closing
+from itertools import count
+
+import gymnasium
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import rlcli as api
+from helpers import COMMAND, ENVIRONMENT, contents, read_csv, rlcli
+from kills import ALU, ending, trial
+from probes import Outcome, ProbeEnv, register
+from rlcli import UserError
+from rlcli.games import make_game
+from rlcli.runs import folder, states
+from rlcli.training.events import Progress, Validating
+from rlcli.training.plan import make_plan
+from rlcli.training.run import run
+
+SHORT = {"steps": 1536, "epoch_steps": 512, "envs": 4, "validation_episodes": 1, "hidden": [8]}
+REPLAY = {"warmup_steps": 100, "replay_size": 600, "priority_exponent": 0.5}
+HOST = SHORT | {"game": "CartPole-v1", "compiled": False}
+
+
+def stop_at(step, out, agent, settings, kind=Progress, seeds=None):
+    """Train, and press Ctrl-C at the first such event from that step on."""
+    pressed = False
+    for events in run(make_plan(agent, settings, out=out, seeds=seeds)):
+        event = next(iter(events.values()))
+        if isinstance(event, kind) and event.step >= step and not pressed:
+            pressed = True
+            signal.raise_signal(signal.SIGINT)
+    assert event.interrupted_by
+
+
+@pytest.fixture(scope="module")
+def stopped(tmp_path_factory):
+    """A run that was interrupted in its second epoch, and how it would have ended."""
+    home = tmp_path_factory.mktemp("stopped")
+    stop_at(700, home / "run", "dqn", HOST | REPLAY)
+    return home / "run", ending(api.train("dqn", out=home / "alone", **HOST | REPLAY))
+
+
+@pytest.fixture
+def copy(stopped, tmp_path):
+    return shutil.copytree(stopped[0], tmp_path / "moved [é]")
+
+
+@pytest.mark.parametrize(
+    ("agent", "settings", "kind", "seeds"),
+    [
+        ("a3c", HOST | {"network": "lstm", "lstm_size": 4}, Validating, None),
+        ("pg", HOST | {"update_episodes": 2}, Progress, 2),
+        ("ppo", HOST | {"game": "Pendulum-v1", "rollout_steps": 32}, Progress, None),
+        ("dddqn", SHORT | REPLAY | {"game": "Catch"}, Progress, 2),
+    ],
+)
+def test_an_interrupted_run_ends_the_same(agent, settings, kind, seeds, tmp_path):
+    stop_at(700, tmp_path / "run", agent, settings, kind, seeds)
+    named = tmp_path / ("run/seed-0" if seeds else "run")
+    assert folder.record(named)["state"] == "interrupted"
+    assert api.resume(named) == tmp_path / "run"
+    alone = api.train(agent, out=tmp_path / "alone", seeds=seeds, **settings)
+    assert ending(tmp_path / "run") == ending(alone)
+
+
+def test_synthesis_ends_the_same_without_its_design(tmp_path):
+    design = shutil.copy(ALU, tmp_path)
+    settings = {"game": "Synthesis", "steps": 128, "game_args": {"design": design, "length": 5}}
+    alone = api.train("a2c", out=tmp_path / "alone", **settings)
+    stop_at(48, tmp_path / "run", "a2c", settings)
+    os.remove(design)  # noqa: PTH107
+    assert ending(api.resume(tmp_path / "run")) == ending(alone)
+
+
+def test_killed_runs_end_the_same(tmp_path):
+    case = "a2c --game CartPole-v1 --no-compiled --steps 40000"
+    counts = trial(case, 3, 0, tmp_path)
+    assert counts["identical"] == 1 and counts["kills"] >= 2
+
+
+def test_a_moved_run_resumes_and_then_extends(copy, stopped):
+    rows = copy / "episodes.csv"  # as an editor and a kill might leave it
+    rows.write_text(rows.read_text() + "999,1", "utf-8")
+    shown = rlcli("resume", copy, cwd=copy.parent).stdout
+    assert "Resumed at step 704." in shown and "Finished at step 1,536" in shown
+    assert ending(copy) == stopped[1]
+    before = contents(copy)
+    assert "has finished" in rlcli("resume", copy, cwd=copy.parent).stdout
+    with pytest.raises(UserError, match="has played 1,536 steps"):
+        api.resume(copy, steps=1000)
+    assert contents(copy) == before
+    api.resume(copy, steps=2048)
+    assert [row["step"] for row in read_csv(copy / "progress.csv")] == [
+        "512",
+        "1024",
+        "1536",
+        "2048",
+    ]
+    assert folder.settings_of(copy).steps == 2048
+    assert len(list(copy.glob("checkpoints/state-*"))) == 1
+
+
+def test_a_run_that_reached_its_score_can_be_extended(tmp_path):
+    api.train("a2c", out=tmp_path, **HOST, stop_at=1)
+    assert folder.record(api.resume(tmp_path))["step"] == 512
+    assert folder.record(api.resume(tmp_path, steps=1536))["step"] == 1536
+
+
+def test_a_game_that_does_not_replay_goes_on_and_says_so(tmp_path):
+    ticks = count()
+    game = register(lambda: ProbeEnv(lambda s, _: Outcome(s + 1, next(ticks) % 997, s == 49)))
+    stop_at(700, tmp_path, "dqn", HOST | REPLAY | {"game": game})
+    record = folder.record(api.resume(tmp_path))
+    assert (record["state"], record["exact"]) == ("finished", False)
+    episodes = read_csv(tmp_path / "episodes.csv")
+    assert {row["length"] for row in episodes} == {"50"}
+    assert sorted({int(row["step"]) for row in episodes}) == [200, 400, 600, 908, 1108, 1308, 1508]
+
+
+@given(st.integers(0, 2**31 - 1), st.integers(0, 80), st.sampled_from([0, 25]))
+def test_a_journal_restores_its_environments(seed, steps, period):
+    game, random = make_game("CartPole-v1", {}), np.random.default_rng(seed)
+    first, second = game.make_envs(3, 0), game.make_envs(3, 0)
+    first.period = second.period = period
+
+    def play(envs, rows):
+        for actions in rows:
+            step = envs.step(actions)
+            yield envs.reset(step.terminated) if step.terminated.any() else step.observation
+
+    start = first.reset(np.ones(3, bool), [seed, 1, 2])
+    *_, seen = start, *play(first, random.integers(2, size=(steps, 3)))
+    np.testing.assert_equal(second.restore(json.loads(json.dumps(first.snapshot()))), seen)
+    later = random.integers(2, size=(60, 3))
+    np.testing.assert_equal(list(play(second, later)), list(play(first, later)))
+    assert len(first.actions) == first.ages.max()
+
+
+def test_a_journal_restores_atari_with_sticky_actions():
+    game, random = make_game("ALE/Breakout-v5", {"frame_size": 32}), np.random.default_rng(0)
+    with closing(game.make_envs(2, 0)) as first, closing(game.make_envs(2, 0)) as second:
+        first.period = 300
+        first.reset(np.ones(2, bool), [1, 2])
+        for _ in range(700):
+            step = first.step(random.integers(4, size=2))
+            seen = first.reset(step.terminated) if step.terminated.any() else step.observation
+        assert len(set(first.ages)) == 2 and first.ages.max() < 700
+        np.testing.assert_equal(second.restore(first.snapshot()), seen)
+
+
+@pytest.mark.parametrize("shape", [(), (0, 3), (5,), (13,), (3, 2), (2, 7), (1, 2, 3, 2)])
+def test_a_state_comes_back_whole_from_its_pieces(shape, tmp_path, monkeypatch):
+    monkeypatch.setattr(states, "PIECE_BYTES", 20)
+    array = 1 + jnp.arange(np.prod(shape, dtype=int)).reshape(shape)
+    states.save(tmp_path, states.Snapshot({"a/b": array, "c": np.ones(1, bool)}, {}))
+    like = {"a/b": jnp.zeros_like(array), "c": np.zeros(1, bool)}
+    loaded = states.SavedState.newest(tmp_path).load(like).arrays
+    np.testing.assert_array_equal(loaded["a/b"], array)
+    assert loaded["c"].all()
+
+
+def largest_file(run):
+    files = filter(os.path.isfile, run.glob("checkpoints/state-*/arrays/**/*"))
+    return max(files, key=lambda path: path.stat().st_size * ("METADATA" not in path.name))
+
+
+def edit(path, old, new):
+    assert old in path.read_text()
+    path.write_text(path.read_text().replace(old, new))
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda run: largest_file(run).unlink(), "is damaged"),
+        (lambda run: os.truncate(largest_file(run), 100), "is damaged"),
+        (lambda run: os.truncate(run / "checkpoints/state-1/state.json", 9), "is damaged"),
+        (lambda run: shutil.rmtree(run / "checkpoints/state-1"), "has no full state"),
+        (lambda run: os.truncate(run / "episodes.csv", 30), "has lost some"),
+        (lambda run: edit(run / "run.json", '"format": 1', '"format": 2'), "Upgrade rlcli"),
+        (
+            lambda run: edit(run / "config.toml", "replay_size = 600", "replay_size = 900"),
+            "not fit",
+        ),
+        (lambda run: edit(run / "config.toml", "gamma = ", "gama = "), "config.toml is damaged"),
+    ],
+)
+def test_damage_is_named_and_the_rest_stays_usable(copy, damage, message):
+    damage(copy)
+    before = contents(copy)
+    with pytest.raises(UserError, match=message):
+        api.resume(copy)
+    changed = {path.name for path, content in contents(copy).items() if before[path] != content}
+    assert changed <= {"run.json"}
+    assert api.load(copy).game.name == "CartPole-v1"
+
+
+def test_a_save_that_was_cut_short_loses_no_policy(copy, stopped):
+    (copy / "checkpoints/best").rename(copy / "checkpoints/.best.old")
+    for name in (".draft", ".best.new", ".state.new"):
+        (copy / "checkpoints" / name).mkdir()
+    assert isinstance(api.load(copy).make_env(), gymnasium.Env)
+    assert ending(api.resume(copy)) == stopped[1]
+    assert not list(copy.glob("checkpoints/.*"))
+
+
+def test_a_run_in_use_refuses_a_second_writer_and_can_be_tested(copy):
+    with folder.locked(copy):
+        assert "is in use" in rlcli("resume", copy, cwd=copy.parent, status=2).stderr
+        assert api.load(copy).game.name == "CartPole-v1"
+
+
+def test_a_full_disk_keeps_the_old_state(copy, stopped):
+    def limit():  # room for the logs and the policies, but not for the replay
+        resource.setrlimit(resource.RLIMIT_FSIZE, (8_000, 8_000))
+
+    environment = ENVIRONMENT | {"JAX_ENABLE_COMPILATION_CACHE": "false"}
+    process = subprocess.run(
+        [*COMMAND, "resume", copy],
+        env=environment,
+        preexec_fn=limit,
+        capture_output=True,
+        text=True,
+        timeout=200,
+    )
+    assert process.returncode == 2, process.stderr
+    assert "File too large" in process.stderr and "Traceback" not in process.stderr
+    assert ending(api.resume(copy)) == stopped[1]
+
+
+def test_only_a_run_resumes(tmp_path):
+    (tmp_path / "config.toml").write_text('agent = "dqn"\ngame = "CartPole-v1"')
+    with pytest.raises(UserError, match="is not a run"):
+        api.resume(tmp_path)
+    assert len(contents(tmp_path)) == 1
