@@ -186,6 +186,12 @@ def edit(path, old, new):
         (lambda run: largest_file(run).unlink(), "is damaged"),
         (lambda run: os.truncate(largest_file(run), 100), "is damaged"),
         (lambda run: os.truncate(run / "checkpoints/state-1/state.json", 9), "is damaged"),
+        (
+            lambda run: edit(
+                run / "checkpoints/state-1/state.json", '"agent.step": ', '"agent.step": 1'
+            ),
+            "not what was saved",
+        ),
         (lambda run: shutil.rmtree(run / "checkpoints/state-1"), "has no full state"),
         (lambda run: os.truncate(run / "episodes.csv", 30), "has lost some"),
         (lambda run: edit(run / "run.json", '"format": 1', '"format": 2'), "Upgrade rlcli"),
@@ -222,7 +228,7 @@ def test_a_run_in_use_refuses_a_second_writer_and_can_be_tested(copy):
 
 
 def test_a_full_disk_keeps_the_old_state(copy, stopped):
-    def limit():  # room for the logs and the policies, but not for the replay
+    def limit():  # no file may grow past this
         resource.setrlimit(resource.RLIMIT_FSIZE, (8_000, 8_000))
 
     environment = ENVIRONMENT | {"JAX_ENABLE_COMPILATION_CACHE": "false"}

@@ -64,6 +64,7 @@ class Workers:
             codes = ", ".join(str(process.exitcode) for process in self.processes)
             raise UserError(
                 f"A worker process has died (the workers' exit codes: {codes}).\n"
+                "`rlcli resume` goes on from the last save.\n"
                 "Run with --workers 0 to see whether the game is the cause. A script that calls "
                 'rlcli.train must do so under `if __name__ == "__main__":`.'
             ) from error

@@ -40,7 +40,11 @@ def save(checkpoint: Checkpoint, run: Path, names: Sequence[str]) -> None:
     }
     write_record(draft / POLICY, record)
     for name in names:
-        new, old = shutil.copytree(draft, folder / f".{name}.new"), folder / f".{name}.old"
+        new, old = folder / f".{name}.new", folder / f".{name}.old"
+        try:
+            shutil.copytree(draft, new)
+        except shutil.Error as error:  # which lists every file, with its reason
+            raise OSError(error.args[0][0][-1]) from error
         if (folder / name).exists():
             (folder / name).rename(old)
         new.rename(folder / name)

@@ -46,7 +46,8 @@ def save(run: Path, snapshot: Snapshot) -> None:
             pieces |= {key: whole[*block, ...] for key, block in _pieces(name, whole).items()}
         arrays.write(draft / ARRAYS, pieces)
         checks = {key: _check(piece) for key, piece in pieces.items()}
-        write_record(draft / STATE, {"facts": snapshot.facts, "crc32": checks})
+        record = {"files": _sizes(draft), "crc32": checks, "facts": snapshot.facts}
+        write_record(draft / STATE, record)
         draft.rename(folder / f"state-{max(old, default=0) + 1}")
         sync(folder)
     finally:
@@ -67,8 +68,10 @@ class SavedState(NamedTuple):
         folder = saved[max(saved)]
         try:
             record = read_record(folder / STATE)
+            for name, _ in sorted(record["files"].items() - _sizes(folder).items()):
+                raise _damaged(folder, f"{name} is missing or incomplete")
             return cls(folder, dict(record["facts"]), dict(record["crc32"]))
-        except (LookupError, TypeError) as error:
+        except (AttributeError, LookupError, TypeError) as error:
             raise _damaged(folder, f"its {STATE} is incomplete") from error
 
     def load(self, like: Any) -> Snapshot:
@@ -120,6 +123,11 @@ class SavedState(NamedTuple):
 def _saved(run: Path) -> dict[int, Path]:
     numbered = {path.name.partition("-")[2]: path for path in (run / CHECKPOINTS).glob("state-*")}
     return {int(number): path for number, path in numbered.items() if number.isdecimal()}
+
+
+def _sizes(folder: Path) -> dict[str, int]:
+    files = filter(Path.is_file, (folder / ARRAYS).rglob("*"))
+    return {file.relative_to(folder).as_posix(): file.stat().st_size for file in files}
 
 
 def _named(tree: Any) -> dict[str, Any]:

@@ -23,8 +23,8 @@ class Recorder:
         self.settings, self.run = plan.settings, run
         self.value_name = "max_q" if isinstance(plan.settings, DQNSettings) else "value"
         metrics = plan.game.metric_names
-        keep_rows(run / folder.PROGRESS, ready.epochs)
         keep_rows(run / folder.EPISODES, ready.episodes)
+        keep_rows(run / folder.PROGRESS, ready.epochs)
         self.progress = Table(run / folder.PROGRESS, (*PROGRESS_COLUMNS, *metrics))
         self.episodes = Table(run / folder.EPISODES, (*EPISODE_COLUMNS, *metrics))
         for table in (self.progress, self.episodes):
