@@ -59,7 +59,8 @@ def test_a_seed_repeats_a_run_and_each_seed_has_its_own_search(trained, tmp_path
 
 def test_a_policy_plays_another_circuit_and_display_shows_each_step(trained):
     folder, other = trained[0], f"design={CIRCUITS / 'counter.v'}"
-    assert "my [alu]; 'x'.v" in rlcli("test", "--checkpoint", "run", cwd=folder, status=2).stderr
+    _, info = api.load(folder / "run").make_env().reset()
+    assert info["area"] == result_of(folder / "run")["baselines"]["initial"]["area"]
     play = ["--checkpoint", "run", "--game-arg", other, "--episodes", 1]
     tested = json.loads(rlcli("test", *play, "--json", cwd=folder).stdout)
     assert tested["lengths"] == [6] and not tested["truncated"]

@@ -106,6 +106,46 @@ def test_a_non_finite_reward_is_named():
         epochs_of(plan_for(make_game(register(Rare.as_env), {}), agent="a2c"))
 
 
+class Faulty(Probe):
+    """Only validation plays long enough to meet step 450, unless the run is long."""
+
+    observation_space, max_steps = gymnasium.spaces.Discrete(480), 460
+
+    def __init__(self, fault):
+        self.fault = fault
+
+    def reset(self, key):
+        return 0, key
+
+    def step(self, state, action, key):
+        time = state[0] + (jnp.ones(1, int) if self.fault == "shape" else 1)
+        return (time, key), jnp.where((time == 450) & (self.fault == "reward"), jnp.nan, 1), False
+
+    def observe(self, state):
+        return state[0].sum() + 100 * (state[0].sum() == 450) * (self.fault == "category")
+
+
+@pytest.mark.parametrize(
+    ("fault", "steps", "message"),
+    [
+        ("reward", 32, "at step 450 of a validation episode"),
+        ("category", 32, "at step 450 of a validation episode"),
+        ("category", 1920, "by step 1,824: an observation of seed 0 is not finite, or outside"),
+        ("shape", 32, r"gives \(1,\) in the state"),
+    ],
+)
+def test_a_fault_of_a_compiled_game_is_named(fault, steps, message):
+    with pytest.raises(UserError, match=message):
+        game = make_game(register(Faulty.as_env), {"fault": fault})
+        epochs_of(plan_for(game, agent="a2c", steps=steps, validation_episodes=1))
+
+
+def test_other_names_for_a_built_in_game():
+    assert make_plan("dqn", {"game": "rlcli/catch"}).settings.gamma == 0.8
+    own = make_game(register(lambda: gymnasium.make("rlcli/Catch-v0").unwrapped), {})
+    assert own.compiled and own.make_env().reset()
+
+
 class Rare(Count):
     def step(self, state, action, key):
         return state + 1, jnp.where(state == 3, jnp.nan, 0), False

@@ -8,6 +8,7 @@ import signal
 import subprocess
 from contextlib import closing
 from itertools import count
+from pathlib import Path
 
 import gymnasium
 import jax.numpy as jnp
@@ -243,6 +244,13 @@ def test_a_full_disk_keeps_the_old_state(copy, stopped):
     assert process.returncode == 2, process.stderr
     assert "File too large" in process.stderr and "Traceback" not in process.stderr
     assert ending(api.resume(copy)) == stopped[1]
+
+
+def test_a_seed_is_of_its_run_from_any_folder(tmp_path, monkeypatch):
+    (tmp_path / "seed-0").mkdir()
+    (tmp_path / "seeds.json").touch()
+    monkeypatch.chdir(tmp_path / "seed-0")
+    assert folder.root_of(Path()) == tmp_path
 
 
 def test_only_a_run_resumes(tmp_path):

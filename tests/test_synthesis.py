@@ -18,10 +18,10 @@ from hypothesis import strategies as st
 from rlcli import UserError
 from rlcli.games import make_game
 from rlcli.games.synthesis import rules
-from rlcli.games.synthesis.best import BestFolder
+from rlcli.games.synthesis.best import BestFolder, prove
 from rlcli.games.synthesis.circuit import Circuit, Route
 from rlcli.games.synthesis.programs import abc_program, yosys_command
-from rlcli.settings.synthesis import USUAL
+from rlcli.settings.synthesis import RECIPES, USUAL
 
 CIRCUITS = Path(__file__).parent / "circuits"
 ALU, LIBRARY = CIRCUITS / "alu.v", CIRCUITS / "small.lib"
@@ -181,7 +181,12 @@ def test_registers_keep_their_clock_and_reset(tmp_path):
 
 
 def test_the_latches_of_a_netlist_stay_in_it(tmp_path):
-    assert finish(game(CIRCUITS / "toggle.blif"), tmp_path, range(len(USUAL)))["equivalent"]
+    toggle = game(CIRCUITS / "toggle.blif")
+    with closing(toggle.search.workshop) as workshop:
+        for name in USUAL:
+            circuit = workshop.transform(workshop.initial, RECIPES.get(name, name))
+            assert prove(workshop, circuit.file)[0] == "proved", name
+    assert finish(toggle, tmp_path, range(len(USUAL)))["equivalent"]
     assert re.search(r"\.latch +\S+ +state +1", (tmp_path / "mapped.blif").read_text())
 
 
@@ -210,6 +215,62 @@ def test_names_and_line_ends_change_nothing(design, tmp_path):
     assert sorted(folder.iterdir()) == sorted(copies)
 
 
+@pytest.mark.parametrize(
+    ("ports", "body", "file", "expected"),
+    [
+        (
+            "input c, a, output x, y",
+            "reg q; always @(posedge c) q <= a; assign x = q & a, y = x;",
+            "registers.v",
+            r"(?s)\.\w+\((x|y)\).*assign (?!\1)[xy] = \1;",
+        ),
+        (
+            "input e, a, b, output y",
+            "assign y = e ? a ^ b : 1'bz;",
+            "registers.v",
+            r"(?s)\.E\(e\),\s+\.Y\(y\).*E \? A : 1'bz",
+        ),
+        (
+            "input e, a, inout p, output y",
+            "assign p = e ? a : 1'bz, y = p & a;",
+            "registers.v",
+            r"\.A\(a\),\s+\.E\(e\),\s+\.Y\(p\)",
+        ),
+        (
+            "input [0:1] a, input [2:1] b, output y",
+            "assign y = a[0] & b[1];",
+            "mapped.v",
+            r"y = (?=.*a\[0\])(?=.*b\[1\])\S+ +& [^~]*;",
+        ),
+        (
+            "input [1:0] a, output y",
+            'reg m[0:3]; initial $readmemh("m.hex", m); assign y = m[a];',
+            "mapped.v",
+            r"y = \\a\S+ +& \\a\S+ ;",
+        ),
+        ("input a, b, output y", "(* keep_hierarchy *) both u(a, b, y);", "mapped.v", "y = a & b"),
+    ],
+    ids=["two names", "tri-state", "inout", "ranges", "memory file", "kept hierarchy"],
+)
+def test_verilog_keeps_its_meaning(ports, body, file, expected, tmp_path):
+    both = "module both(input a, b, output y); assign y = a & b; endmodule"
+    (tmp_path / "x.v").write_text(f"module x({ports}); {body} endmodule\n{both}")
+    (tmp_path / "m.hex").write_text("0\n0\n0\n1\n")
+    assert finish(game(tmp_path / "x.v", top="x"), tmp_path / "best")["equivalent"]
+    assert re.search(expected, (tmp_path / "best" / file).read_text())
+
+
+def test_the_files_of_a_killed_run_are_swept_and_a_living_one_keeps_its_own(tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    living, dead = game(CIRCUITS / "toggle.blif").search.workshop, tmp_path / "rlcli-circuits-dead"
+    dead.mkdir()
+    for folder in (dead, living.folder):
+        (folder / ".lock").touch()
+        os.utime(folder / ".lock", (0, 0))
+    game(CIRCUITS / "toggle.blif").make_env()
+    assert living.folder.exists() and not dead.exists()
+
+
 def test_an_include_is_found_beside_the_design(tmp_path):
     (tmp_path / "w.vh").write_text("`define W 3\n")
     (tmp_path / "x.v").write_text(
@@ -226,6 +287,7 @@ def test_an_include_is_found_beside_the_design(tmp_path):
         ("x.v", "module x(input a, output y); assign y = a; endmodule", "no logic"),
         ("x.v", "module x(input a, output y); gone g(a, y); endmodule", "gone"),
         ("x.blif", ".model x\n.inputs a\n.outputs y\n.names a y\n11 1\n.end", "Line 5"),
+        ("x.blif", ".model x\n.inputs a\n.outputs y\n.names a tyop y\n11 1\n.end", "tyop"),
         ("x.aig", "not a circuit", "ABC cannot read"),
         ("x.aig", "aig 9 2 0 1 7\n6\n", "ABC cannot read"),
         ("x.vhd", "", "End its name with"),

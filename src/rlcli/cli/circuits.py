@@ -2,13 +2,14 @@
 
 import json
 from pathlib import Path
+from typing import Any
 
 from rich.console import Group, RenderableType
 from rich.text import Text
 
 from rlcli.cli.console import number, table
 from rlcli.games.synthesis import Synthesis
-from rlcli.games.synthesis.best import RESULT, VERILOG
+from rlcli.games.synthesis.best import PROOF_LOG, RESULT, VERILOG
 from rlcli.games.synthesis.design import REGISTERS
 from rlcli.runs.folder import BEST_CIRCUIT
 
@@ -16,6 +17,7 @@ UNITS = {"fpga": ("LUTs", "levels"), "cells": ("area", "ps")}
 PROOFS = {
     "proved": Text("ABC proved it equivalent to the design.", "green"),
     "different": Text("It is NOT equivalent to the design: do not use it.", "bold red"),
+    "failed": Text(f"It is not proved equivalent: the proof failed, as {PROOF_LOG} tells.", "red"),
     "undecided": Text(
         "It is not proved equivalent: ABC did not decide in time (--game-arg proof_seconds).",
         "yellow",
@@ -28,9 +30,12 @@ def best_so_far(game: Synthesis) -> str:
     return f"best circuit {number(best.area)} {area}, {number(best.delay)} {delay}"
 
 
+def is_wrong(run: Path) -> bool:
+    return _result(run)["proof"] == "different"
+
+
 def outcome(run: Path) -> RenderableType:
-    folder = run / BEST_CIRCUIT
-    result = json.loads((folder / RESULT).read_text())
+    folder, result = run / BEST_CIRCUIT, _result(run)
     (area, delay), limit = UNITS[result["target"]], result["limit"]
     initial, resyn2 = result["baselines"]["initial"], result["baselines"]["resyn2"]
     rows = table("circuit", area, "change", delay, f"within {number(limit)}", numbers=True)
@@ -53,3 +58,7 @@ def outcome(run: Path) -> RenderableType:
             Text(f"The top module, with the registers, is {REGISTERS}; it uses {VERILOG}.")
         )
     return Group(rows, *notes)
+
+
+def _result(run: Path) -> dict[str, Any]:
+    return json.loads((run / BEST_CIRCUIT / RESULT).read_bytes())

@@ -27,5 +27,5 @@ def resume(
         if not resumed.groups:
             console.print(f"{resumed.root} has finished. To extend it, give a new total:")
             console.print(f"  rlcli resume {quoted(resumed.root)} --steps N", style="cyan")
-        elif signal := follow(resumed.groups[0], resumed.events()):
-            raise typer.Exit(128 + signal)
+        else:
+            raise typer.Exit(follow(resumed.groups[0], resumed.events()))

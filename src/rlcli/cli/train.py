@@ -57,8 +57,7 @@ def command_for(agent: str) -> Callable[..., None]:
         from rlcli.training.run import run
 
         plan = make_plan(agent, flags, out=out, config=config, seeds=seeds)
-        if signal := follow(plan, run(plan)):
-            raise typer.Exit(128 + signal)
+        raise typer.Exit(follow(plan, run(plan)))
 
     # Typer reads a command's flags from its signature: put one for each setting in for **settings.
     *own, _ = inspect.signature(train).parameters.values()

@@ -1,7 +1,6 @@
 """Shows training: a live view in a terminal, plain lines anywhere else."""
 
 import math
-import signal
 from collections import deque
 from collections.abc import Generator, Mapping
 from contextlib import closing, nullcontext
@@ -38,9 +37,9 @@ RECENT_EPISODES = 16
 LINE_SECONDS = 30  # without a terminal, the longest silence
 
 
-def follow(plan: Plan, training: Generator[Mapping[int, Any]]) -> signal.Signals | None:
-    """Show training to its end, and give the signal that interrupted it, if one did."""
-    view, last_line = TrainingView(plan), perf_counter()
+def follow(plan: Plan, training: Generator[Mapping[int, Any]]) -> int:
+    """Show training to its end, and give the exit code."""
+    view, last_line, code = TrainingView(plan), perf_counter(), 0
     is_live = console.is_terminal and not console.is_dumb_terminal
     live = Live(
         console=console, get_renderable=lambda: view.render(), refresh_per_second=2, transient=True
@@ -66,9 +65,10 @@ def follow(plan: Plan, training: Generator[Mapping[int, Any]]) -> signal.Signals
                         console.print(view.curve(), soft_wrap=False)
                     if view.synthesis:
                         console.print(circuits.outcome(event.folder))
+                        code |= circuits.is_wrong(event.folder)
                     seconds = perf_counter() - view.start
                     console.print(lines.closing(plan, events, view.last, seconds))
-    return event.interrupted_by
+    return 128 + event.interrupted_by if event.interrupted_by else code
 
 
 class TrainingView:

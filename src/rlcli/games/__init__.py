@@ -19,7 +19,7 @@ def find(name: str) -> GameName:
     if letters == Synthesis.name.lower():
         return GameName(Synthesis.name, family="synthesis", title=Synthesis.name)
     for title, id_ in BUILT_IN.items():
-        if letters == title.lower() or name.lower() == id_.lower():
+        if letters == title.lower() or name.lower() in (id_.lower(), f"rlcli/{title}".lower()):
             return GameName(title, family="gymnasium", title=title)
     if registered := registry.find(name):
         return GameName(registered, family="gymnasium", title=registered)

@@ -24,6 +24,7 @@ from rlcli.games.interface import Env, GameName
 from rlcli.games.journal import Journal
 from rlcli.games.spaces import as_action, as_arrays, is_continuous, map_parts
 from rlcli.games.workers import Workers
+from rlcli.registration import BUILT_IN
 from rlcli.settings.columns import column_of
 from rlcli.settings.fields import Model
 
@@ -90,7 +91,7 @@ class GymGame:
         self.stack = rules.stack if rules.stack > 1 else 0
         self.max_steps = min(filter(None, (self.max_steps, rules.max_steps)), default=None)
         self.compiled = Compiled(rules, self.observation_space, self.max_steps)
-        if isinstance(options := getattr(rules, "args", None), Model):
+        if self.name in BUILT_IN and isinstance(options := getattr(rules, "args", None), Model):
             self.args = {**self.args, **options.model_dump(mode="json")}
 
 

@@ -123,8 +123,8 @@ def root_of(path: Path) -> Path:
     with file_access(f"open {path}"):
         if not path.exists():
             raise UserError(f"{path} does not exist.\nName a run folder.")
-        if path.name.startswith("seed-") and (path.parent / SEEDS).exists():
-            return path.parent
+        if (whole := path.resolve()).name.startswith("seed-") and (whole.parent / SEEDS).exists():
+            return path.parent if path.parent.resolve() == whole.parent else whole.parent
         if not any((path / name).exists() for name in (RECORD, SEEDS, LOCK)):
             raise UserError(f"{path} is not a run of rlcli.\nName the folder that has {RECORD}.")
     return path

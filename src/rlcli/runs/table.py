@@ -40,7 +40,7 @@ def keep_rows(path: Path, rows: int) -> None:
     """Drop all that follows the heading and these first rows."""
     with file_access(f"read {path}"):
         lines = path.read_bytes().splitlines(keepends=True) if rows or path.exists() else []
-    if rows and len(lines) <= rows:
+    if rows and (len(lines) <= rows or not lines[rows].endswith(b"\n")):
         raise UserError(
             f"{path} is damaged: it has lost some of its first {rows:,} rows.\nCopy it again."
         )

@@ -98,7 +98,8 @@ class CompiledEngine:
             weights = self.agent.actor(state)
             envs, (rollout, values, endings) = self.collector.collect(envs, weights, state.step)
             state, learned = self.agent.learn(state, rollout)
-            seen = (rollout.observation, rollout.next_observation)
+            fits = self.collector.game.fits
+            seen = jnp.where(fits(rollout.observation) & fits(rollout.next_observation), 0, jnp.nan)
             checked = (weights, rollout.reward, seen, values, learned.loss)
             finite = jnp.array(list(map(_is_finite, checked)))
             discrete = rollout.action.ravel() if rollout.action.ndim == 2 else jnp.zeros(0, int)
@@ -118,8 +119,9 @@ class CompiledEngine:
             step = self.step + (rollout + 1) * self.settings.rollout_size
             subject = f"{CHECKED[what]} of seed {self.plan.seeds[index]}"
             if CHECKED[what] in ("a reward", "an observation"):
+                fault = "not finite" if "reward" in subject else "not finite, or outside its space"
                 raise UserError(
-                    f"{self.plan.game.name} went wrong by step {step:,}: {subject} is not finite."
+                    f"{self.plan.game.name} went wrong by step {step:,}: {subject} is {fault}."
                 )
             raise diverged(subject, step)
 

@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array
 
 from rlcli.agents.interface import Memory, Weights
+from rlcli.errors import UserError
 from rlcli.games.compiled.adapter import Compiled
 from rlcli.games.compiled.playing import Playing
 from rlcli.training.compiled_collector import Endings
@@ -23,14 +24,25 @@ class CompiledEvaluator:
         self._play = jax.jit(self._play_all, static_argnums=2)
 
     def episodes(self, policy: Policy, seeds: Sequence[int], max_steps: int) -> Iterator[Episode]:
-        endings = jax.device_get(self._play(policy.weights, np.array(seeds, "u4"), max_steps))
+        endings, faults = jax.device_get(
+            self._play(policy.weights, np.array(seeds, "u4"), max_steps)
+        )
+        if faults.any():
+            raise UserError(
+                f"{policy.game.name} went wrong at step {faults.max()} of a validation episode: "
+                "its reward or observation is not finite, or outside its space."
+            )
         return map(partial(endings.episode, names=policy.game.metric_names), range(len(seeds)))
 
     def close(self) -> None:
         """It holds no environments."""
 
-    def _play_all(self, weights: Weights, seeds: Array, max_steps: int) -> Endings:
+    def _play_all(self, weights: Weights, seeds: Array, max_steps: int) -> tuple[Endings, Array]:
+        """Beside each episode, the step at which the game went wrong, or 0."""
         game = self.game._replace(max_steps=min(max_steps, self.game.max_steps or max_steps))
+
+        def is_sound(playing: Playing) -> Array:
+            return jnp.isfinite(playing.score) & game.fits(game.observation(playing))
 
         def episode(seed: Array) -> Playing:
             key, action_key = jax.random.split(jax.random.key(seed))
@@ -45,10 +57,11 @@ class CompiledEvaluator:
                 return game.advance(playing, decision.action), decision.memory
 
             def goes_on(both: tuple[Playing, Any]) -> Array:
-                return jnp.logical_not(both[0].terminated | both[0].truncated)
+                return is_sound(both[0]) & ~(both[0].terminated | both[0].truncated)
 
-            return jax.lax.while_loop(goes_on, step, (game.begin(key), self.agent.blank_memory()))[
-                0
-            ]
+            start = game.begin(key), self.agent.blank_memory()
+            return jax.lax.while_loop(goes_on, step, start)[0]
 
-        return Endings.of(game, jax.vmap(episode)(seeds))
+        ends = jax.vmap(episode)(seeds)
+        faults = jnp.where(jax.vmap(is_sound)(ends), 0, jnp.maximum(ends.length, 1))
+        return Endings.of(game, ends), faults

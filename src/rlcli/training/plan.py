@@ -115,7 +115,7 @@ def plan_of(
 ) -> Plan:
     task, device = task_of(game), pick_device(settings.device)
     agent = make_agent(settings, task)
-    weights = start.weights(agent, task, game.name) if start else None
+    weights = start.weights(agent, task, settings) if start else None
     plan = Plan(settings, game, game.protocol, agent, device, out, weights, seed_count)
     state = jax.eval_shape(lambda: agent.init(jax.random.key(0)))
     check_memory(settings, task, state, device, together=len(plan.seeds) if plan.compiled else 1)

@@ -15,7 +15,9 @@ from rlcli.agents.interface import Agent, Decision, Memory, Weights
 from rlcli.errors import UserError
 from rlcli.games.interface import Env, Game
 from rlcli.games.spaces import as_action
+from rlcli.games.synthesis import Synthesis
 from rlcli.runs import checkpoints
+from rlcli.runs.folder import BEST_CIRCUIT
 from rlcli.settings import layers
 from rlcli.settings.common import Settings
 from rlcli.training.machine import keep_compiled_programs
@@ -90,11 +92,11 @@ class Policy:
 
 def load(path: str | PathLike[str]) -> Policy:
     """The policy in a checkpoint folder, or the best one of a run folder."""
-    _, checkpoint = checkpoints.find(Path(path))
-    return restore(checkpoint)
+    return restore(*checkpoints.find(Path(path)))
 
 
 def restore(
+    folder: Path,
     checkpoint: checkpoints.Checkpoint,
     game_args: Mapping[str, Any] | None = None,
     manner: Manner | None = None,
@@ -106,6 +108,8 @@ def restore(
     if game_args:
         args = layers.merge({"game_args": settings.game_args}, {"game_args": game_args})
         game = games.make_game(settings.game, args["game_args"], settings.metrics)
+    if isinstance(game, Synthesis) and {"design", "top", "library"}.isdisjoint(game_args or ()):
+        game.prefer_copies([folder.absolute().parent.parent / BEST_CIRCUIT])
     if task_of(game) != task_of(trained_on):
         raise UserError(
             f"The policy is for {_spaces(trained_on)}, and these game arguments give "

@@ -7,9 +7,10 @@ import jax
 import numpy as np
 
 from rlcli.agents.interface import Agent, Weights
-from rlcli.agents.scales import Moments
+from rlcli.agents.scales import Moments, Scales
 from rlcli.agents.task import Part, Task
 from rlcli.runs import checkpoints
+from rlcli.settings.common import Settings
 from rlcli.training.weights import fitted
 
 # They change what the weights compute, and no shape would show it.
@@ -28,7 +29,7 @@ class Start(NamedTuple):
         """A layer of settings between the preset's and the user's."""
         return {name: getattr(self.checkpoint.settings, name) for name in INHERITED}
 
-    def weights(self, agent: Agent, task: Task, game: str) -> Weights:
+    def weights(self, agent: Agent, task: Task, new: Settings) -> Weights:
         settings = self.checkpoint.settings
         network, scales = fitted(
             self.checkpoint.arrays,
@@ -40,9 +41,9 @@ class Start(NamedTuple):
 
         def kept(part: Part, moments: Moments) -> Moments:
             """Another game has another background, so its mean frame is measured anew."""
-            stale = part.kind == "image" and game != settings.game
+            stale = part.kind == "image" and new.game != settings.game
             return moments._replace(seen=np.zeros_like(moments.seen)) if stale else moments  # type: ignore[arg-type]
 
-        return Weights(
-            network, scales._replace(inputs=jax.tree.map(kept, task.parts, scales.inputs))
-        )
+        same_rewards = (new.game, new.reward) == (settings.game, settings.reward)
+        inputs = jax.tree.map(kept, task.parts, scales.inputs)
+        return Weights(network, Scales(inputs, scales.reward * same_rewards))

@@ -37,7 +37,9 @@ class Trial(NamedTuple):
     def open(cls, path: Path | None, settings: PlaySettings) -> Self:
         """With no path, take the newest run."""
         found, checkpoint = checkpoints.find(path or folder.newest())
-        policy = restore(checkpoint, settings.game_args, _manner(checkpoint.settings, settings))
+        policy = restore(
+            found, checkpoint, settings.game_args, _manner(checkpoint.settings, settings)
+        )
         cap = min(filter(None, (settings.max_steps, policy.game.max_steps)), default=ENDLESS_STEPS)
         seeds = Stream.TEST.seeds(settings.seed, settings.episodes)
         return cls(found, checkpoint, policy, seeds, cap)

@@ -3,10 +3,11 @@
 from typing import Any, NamedTuple
 
 import gymnasium
+import jax
 import jax.numpy as jnp
 import numpy as np
 from gymnasium.spaces import Box, Discrete, MultiDiscrete
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import Array, Bool, PRNGKeyArray
 
 from rlcli.games.compiled.interface import JaxGame
 from rlcli.games.compiled.playing import Playing, advance, begin
@@ -40,6 +41,18 @@ class Compiled(NamedTuple):
             return frames.astype(stored_type(leaf))
 
         return map_parts(as_array, self.observation_space, playing.frames)
+
+    def fits(self, observation: Any) -> Bool[Array, ""]:
+        """Whether any batch of what `observation` gives is finite, and among its categories."""
+
+        def part_fits(leaf: Leaf, x: Array) -> Array:
+            if not isinstance(leaf, Discrete | MultiDiscrete):
+                return jnp.isfinite(x).all()
+            choices = np.broadcast_to(leaf.n if isinstance(leaf, Discrete) else leaf.nvec, x.shape)
+            return ((x >= 0) & (x < choices)).all()
+
+        parts = map_parts(part_fits, self.observation_space, observation)
+        return jnp.array(jax.tree.leaves(parts)).all()
 
     def metrics(self, playing: Playing) -> list[Array]:
         return [jnp.asarray(x, jnp.float32) for x in self.rules.metrics(playing.state).values()]

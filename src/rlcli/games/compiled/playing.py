@@ -53,8 +53,12 @@ def advance(game: JaxGame, playing: Playing, action: Array, max_steps: int | Non
 
 
 def _same_type(new: ArrayLike, old: Array) -> Array:
-    """A compiled loop needs each array of the state to keep its type."""
+    """A compiled loop needs each array of the state to keep its shape and type."""
     new = jnp.asarray(new)
+    if new.shape != old.shape:
+        raise TypeError(f"step() gives {new.shape} in the state, where reset() gave {old.shape}")
+    if new.dtype == old.dtype:
+        return new
     if not np.can_cast(new.dtype, old.dtype, "same_kind"):
         raise TypeError(f"step() gives {new.dtype} in the state, where reset() gave {old.dtype}")
     return new.astype(old.dtype)

@@ -59,8 +59,8 @@ class Synthesis:
         """Read the design and library that a run keeps, so that the user's may move or change."""
         for folder in folders:
             if (folder / RESULT).exists():
-                library = self.options.library and str(folder / LIBRARY)
-                copies = {"design": str(folder / DESIGN), "library": library}
+                library = self.options.library and str((folder / LIBRARY).absolute())
+                copies = {"design": str((folder / DESIGN).absolute()), "library": library}
                 self.search = Search(Workshop(self.options.model_copy(update=copies)))
                 if (folder / REGISTERS).exists():
                     shutil.copy(folder / REGISTERS, self.search.workshop.folder)

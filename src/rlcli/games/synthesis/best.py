@@ -15,8 +15,14 @@ from rlcli.games.synthesis.search import Search
 from rlcli.games.synthesis.workshop import Workshop
 
 AIG, BLIF, VERILOG = f"{MODULE}.aig", "mapped.blif", "mapped.v"
-SCRIPT, RESULT = "rebuild.abc", "result.json"
-Proof = Literal["not tried", "proved", "different", "undecided"]
+SCRIPT, RESULT, PROOF_LOG = "rebuild.abc", "result.json", "proof.log"
+Proof = Literal["not tried", "proved", "different", "undecided", "failed"]
+VERDICTS: dict[str, Proof] = {
+    "Networks are equivalent": "proved",
+    "NOT EQUIVALENT": "different",
+    "undecided": "undecided",
+    "gave no answer": "undecided",
+}
 
 
 class BestFolder:
@@ -53,7 +59,9 @@ class BestFolder:
     def conclude(self) -> None:
         self.update()
         shutil.copy(self.folder / BLIF, self.workshop.folder)
-        self._report(prove(self.workshop, BLIF))
+        proof, said = prove(self.workshop, BLIF)
+        (self.folder / PROOF_LOG).write_text(f"{said}\n", "utf-8")
+        self._report(proof)
 
     def _report(self, proof: Proof) -> None:
         assert self.kept
@@ -91,18 +99,15 @@ def script(workshop: Workshop, route: Route) -> str:
     return "".join(f"{line}\n" for line in lines if line)
 
 
-def prove(workshop: Workshop, netlist: str) -> Proof:
-    """Whether it gives the design's outputs, and its latches' next states, for every input."""
+def prove(workshop: Workshop, netlist: str) -> tuple[Proof, str]:
+    """Whether it gives the design's outputs and next states for every input, and ABC's words."""
     seconds = workshop.args.proof_seconds
+    limits = f"-C 1000000000 -T {math.ceil(seconds) + 1}"
     try:
-        said = workshop.run(
-            f"cec -C 1000000000 -T {math.ceil(seconds) + 1} {DESIGN} {netlist}", seconds
-        )
-    except AbcError:
-        return "undecided"
-    if "Networks are equivalent" in said:
-        return "proved"
-    return "different" if "NOT EQUIVALENT" in said else "undecided"
+        said = workshop.run(f"cec {limits} {DESIGN} {netlist}", seconds)
+    except AbcError as error:
+        said = str(error)
+    return next((proof for words, proof in VERDICTS.items() if words in said), "failed"), said
 
 
 def _finishing(workshop: Workshop) -> str:

@@ -7,6 +7,7 @@ command. Complaints get the real names back.
 import re
 import shutil
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 
 from rlcli.errors import UserError, file_access
@@ -27,23 +28,29 @@ GATES = "t:$_AND_ t:$_NOT_ %u"
 ELABORATE = f"""
 tee -q -o roots select -list-mod * */t:* %M %d
 hierarchy -check {{top}}
-synth -flatten -noabc
+setattr -mod -unset keep_hierarchy
+setattr -unset keep_hierarchy
+proc
+tribuf
+synth -flatten -noabc -nofsm
 dffunmap
 aigmap
 opt_clean -purge
 check -assert
-tee -q -o others select -count t:* {GATES} %d
+splitnets -ports
+tee -q -o others select -count t:* {GATES} %d i:* o:* %i %u
 write_rtlil flat.il
 """
-# An AIG knows neither clocks nor resets, so all that is no gate stays outside it, as it was.
+# An AIG knows no clock, reset or third state, so all that is no gate stays outside it, as it was.
 SPLIT = f"""
-splitnets -ports
 submod -name {MODULE} {GATES}
+opt_clean
 select {MODULE} %n
 write_verilog -noattr -selected {REGISTERS}
 select -clear
 hierarchy -top {MODULE}
 """
+TRI_STATE = "\nmodule \\$_TBUF_ (input A, E, output Y);\n  assign Y = E ? A : 1'bz;\nendmodule\n"
 
 
 def read_design(args: SynthesisArgs, abc: Abc) -> None:
@@ -58,7 +65,9 @@ def read_design(args: SynthesisArgs, abc: Abc) -> None:
         _elaborate(args, path, abc.folder / name)
         name = "gates.aig"
     try:
-        abc.run(f"read {name}; strash; write_aiger -s {DESIGN}", args.step_seconds)
+        said = abc.run(f"read {name}; strash; write_aiger -s {DESIGN}", args.step_seconds)
+        if "non-driven" in said:  # ABC would go on, with such a net tied to 0
+            raise AbcError(said)
     except AbcError as error:
         raise _complaint("ABC", path, name, str(error)) from error
 
@@ -110,17 +119,26 @@ def _elaborate(args: SynthesisArgs, path: Path, copy: Path) -> None:
         if done.returncode:
             lines = re.findall(r".*(?:ERROR|Warning):.*", done.stdout)[-5:]
             said = "\n".join(lines) or done.stdout[-500:]
-            raise _complaint("Yosys", path, copy.name, said.replace("beside/", f"{path.parent}/"))
+            raise _complaint("Yosys", path, name, said.replace("beside/", f"{path.parent}/"))
 
-    (folder / "beside").symlink_to(path.parent)  # for `include
+    # `include looks in "beside", and $readmemh in the folder of the file that is read.
+    (folder / "beside").symlink_to(path.parent)
+    (folder / "near").mkdir()
+    with suppress(OSError):
+        for sibling in path.parent.iterdir():
+            (folder / "near" / sibling.name).symlink_to(sibling)
+    name = f"near/{folder.name}{copy.suffix}"
+    copy.rename(folder / name)
     top = f"-top {args.top}" if args.top else "-auto-top"
-    yosys(f"{FRONT_ENDS[copy.suffix]} {copy.name}{ELABORATE.format(top=top)}")
+    yosys(f"{FRONT_ENDS[copy.suffix]} {name}{ELABORATE.format(top=top)}")
     roots = re.findall(r"(?m)^\S+$", (folder / "roots").read_text())
     if not (args.top or len(roots) == 1):
         found = f"has several top modules: {', '.join(roots)}" if roots else "holds no module"
         raise UserError(f"{path} {found}.\nName the one to optimise with --game-arg top=MODULE.")
     split = SPLIT * (int((folder / "others").read_text().split()[0]) > 0)
     yosys(f"read_rtlil flat.il{split}\nsetundef -zero\nwrite_aiger -symbols gates.aig")
+    if split and "$_TBUF_" in (text := (folder / REGISTERS).read_text()):
+        (folder / REGISTERS).write_text(text + TRI_STATE)
 
 
 def _complaint(tool: str, path: Path, copy: str, said: str) -> UserError:

@@ -8,13 +8,13 @@ from concurrent.futures import Future
 from contextlib import closing
 from itertools import count
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
 
 from rlcli.errors import UserError
 from rlcli.games.synthesis.circuit import Circuit
 from rlcli.games.synthesis.design import DESIGN, LIBRARY, read_design, read_library
 from rlcli.games.synthesis.programs import Abc, AbcError, AbcLostError, abc_program
+from rlcli.games.synthesis.scratch import scratch_folder
 from rlcli.settings.synthesis import RECIPES, SynthesisArgs
 
 T = TypeVar("T")
@@ -35,8 +35,7 @@ class Workshop:
 
     def __init__(self, args: SynthesisArgs) -> None:
         self.args, self.program = args, abc_program(args.abc)
-        self._scratch = TemporaryDirectory(prefix="rlcli-")
-        self.folder = Path(self._scratch.name)
+        self.folder = scratch_folder(self)
         self.setup = f"read_lib {LIBRARY}" if args.library else ""
         period = f" -D {args.clock_period}" if args.clock_period else ""
         self.mapping = (
@@ -57,6 +56,7 @@ class Workshop:
                 self._write(TINY, RECIPES.get(name, name)).unlink()
         if not self.initial.gates:
             raise UserError(f"{args.design} has no logic to optimise.")
+        self.has_latches = (self.folder / DESIGN).read_bytes().split(maxsplit=4)[3] != b"0"
         self.limit = args.max_levels or args.clock_period or self.initial.delay
 
     @property
@@ -64,6 +64,8 @@ class Workshop:
         return sum(isinstance(key, tuple) for key in list(self._known))
 
     def transform(self, circuit: Circuit, commands: str) -> Circuit:
+        if self.has_latches and "&" in commands:  # they would change the latches' first values
+            return circuit
         return self._once((circuit.file, commands), lambda: self._transform(circuit, commands))
 
     def run(self, commands: str, seconds: float | None = None) -> str:
