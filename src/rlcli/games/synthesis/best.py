@@ -3,6 +3,7 @@
 import json
 import math
 import shutil
+import time
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -102,12 +103,19 @@ def script(workshop: Workshop, route: Route) -> str:
 def prove(workshop: Workshop, netlist: str) -> tuple[Proof, str]:
     """Whether it gives the design's outputs and next states for every input, and ABC's words."""
     seconds = workshop.args.proof_seconds
-    limits = f"-C 1000000000 -T {math.ceil(seconds) + 1}"
-    try:
-        said = workshop.run(f"cec {limits} {DESIGN} {netlist}", seconds)
-    except AbcError as error:
-        said = str(error)
-    return next((proof for words, proof in VERDICTS.items() if words in said), "failed"), said
+    deadline = time.monotonic() + seconds
+    # `&cec -y` proves arithmetic far sooner, but leaves a wrong circuit undecided.
+    quick = f"read {netlist}; strash; write_aiger proof.aig; &cec -y {DESIGN} proof.aig"
+    thorough = f"cec -C 1000000000 -T {math.ceil(seconds) + 1} {DESIGN} {netlist}"
+    for commands in [thorough] if workshop.has_latches else [quick, thorough]:
+        try:
+            said = workshop.run(commands, max(deadline - time.monotonic(), 1e-9))
+        except AbcError as error:
+            said = str(error)
+        proof = next((proof for words, proof in VERDICTS.items() if words in said), "failed")
+        if proof == "proved":
+            break
+    return proof, said
 
 
 def _finishing(workshop: Workshop) -> str:
