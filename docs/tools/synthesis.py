@@ -1,8 +1,8 @@
-"""Measure the tables of docs/synthesis.md. Each command takes DESIGN [KEY=VALUE]...
+"""Measure the tables of docs/synthesis.md: python docs/tools/synthesis.py COMMAND
 
-python docs/tools/synthesis.py train ...     a2c with no flags, beside the baselines
-python docs/tools/synthesis.py rivals ...    the same, then other searches of as many ABC steps
-python docs/tools/synthesis.py speed ...     steps a second, beside restart-and-replay
+train DESIGN [KEY=VALUE]...      a2c with no flags but these game arguments, beside the baselines
+greedy|random|detours DESIGN N   another search, of N ABC steps
+speed DESIGN                     steps a second, beside restart-and-replay
 """
 
 import json
@@ -17,24 +17,23 @@ from pathlib import Path
 
 import numpy as np
 
-from rlcli.cli.flags import parse_game_args
 from rlcli.games.synthesis import Synthesis
 from rlcli.games.synthesis.circuit import Circuit, Route
 from rlcli.settings.synthesis import CLASSIC, RECIPES
 
 ENVS = 8
-command, design, *pairs = sys.argv[1:]
-pairs.append(f"design={design}")
+command, design, *rest = sys.argv[1:]
 
 
 def fresh(**args: object) -> Synthesis:
     """Like a run, a rival starts knowing resyn2's circuit."""
-    game = Synthesis(parse_game_args(pairs) | args)
+    game = Synthesis({"design": design, **args})
     game.search.try_resyn2()
     return game
 
 
-def train() -> dict:
+def train() -> None:
+    pairs = [f"design={design}", *rest]
     with tempfile.TemporaryDirectory() as run:
         flags = ["--game", "Synthesis", "--out", run, *(f"--game-arg={pair}" for pair in pairs)]
         start = time.perf_counter()
@@ -45,7 +44,6 @@ def train() -> dict:
     cells = [f"{circuit['area']:,}/{circuit['delay']:,}" for circuit in circuits]
     cells += [f"{result['abc_steps']:,}", f"{seconds:.0f}", result["proof"]]
     print(f"| {Path(design).stem} | {' | '.join(cells)} |", flush=True)
-    return result
 
 
 def random_search(steps: int, **args: object) -> Circuit:
@@ -72,17 +70,9 @@ def greedy_search(steps: int) -> Circuit:
     return search.best.end
 
 
-def rivals() -> None:
-    result = train()
-    steps = result["abc_steps"]
-    found = greedy_search(steps), random_search(steps, detours=0), random_search(steps)
-    areas = [result["best"]["area"], *(circuit.area for circuit in found)]
-    print(f"| {Path(design).stem} | {steps:,} | {' | '.join(f'{area:,}' for area in areas)} |")
-
-
 def speed() -> None:
     """Random episodes of the seven classic transformations, with nothing known beforehand."""
-    game = Synthesis(parse_game_args(pairs) | {"transformations": CLASSIC, "detours": 0})
+    game = Synthesis({"design": design, "transformations": CLASSIC, "detours": 0})
     workshop = game.search.workshop
     actions = np.random.default_rng(0).integers(len(CLASSIC), size=(game.max_steps, ENVS))
     start = time.perf_counter()
@@ -101,4 +91,12 @@ def speed() -> None:
     print(f"ABC ran {workshop.steps} of our {actions.size} steps")
 
 
-{"train": train, "rivals": rivals, "speed": speed}[command]()
+searches = {
+    "greedy": greedy_search,
+    "random": partial(random_search, detours=0),
+    "detours": random_search,
+}
+if command in searches:
+    print(command, Path(design).stem, searches[command](int(rest[0])).area)
+else:
+    {"train": train, "speed": speed}[command]()
