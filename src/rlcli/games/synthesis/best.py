@@ -112,7 +112,7 @@ def prove(workshop: Workshop, netlist: str) -> tuple[Proof, str]:
             said = workshop.run(commands, max(deadline - time.monotonic(), 1e-9))
         except AbcError as error:
             said = str(error)
-        proof = next((proof for words, proof in VERDICTS.items() if words in said), "failed")
+        proof: Proof = next((each for words, each in VERDICTS.items() if words in said), "failed")
         if proof == "proved":
             break
     return proof, said
