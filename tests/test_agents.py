@@ -1,5 +1,7 @@
 """What holds for all six agents: presets, Atari, seeds, normalisers and --init-from."""
 
+from pathlib import Path
+
 import jax
 import numpy as np
 import pytest
@@ -16,6 +18,7 @@ from rlcli.training.weights import named
 
 POLICY_AGENTS = ["a2c", "a3c", "pg", "ppo"]
 PAYS_RIGHT = Probe(lambda state, action: Outcome(state + 1, float(action), state >= 2), starts=3)
+TOGGLE = Path(__file__).parent / "circuits/toggle.blif"
 EXAMPLES = {
     **{"any": "CartPole-v1", "gymnasium": "FrozenLake-v1", "atari": "Breakout"},
     **{"images": "Avoid", "continuous": "MountainCarContinuous-v0"},
@@ -31,6 +34,7 @@ def test_every_table_of_every_preset_is_valid(agent):
                 "game": EXAMPLES.get(scope, scope.split()[0]),
                 "preset": name,
                 "envs": 1,
+                "game_args": {"design": TOGGLE} if scope == "Synthesis" else {},
             } | small
             settings = make_plan(agent, flags).settings.model_dump(mode="json")
             narrower = preset.get(f"{scope} images", {})

@@ -155,7 +155,7 @@ def test_workers_play_as_one_process_does():
 def test_a_dead_worker_is_reported():
     with closing(make_game("CartPole-v1", {}).make_envs(2, workers=1)) as envs:
         envs.reset(np.ones(2, bool))
-        os.kill(envs.processes[0].pid, 9)
+        os.kill(envs.envs.processes[0].pid, 9)
         with pytest.raises(UserError, match=r"has died .*-9"):
             envs.step(np.zeros(2, int))
 
