@@ -19,7 +19,7 @@ import numpy as np
 
 from rlcli.games.synthesis import Synthesis
 from rlcli.games.synthesis.circuit import Circuit, Route
-from rlcli.settings.synthesis import CLASSIC, RECIPES
+from rlcli.settings.synthesis import CLASSIC
 
 ENVS = 8
 command, design, *rest = sys.argv[1:]
@@ -59,13 +59,12 @@ def greedy_search(steps: int) -> Circuit:
     """Try every action, and go on from the best circuit that it has not yet gone on from."""
     game = fresh()
     search, workshop = game.search, game.search.workshop
-    actions = [RECIPES.get(name, name) for name in game.action_names]
     waiting, visited = [Route((workshop.initial,))], set()
     with closing(workshop), ThreadPoolExecutor(4) as threads:
         while waiting and workshop.steps < steps:
             if (route := waiting.pop()).end not in visited:
                 visited.add(route.end)
-                routes = threads.map(partial(search.extend, route), actions)
+                routes = threads.map(partial(search.extend, route), game.options.commands)
                 waiting += sorted(routes, key=lambda r: r.rank(workshop.limit), reverse=True)
     return search.best.end
 

@@ -11,7 +11,7 @@ from rlcli.settings import layers
 from rlcli.settings.agents import AGENTS, presets_of
 from rlcli.settings.atari import AtariArgs
 from rlcli.settings.built_in import GAME_ARGS
-from rlcli.settings.fields import as_flag_value
+from rlcli.settings.fields import Model, as_flag_value
 from rlcli.settings.synthesis import SynthesisArgs
 
 SCOPES = {"any": "any game", "atari": "Atari", "gymnasium": "", "images": "", "continuous": ""}
@@ -45,11 +45,7 @@ def _games() -> None:
 
     console.print("Atari, in any letter case. ALE/<name>-v5 adds sticky actions.\n", style="bold")
     console.print(Columns(atari.roms(), column_first=True))
-    defaults = layers.preset("dddqn", "default", ["atari"])["game_args"]
-    args = table("--game-arg", "default", "meaning")
-    for arg in AtariArgs.settings():
-        args.add_row(arg.name, as_flag_value(defaults.get(arg.name, arg.default)), arg.description)
-    console.print(args)
+    _game_args(AtariArgs, layers.preset("dddqn", "default", ["atari"])["game_args"])
     console.print("Built in, and compiled with the agent.", style="bold")
     args = table("game", "--game-arg", "default", "meaning")
     for game, model in GAME_ARGS.items():
@@ -57,14 +53,18 @@ def _games() -> None:
             args.add_row(game, arg.name, as_flag_value(arg.default), arg.description)
     console.print(args)
     console.print("Synthesis, which optimises a circuit with ABC.", style="bold")
-    args = table("--game-arg", "default", "meaning")
-    for arg in SynthesisArgs.settings():
-        args.add_row(arg.name, as_flag_value(arg.default), arg.description)
-    console.print(args)
+    _game_args(SynthesisArgs, {})
     console.print(
         "Gymnasium, or module:Id-v0. A --game-arg goes to gymnasium.make.\n", style="bold"
     )
     console.print(Columns(registry.ids(), column_first=True))
+
+
+def _game_args(model: type[Model], preset: layers.Values) -> None:
+    args = table("--game-arg", "default", "meaning")
+    for arg in model.settings():
+        args.add_row(arg.name, as_flag_value(preset.get(arg.name, arg.default)), arg.description)
+    console.print(args)
 
 
 def _presets() -> None:

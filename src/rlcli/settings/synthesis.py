@@ -94,6 +94,11 @@ class SynthesisArgs(Model):
         60.0, "", "SECONDS", "Time for the proof of equivalence.", gt=0, le=1e6
     )
 
+    @property
+    def commands(self) -> list[str]:
+        """What ABC runs for each action."""
+        return [RECIPES.get(name, name) for name in self.transformations]
+
     @model_validator(mode="after")
     def _arguments_agree(self) -> Self:
         if self.design is None:

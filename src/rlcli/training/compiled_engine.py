@@ -99,9 +99,15 @@ class CompiledEngine:
             envs, (rollout, values, endings) = self.collector.collect(envs, weights, state.step)
             state, learned = self.agent.learn(state, rollout)
             fits = self.collector.game.fits
-            seen = jnp.where(fits(rollout.observation) & fits(rollout.next_observation), 0, jnp.nan)
-            checked = (weights, rollout.reward, seen, values, learned.loss)
-            finite = jnp.array(list(map(_is_finite, checked)))
+            finite = jnp.array(
+                [
+                    _is_finite(weights),
+                    _is_finite(rollout.reward),
+                    fits(rollout.observation) & fits(rollout.next_observation),
+                    _is_finite(values),
+                    _is_finite(learned.loss),
+                ]
+            )
             discrete = rollout.action.ravel() if rollout.action.ndim == 2 else jnp.zeros(0, int)
             actions = jnp.bincount(discrete, length=len(self.plan.game.action_names))
             return (state, envs), Record(endings, values.sum(), actions, learned, finite)

@@ -44,11 +44,9 @@ class Tally:
         return Ready(self.step, run_seconds, self.epochs, episodes, self.best_score, exact)
 
     def add(self, step: int, played: Played, seconds: float) -> Progress:
-        self.step, self.value, self.seconds = (
-            step,
-            self.value + played.value,
-            self.seconds + seconds,
-        )
+        self.step = step
+        self.value += played.value
+        self.seconds += seconds
         self.episodes += [episode for _, episode in played.episodes]
         self.actions = np.add(self.actions or 0, played.actions).tolist()
         return Progress(step, played.episodes)

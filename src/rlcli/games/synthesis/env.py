@@ -16,7 +16,7 @@ from rlcli.games.synthesis import rules
 from rlcli.games.synthesis.chart import chart
 from rlcli.games.synthesis.circuit import Circuit, Route
 from rlcli.games.synthesis.search import Search
-from rlcli.settings.synthesis import RECIPES, SynthesisArgs
+from rlcli.settings.synthesis import SynthesisArgs
 
 METRICS = ("area", "delay")
 WATCHED = ("area_now", "delay_now")
@@ -55,13 +55,9 @@ class SynthesisEnv(gymnasium.Env[np.ndarray, Any]):
     def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         if not self.action_space.contains(action):
             raise ValueError(f"{action!r} is not in {self.action_space}.")
-        name, initial, limit = (
-            self.args.transformations[action],
-            self.workshop.initial,
-            self.workshop.limit,
-        )
+        initial, limit = self.workshop.initial, self.workshop.limit
         before, best_before = self.route.end, self.best
-        self.route = self.search.extend(self.route, RECIPES.get(name, name))
+        self.route = self.search.extend(self.route, self.args.commands[action])
         after = self.route.end
         self.best = min(self.best, after, key=lambda circuit: circuit.rank(limit))
         self.seen.append(after)

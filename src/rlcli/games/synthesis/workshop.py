@@ -15,7 +15,7 @@ from rlcli.games.synthesis.circuit import Circuit
 from rlcli.games.synthesis.design import DESIGN, LIBRARY, read_design, read_library
 from rlcli.games.synthesis.programs import Abc, AbcError, AbcLostError, abc_program
 from rlcli.games.synthesis.scratch import scratch_folder
-from rlcli.settings.synthesis import RECIPES, SynthesisArgs
+from rlcli.settings.synthesis import SynthesisArgs
 
 T = TypeVar("T")
 TINY = "read_truth 6996e8e8; strash"
@@ -52,8 +52,8 @@ class Workshop:
                 read_library(args, reader)
         with closing(self):
             self.initial = self._once(_digest(self.folder / DESIGN), lambda: self._measure(DESIGN))
-            for name in args.transformations:  # what ABC cannot run is refused now
-                self._write(TINY, RECIPES.get(name, name)).unlink()
+            for commands in args.commands:  # what ABC cannot run is refused now
+                self._write(TINY, commands).unlink()
         if not self.initial.gates:
             raise UserError(f"{args.design} has no logic to optimise.")
         self.has_latches = (self.folder / DESIGN).read_bytes().split(maxsplit=4)[3] != b"0"
