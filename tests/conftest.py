@@ -5,6 +5,7 @@ import tempfile
 COMPILED = tempfile.TemporaryDirectory()
 os.environ["JAX_COMPILATION_CACHE_DIR"] = COMPILED.name
 os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
+os.environ["XDG_CACHE_HOME"] = COMPILED.name + "/.cache"
 os.environ["JAX_NUMPY_RANK_PROMOTION"] = "raise"
 
 import pytest

@@ -127,6 +127,7 @@ def test_any_value_is_refused_or_survives_being_saved(setting, value):
     assert model_of(agent).parse(tomllib.loads(saved)) == settings
 
 
-@pytest.mark.parametrize("path", sorted(ROOT.glob("experiments/*.toml")), ids=lambda p: p.name)
-def test_the_experiments_are_valid(path):
+@pytest.mark.parametrize("name", ["pong", "pong-sticky", "breakout"])
+def test_an_experiment_of_one_run_is_a_config_file(name):
+    path = ROOT / f"experiments/{name}.toml"
     assert resolve(path).game == tomllib.loads(path.read_text())["game"]

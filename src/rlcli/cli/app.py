@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from rlcli import __version__
-from rlcli.cli import listing, play, resume, train
+from rlcli.cli import experiments, listing, play, resume, train
 from rlcli.cli.console import errors
 from rlcli.errors import UserError
 
@@ -23,6 +23,8 @@ app.command()(resume.resume)
 app.command()(play.test)
 app.command()(play.display)
 app.command("list")(listing.list_)
+for command in (experiments.run, experiments.compare, experiments.plot, experiments.inspect):
+    app.command(rich_help_panel="Experiments")(command)
 
 
 def _show_version(asked: bool) -> None:

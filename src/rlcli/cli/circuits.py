@@ -1,15 +1,13 @@
 """What a run of Synthesis says of its circuit."""
 
-import json
 from pathlib import Path
-from typing import Any
 
 from rich.console import Group, RenderableType
 from rich.text import Text
 
 from rlcli.cli.console import number, table
 from rlcli.games.synthesis import Synthesis
-from rlcli.games.synthesis.best import PROOF_LOG, RESULT, VERILOG
+from rlcli.games.synthesis.best import PROOF_LOG, VERILOG, result_in
 from rlcli.games.synthesis.design import REGISTERS
 from rlcli.runs.folder import BEST_CIRCUIT
 
@@ -30,12 +28,8 @@ def best_so_far(game: Synthesis) -> str:
     return f"best circuit {number(best.area)} {area}, {number(best.delay)} {delay}"
 
 
-def is_wrong(run: Path) -> bool:
-    return _result(run)["proof"] == "different"
-
-
 def outcome(run: Path) -> RenderableType:
-    folder, result = run / BEST_CIRCUIT, _result(run)
+    folder, result = run / BEST_CIRCUIT, result_in(run / BEST_CIRCUIT)
     (area, delay), limit = UNITS[result["target"]], result["limit"]
     initial, resyn2 = result["baselines"]["initial"], result["baselines"]["resyn2"]
     rows = table("circuit", area, "change", delay, f"within {number(limit)}", numbers=True)
@@ -58,7 +52,3 @@ def outcome(run: Path) -> RenderableType:
             Text(f"The top module, with the registers, is {REGISTERS}; it uses {VERILOG}.")
         )
     return Group(rows, *notes)
-
-
-def _result(run: Path) -> dict[str, Any]:
-    return json.loads((run / BEST_CIRCUIT / RESULT).read_bytes())

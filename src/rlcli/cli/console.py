@@ -1,14 +1,20 @@
 """Where the command line prints. Nothing is read as markup, so users' text stays text."""
 
 import shlex
+from collections.abc import Iterable
 from pathlib import Path
+from typing import TypeVar
 
 from rich import box
 from rich.console import Console
+from rich.progress import track
 from rich.table import Column, Table
 
 console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 errors = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
+is_live = console.is_terminal and not console.is_dumb_terminal
+
+T = TypeVar("T")
 
 
 def table(*headings: str, numbers: bool = False) -> Table:
@@ -20,13 +26,26 @@ def table(*headings: str, numbers: bool = False) -> Table:
     return Table(*columns, box=box.SIMPLE, pad_edge=False, collapse_padding=numbers)
 
 
-def number(value: float | None) -> str:
+def tracked(items: Iterable[T], activity: str, total: int) -> Iterable[T]:
+    """With a bar that a terminal shows meanwhile."""
+    return track(
+        items,
+        activity,
+        total,
+        console=errors,
+        transient=True,
+        refresh_per_second=2,
+        disable=not errors.is_terminal,
+    )
+
+
+def number(value: float | None, decimals: int = 2) -> str:
     """A figure as people read it; a dash where there is none."""
     if value is None:
         return "-"
     if abs(value) >= 1000 or value == round(value):
         return f"{round(value):,}"
-    return f"{value:.2f}" if abs(value) >= 1 else f"{value:.3g}"
+    return f"{value:.{decimals}f}" if abs(value) >= 1 else f"{value:.3g}"
 
 
 def duration(seconds: float) -> str:

@@ -4,10 +4,8 @@ from collections.abc import Generator
 from contextlib import closing
 from pathlib import Path
 
-from rich.progress import track
-
 from rlcli.cli import reports
-from rlcli.cli.console import console, errors
+from rlcli.cli.console import console, errors, tracked
 from rlcli.cli.media import Video
 from rlcli.cli.picture import compose
 from rlcli.settings.play import PlaySettings
@@ -23,16 +21,7 @@ def run_test(
     said = errors if as_json else console
     said.print(reports.heading(trial))
     with closing(_filmed(trial, recording) if recording else trial.episodes()) as playing:
-        shown = track(
-            playing,
-            "Playing",
-            total=settings.episodes,
-            console=errors,
-            transient=True,
-            refresh_per_second=2,
-            disable=not errors.is_terminal,
-        )
-        episodes = list(shown)
+        episodes = list(tracked(playing, "Playing", settings.episodes))
     if as_json:
         print(reports.as_json(trial, episodes))
     else:

@@ -16,9 +16,10 @@ from rich.text import Text
 
 from rlcli.cli import circuits
 from rlcli.cli import training_lines as lines
-from rlcli.cli.console import console, duration, number
+from rlcli.cli.console import console, duration, is_live, number
 from rlcli.cli.curve import curve
 from rlcli.games.synthesis import Synthesis
+from rlcli.games.synthesis.best import is_wrong
 from rlcli.runs import folder
 from rlcli.training.episodes import of_known
 from rlcli.training.events import (
@@ -40,7 +41,6 @@ LINE_SECONDS = 30  # without a terminal, the longest silence
 def follow(plan: Plan, training: Generator[Mapping[int, Any]]) -> int:
     """Show training to its end, and give the exit code."""
     view, last_line, code = TrainingView(plan), perf_counter(), 0
-    is_live = console.is_terminal and not console.is_dumb_terminal
     live = Live(
         console=console, get_renderable=lambda: view.render(), refresh_per_second=2, transient=True
     )
@@ -65,7 +65,7 @@ def follow(plan: Plan, training: Generator[Mapping[int, Any]]) -> int:
                         console.print(view.curve(), soft_wrap=False)
                     if view.synthesis:
                         console.print(circuits.outcome(event.folder))
-                        code |= circuits.is_wrong(event.folder)
+                        code |= is_wrong(event.folder / folder.BEST_CIRCUIT)
                     seconds = perf_counter() - view.start
                     console.print(lines.closing(plan, events, view.last, seconds))
     return 128 + event.interrupted_by if event.interrupted_by else code

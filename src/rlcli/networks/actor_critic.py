@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from rlcli.networks.dense import dense, hidden_layers
+from rlcli.networks.dense import Dense, hidden_layers
 from rlcli.networks.torso import Inputs, torso
 from rlcli.settings.actor_critic import ActorCriticSettings
 
@@ -62,5 +62,5 @@ class ActorCriticNetwork(nn.Module):
             tower = Tower(settings, settings.hidden if own is None else own, name=name)
             features[name], after[name] = tower(inputs, carry, ended)
         actor, critic = (features["shared" if settings.shared else n] for n in ("actor", "critic"))
-        policy = dense(actor, self.actions, settings, "policy", gain=0.01)
-        return Outputs(policy, dense(critic, 1, settings, "value", gain=1)[:, 0], after)
+        policy = Dense(self.actions, settings, gain=0.01, name="policy")(actor)
+        return Outputs(policy, Dense(1, settings, gain=1, name="value")(critic)[:, 0], after)

@@ -5,12 +5,13 @@ one. A matrix product is not.
 """
 
 import math
+from collections.abc import Sequence
 
 import flax.linen as nn
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, ArrayLike, Float
 
-from rlcli.networks.dense import dense
+from rlcli.networks.dense import Dense
 from rlcli.settings.network import Convolution, NetworkSettings
 
 
@@ -45,6 +46,15 @@ def patches(
     return jnp.concatenate(shifted, axis=-1)
 
 
+def filters_of(
+    kernel: Float[ArrayLike, "filters patch"], layer: Convolution
+) -> Float[Array, "filters channels height width"]:
+    """A kernel in the order of the pixels that it weighs."""
+    kernel, shape = jnp.asarray(kernel), (-1, layer.height, layer.width)
+    pixels = patches(jnp.arange(kernel.shape[1]).reshape(1, *shape), layer._replace(pad=False))
+    return kernel[:, pixels.ravel().argsort()].reshape(layer.filters, *shape)
+
+
 def profiles(maps: Float[Array, "batch rows columns filters"]) -> Float[Array, "batch features"]:
     """Each filter's response, summed down every column and along every row.
 
@@ -72,15 +82,18 @@ def fitted(side: int) -> list[Convolution]:
     return layers or [Convolution(16, 3, 3, 1, pad=True)]
 
 
+def layers_for(size: Sequence[int], settings: NetworkSettings) -> Sequence[Convolution]:
+    return fitted(max(size)) if settings.convolutions == "auto" else settings.convolutions
+
+
 def convolve(
     x: Float[Array, "batch channels height width"], settings: NetworkSettings
 ) -> Float[Array, "batch features"]:
     """Convolutions with ReLU, flattened, and beside them the first one's profiles if asked for."""
-    layers = fitted(max(x.shape[2:])) if settings.convolutions == "auto" else settings.convolutions
     beside = []
-    for index, layer in enumerate(layers):
+    for index, layer in enumerate(layers_for(x.shape[2:], settings)):
         x = patches(jnp.moveaxis(x, -1, 1) if index else x, layer)
-        x = nn.relu(dense(x, layer.filters, settings, f"convolution_{index}"))
+        x = nn.relu(Dense(layer.filters, settings, name=f"convolution_{index}")(x))
         x = pooled(x) if layer.pool else x
         if settings.profiles and index == 0:
             beside.append(profiles(x))

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 import flax.linen as nn
+import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from rlcli.settings.network import NetworkSettings
@@ -15,34 +16,33 @@ INITIALISERS: dict[str, Callable[[float], nn.initializers.Initializer]] = {
 }
 
 
-def dense(
-    x: Float[Array, "*batch inputs"],
-    outputs: int,
-    settings: NetworkSettings,
-    name: str,
-    gain: float = 2**0.5,
-) -> Float[Array, "*batch outputs"]:
+class Dense(nn.Module):
     """`nn.Dense` with its kernel stored as [outputs, inputs]. `gain` scales an orthogonal start.
 
     On a CPU, XLA finds the gradient of this layout about twice as fast in the narrow layers that
     convolutions make.
     """
-    inputs = x.shape[-1]
-    layer = nn.Einsum(
-        (outputs, inputs),
-        "bi,oi->bo",
-        use_bias=settings.biases,
-        kernel_init=INITIALISERS[settings.initialiser](gain),
-        name=name,
-    )
-    return layer(x.reshape(-1, inputs)).reshape(*x.shape[:-1], outputs)
+
+    outputs: int
+    settings: NetworkSettings
+    gain: float = 2**0.5
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:
+        *batch, inputs = x.shape
+        start = INITIALISERS[self.settings.initialiser](self.gain)
+        kernel = self.param("kernel", start, (self.outputs, inputs))
+        y = jnp.einsum("bi,oi->bo", x.reshape(-1, inputs), kernel)
+        if self.settings.biases:
+            y += self.param("bias", nn.initializers.zeros, self.outputs)[None]
+        return y.reshape(*batch, self.outputs)
 
 
 def hidden_layers(
     x: Float[Array, "batch inputs"], widths: Sequence[int], settings: NetworkSettings
 ) -> Float[Array, "batch features"]:
     for index, width in enumerate(widths):
-        x = getattr(nn, settings.activation)(dense(x, width, settings, f"hidden_{index}"))
+        x = getattr(nn, settings.activation)(Dense(width, settings, name=f"hidden_{index}")(x))
     return x
 
 
@@ -53,4 +53,4 @@ class MLP(nn.Module):
     @nn.compact
     def __call__(self, x: Float[Array, "batch features"]) -> Float[Array, "batch outputs"]:
         x = hidden_layers(x, self.settings.hidden, self.settings)
-        return dense(x, self.outputs, self.settings, "output", gain=1)
+        return Dense(self.outputs, self.settings, gain=1, name="output")(x)

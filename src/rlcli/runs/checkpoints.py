@@ -35,7 +35,7 @@ def save(checkpoint: Checkpoint, run: Path, names: Sequence[str]) -> None:
     arrays.write(draft / WEIGHTS, checkpoint.arrays)
     record = {
         "step": checkpoint.step,
-        "sha256": _digest(checkpoint.arrays),
+        "sha256": digest(checkpoint.arrays),
         "settings": checkpoint.settings.model_dump(mode="json"),
     }
     write_record(draft / POLICY, record)
@@ -94,7 +94,7 @@ def locate(path: Path) -> Path:
 def load(folder: Path) -> Checkpoint:
     record = read_record(folder / POLICY)
     try:
-        step, digest, values = int(record["step"]), record["sha256"], dict(record["settings"])
+        step, expected, values = int(record["step"]), record["sha256"], dict(record["settings"])
         settings = model_of(values["agent"]).parse(values)
     except UserError as error:
         raise damaged(folder, f"its settings are not valid.\n{error}") from error
@@ -102,7 +102,7 @@ def load(folder: Path) -> Checkpoint:
         raise damaged(folder, f"its {POLICY} is incomplete.") from error
     try:
         weights = arrays.read(folder / WEIGHTS)
-        intact = _digest(weights) == digest
+        intact = digest(weights) == expected
     except Exception as error:  # Orbax and TensorStore raise whatever the damage led to
         raise damaged(folder, "its weights cannot be read.") from error
     if not intact:
@@ -117,8 +117,8 @@ def damaged(folder: Path, reason: str) -> UserError:
     )
 
 
-def _digest(arrays: Arrays) -> str:
-    digest = hashlib.sha256()
+def digest(arrays: Arrays) -> str:
+    total = hashlib.sha256()
     for name in sorted(arrays):
-        digest.update(name.encode() + arrays[name].tobytes())
-    return digest.hexdigest()
+        total.update(name.encode() + arrays[name].tobytes())
+    return total.hexdigest()

@@ -4,7 +4,7 @@ import platform
 import re
 import shlex
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
 from importlib.metadata import version
@@ -25,7 +25,7 @@ RUNS = Path("runs")
 CONFIG, RECORD, SEEDS, LOCK = "config.toml", "run.json", "seeds.json", ".lock"
 PROGRESS, EPISODES = "progress.csv", "episodes.csv"
 CHECKPOINTS, TENSORBOARD = "checkpoints", "tensorboard"
-BEST_CIRCUIT = "best"
+BEST_CIRCUIT, OUTPUT = "best", "output.txt"
 LIBRARIES = ("rlcli", "jax", "flax", "optax", "orbax-checkpoint", "gymnasium", "ale-py", "numpy")
 
 
@@ -33,7 +33,7 @@ def of_seed(root: Path, seed: int) -> Path:
     return root / f"seed-{seed}"
 
 
-def check_free(out: Path, seeds: Sequence[int] = ()) -> None:
+def check_free(out: Path, first_seed: int = 0, seed_count: int | None = None) -> None:
     """Refuse a folder in which a run would overwrite something."""
     with file_access(f"use {out} as a run folder"):
         if (out / RECORD).exists():
@@ -41,14 +41,14 @@ def check_free(out: Path, seeds: Sequence[int] = ()) -> None:
                 f"{out} already holds a run.\n"
                 f"Choose another --out, or go on with it: rlcli resume {shlex.quote(str(out))}"
             )
-        if (out / SEEDS).exists() or (not seeds and any(out.glob(f"seed-*/{RECORD}"))):
+        if (out / SEEDS).exists() or (not seed_count and any(out.glob(f"seed-*/{RECORD}"))):
             raise UserError(f"{out} already holds runs of several seeds.\nChoose another --out.")
         if out.exists() and not out.is_dir():
             raise UserError(f"{out} is a file.\nChoose a folder for --out.")
         for name in (CONFIG, PROGRESS, EPISODES, CHECKPOINTS, TENSORBOARD, BEST_CIRCUIT):
             if (out / name).exists():
                 raise UserError(f"A run would overwrite {out / name}.\nChoose another --out.")
-    for seed in seeds:
+    for seed in range(first_seed, first_seed + (seed_count or 0)):
         check_free(of_seed(out, seed))
 
 
@@ -62,11 +62,11 @@ def make_root(out: Path | None, settings: Settings) -> Path:
 
 
 @contextmanager
-def locked(root: Path) -> Iterator[None]:
+def locked(root: Path, name: str = LOCK, seconds: float = 0) -> Iterator[None]:
     """The system holds the lock for this process, and so frees it however the process ends."""
     with file_access(f"write to {root}"):
         try:
-            held = FileLock(root / LOCK).acquire(blocking=False)
+            held = FileLock(root / name).acquire(timeout=seconds)
         except Timeout:
             raise UserError(
                 f"{root} is in use: another process is training it.\n"
@@ -78,7 +78,7 @@ def locked(root: Path) -> Iterator[None]:
 
 def claim(root: Path, settings: Settings, seed_count: int | None) -> None:
     """From here on, the run can be resumed. Of two started with one --out, the second fails."""
-    check_free(root, range(settings.seed, settings.seed + (seed_count or 0)))
+    check_free(root, settings.seed, seed_count)
     with file_access(f"write to {root}"):
         if seed_count:
             write_record(root / SEEDS, {"seeds": seed_count})

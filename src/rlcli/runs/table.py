@@ -6,7 +6,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from rlcli.errors import UserError, file_access
+
+Columns = dict[str, np.ndarray]
 
 
 class Table:
@@ -34,6 +38,33 @@ class Table:
                 csv.DictWriter(file, self.columns, lineterminator="\n").writerows(
                     {column: _cell(value) for column, value in row.items()} for row in rows
                 )
+
+
+def read_columns(path: Path, needed: Sequence[str]) -> Columns:
+    """An empty cell is NaN. A last row that was cut off, by a kill or in a copy, is left out."""
+    with file_access(f"read {path}"):
+        text = path.read_text("utf-8-sig", errors="replace")
+    try:
+        heading, *rows = [row for row in csv.reader(text.split("\n")) if any(row)] or [[*needed]]
+    except csv.Error as error:
+        raise UserError(f"{path} is damaged: {error}.") from error
+    if missing := [name for name in needed if name not in heading]:
+        raise UserError(
+            f"{path} has no column {missing[0]}.\nIt must be UTF-8, with commas between cells."
+        )
+    if rows and len(rows[-1]) < len(heading):
+        rows.pop()
+    elif rows and not text.endswith("\n"):  # its last cell may lack some digits
+        rows[-1][-1] = ""
+    values = np.empty((len(rows), len(heading)))
+    for number, row in enumerate(rows):
+        try:
+            values[number] = np.reshape([float(cell or "nan") for cell in row], len(heading))
+        except ValueError as error:
+            raise UserError(
+                f"{path} is damaged: row {number + 1:,} is not {len(heading)} numbers or blanks."
+            ) from error
+    return dict(zip(heading, values.T, strict=True))
 
 
 def keep_rows(path: Path, rows: int) -> None:

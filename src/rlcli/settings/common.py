@@ -115,6 +115,16 @@ class Settings(NetworkSettings):
             raise ValueError("--stop-at needs validation: set --validation-episodes above 0.")
         return self
 
+    def changed(self, **values: Any) -> Self:
+        """A copy with other values, which are checked."""
+        return self.parse(self.model_dump(mode="json") | values)
+
+    def flat(self) -> dict[str, Any]:
+        """Plain values, with each game argument as a key of its own, such as `game_args.stack`."""
+        values = self.model_dump(mode="json")
+        args = {f"game_args.{key}": value for key, value in values.pop("game_args").items()}
+        return values | args
+
     @property
     def rollout_size(self) -> int:
         return self.envs * self.rollout_steps

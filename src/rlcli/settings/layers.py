@@ -18,7 +18,7 @@ def merge(*layers: Values) -> dict[str, Any]:
         game_args = layer.get("game_args", {})
         if not isinstance(game_args, Mapping):
             raise UserError(f"game_args must be a table of names and values, not {game_args!r}.")
-        merged |= {**layer, "game_args": merged.get("game_args", {}) | _underscored(game_args)}
+        merged |= {**layer, "game_args": merged.get("game_args", {}) | underscored(game_args)}
     return merged
 
 
@@ -39,7 +39,7 @@ def preset(agent: str, name: str, scopes: Sequence[str]) -> dict[str, Any]:
 def read_toml(path: Path) -> dict[str, Any]:
     try:
         with file_access(f"read {path}"):
-            return _underscored(tomllib.loads(path.read_text("utf-8-sig")))
+            return underscored(tomllib.loads(path.read_text("utf-8-sig")))
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise UserError(f"{path} is not TOML in UTF-8: {error}.") from error
 
@@ -57,6 +57,6 @@ def check_keys(agent: str, values: Values, origin: str = "") -> None:
     model_of(agent).check_keys(values, "setting", remedy)
 
 
-def _underscored(values: Values) -> dict[str, Any]:
+def underscored(values: Values) -> dict[str, Any]:
     """A key may be spelled like its flag."""
     return {key.replace("-", "_"): value for key, value in values.items()}

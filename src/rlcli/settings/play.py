@@ -10,12 +10,12 @@ from rlcli.settings.fields import Count, Fraction, Model, Positive, Real
 class PlaySettings(Model):
     """None leaves the choice to the checkpoint or the game."""
 
-    episodes: Annotated[Positive, Field(le=100_000)]
+    episodes: Annotated[Positive, Field(le=100_000)] = 1
     seed: Count
-    max_steps: Positive | None
-    epsilon: Fraction | None
-    greedy: bool | None
-    game_args: dict[str, Any]
+    max_steps: Positive | None = None
+    epsilon: Fraction | None = None
+    greedy: bool | None = None
+    game_args: dict[str, Any] = Field(default_factory=dict)
 
 
 class DisplaySettings(PlaySettings):

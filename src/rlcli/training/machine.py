@@ -46,8 +46,8 @@ def cores() -> int:
     return len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else psutil.cpu_count()
 
 
-def check_memory(settings: Settings, task: Task, state: State, device: Any, together: int) -> None:
-    """Refuse a run that cannot fit. `state` has the shapes of one of the seeds run `together`."""
+def room_for(settings: Settings, task: Task, state: State, device: Any, together: int) -> int:
+    """How many such runs fit; none is refused. `state` is that of one of the seeds `together`."""
     held = together * sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(state))
     # As floats, an observation and its activations take about 16 bytes a pixel.
     episodes = getattr(state, "episodes", ())
@@ -65,6 +65,7 @@ def check_memory(settings: Settings, task: Task, state: State, device: Any, toge
             f"of it for stored steps and the networks, and {free / 1e9:,.1f} GB is free.\n"
             f"Make {levers} smaller."
         )
+    return int(free / (held + working))
 
 
 def _free_bytes(device: Any) -> int:

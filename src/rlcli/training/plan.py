@@ -18,7 +18,7 @@ from rlcli.settings import layers
 from rlcli.settings.actor_critic import Continuous
 from rlcli.settings.agents import AGENTS, model_of
 from rlcli.settings.common import SeedCount, Settings
-from rlcli.training.machine import check_memory, keep_compiled_programs, pick_device
+from rlcli.training.machine import keep_compiled_programs, pick_device, room_for
 from rlcli.training.start import Start
 from rlcli.training.tasks import task_of, traits
 
@@ -26,13 +26,14 @@ from rlcli.training.tasks import task_of, traits
 class Plan(NamedTuple):
     settings: Settings
     game: Game
-    protocol: str
+    protocol: str  # asked for here, because Synthesis then reads its design, or refuses it
     agent: Agent
     device: Any
     out: Path | None
     start: Weights | None = None
     seed_count: int | None = None  # as --seeds gave it
     saved: SavedState | None = None  # to go on from
+    room: int = 1  # how many like it the free memory holds
 
     @property
     def seeds(self) -> Sequence[int]:
@@ -68,7 +69,18 @@ def make_plan(
     config: Path | None = None,
     seeds: int | str | None = None,
 ) -> Plan:
-    """A flag that is None was not given."""
+    settings, game, start = resolve(agent_name, flags, config)
+    seed_count = SeedCount.parse({"seeds": seeds}, "option").seeds
+    settings.changed(seed=settings.seed + (seed_count or 1) - 1)
+    if out:
+        folder.check_free(out, settings.seed, seed_count)
+    return plan_of(settings, game, out, start, seed_count)
+
+
+def resolve(
+    agent_name: str, flags: layers.Values, config: Path | None = None
+) -> tuple[Settings, Game, Start | None]:
+    """All that does not depend on the machine. A flag that is None was not given."""
     layers.check_keys(agent_name, flags)
     keep_compiled_programs()
     chosen = layers.merge(
@@ -101,22 +113,22 @@ def make_plan(
             f"{agent_name} needs Discrete actions, and {game.name} takes {game.action_space}.\n"
             f"Use {' or '.join(reversed(able))}."
         )
-    seed_count = SeedCount.parse({"seeds": seeds}, "option").seeds
-    settings.parse(
-        settings.model_dump(mode="json") | {"seed": settings.seed + (seed_count or 1) - 1}
-    )
-    if out:
-        folder.check_free(out, range(settings.seed, settings.seed + (seed_count or 0)))
-    return plan_of(settings, game, out, start, seed_count)
+    return settings, game, start
 
 
 def plan_of(
-    settings: Settings, game: Game, out: Path | None, start: Start | None, seed_count: int | None
+    settings: Settings,
+    game: Game,
+    out: Path | None,
+    start: Start | None,
+    seed_count: int | None,
+    here: bool = True,
 ) -> Plan:
-    task, device = task_of(game), pick_device(settings.device)
+    """Unless it is to train `here`, it need not fit this machine."""
+    task, device = task_of(game), pick_device(settings.device if here else "cpu")
     agent = make_agent(settings, task)
     weights = start.weights(agent, task, settings) if start else None
     plan = Plan(settings, game, game.protocol, agent, device, out, weights, seed_count)
     state = jax.eval_shape(lambda: agent.init(jax.random.key(0)))
-    check_memory(settings, task, state, device, together=len(plan.seeds) if plan.compiled else 1)
-    return plan
+    together = len(plan.seeds) if plan.compiled else 1
+    return plan._replace(room=room_for(settings, task, state, device, together)) if here else plan

@@ -59,7 +59,7 @@ class Policy:
 
     def reset(self, seed: int | None = None) -> None:
         """Start an episode: clear the memory and, given a seed, restart the random choices."""
-        self._memory = self.agent.blank_memory()
+        self.memory = self.agent.blank_memory()
         if seed is not None:
             self._seed, self._turn = np.uint32(seed), 0
 
@@ -73,7 +73,7 @@ class Policy:
 
     def decide(self, observation: Any) -> Decision:
         decision = self._consider(observation)
-        self._memory, self._turn = decision.memory, self._turn + 1
+        self.memory, self._turn = decision.memory, self._turn + 1
         return decision
 
     def action_of(self, decision: Decision) -> Any:
@@ -87,7 +87,7 @@ class Policy:
 
     def _consider(self, observation: Any) -> Decision:
         seen = self.game.observe(observation)
-        return self._act(self.weights, self._memory, seen, self._seed, self._turn)
+        return self._act(self.weights, self.memory, seen, self._seed, self._turn)
 
 
 def load(path: str | PathLike[str]) -> Policy:

@@ -58,7 +58,7 @@ def _lengthened(settings: Settings, length: dict[str, Any], runs: list[Path]) ->
     lifted = {"max_seconds": None}
     if all(record.get("reached") for record in records):
         lifted["stop_at"] = None
-    settings = settings.parse(settings.model_dump(mode="json") | lifted | length)
+    settings = settings.changed(**lifted | length)
     if (played := max((record["step"] for record in records), default=0)) > settings.total_steps:
         raise UserError(
             f"The run has played {played:,} steps, and --steps is its total.\nGive more than that."

@@ -124,3 +124,12 @@ def _finishing(workshop: Workshop) -> str:
 
 def _figures(circuit: Mapping[str, Any]) -> dict[str, Any]:
     return {"area": circuit["area"], "delay": circuit["delay"]}
+
+
+def result_in(folder: Path) -> dict[str, Any]:
+    return json.loads((folder / RESULT).read_bytes())
+
+
+def is_wrong(folder: Path) -> bool:
+    """Whether there is a circuit, and it is proved to differ from the design."""
+    return (folder / RESULT).exists() and result_in(folder)["proof"] == "different"

@@ -1,0 +1,1 @@
+"""Many runs: from one file to their folders, and from their folders to statistics and pictures."""

@@ -1,0 +1,51 @@
+"""Training an experiment's runs on a Ray cluster."""
+
+import logging
+import socket
+from concurrent.futures import Future
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from rlcli.errors import UserError, file_access
+from rlcli.experiments.processes import train
+
+RETRIES = 5  # of a run whose worker died
+CONNECT_SECONDS = 5
+
+
+class Cluster:
+    def __init__(self, address: str, cpus: float, gpus: float) -> None:
+        try:
+            import ray
+        except ModuleNotFoundError as error:
+            raise UserError("--ray needs Ray.\nInstall rlcli with its extra `ray`.") from error
+        try:
+            _knock(address)
+            ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
+        except (ConnectionError, ValueError) as error:
+            raise UserError(
+                f"Cannot join the Ray cluster at {address}: {error}\n"
+                "Give the HOST:PORT that `ray start --head` prints."
+            ) from error
+        self.ray, self.tasks = ray, list[Any]()
+        self.train = ray.remote(num_cpus=cpus, num_gpus=gpus, max_retries=RETRIES)(train)
+        nodes = (node["Resources"] for node in ray.nodes() if node["Alive"])
+        self.has_room = any(n.get("CPU", 0) >= cpus and n.get("GPU", 0) >= gpus for n in nodes)
+
+    def submit(self, run: Path) -> Future[None]:
+        self.tasks.append(self.train.remote(run, Path.cwd()))
+        return self.tasks[-1].future()
+
+    def close(self) -> None:
+        for task in self.tasks:
+            self.ray.cancel(task)
+        self.ray.shutdown()
+
+
+def _knock(address: str) -> None:
+    """Ray would try a wrong address for many minutes."""
+    place = urlsplit(address if "://" in address else f"//{address}")
+    if place.port:
+        with file_access(f"reach the Ray cluster at {address}"):
+            socket.create_connection((place.hostname, place.port), CONNECT_SECONDS).close()

@@ -1,0 +1,112 @@
+"""The layers of a saved policy: their weights, and what they make of a real observation."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import flax.linen as nn
+import jax
+import numpy as np
+
+from rlcli.errors import unknown
+from rlcli.networks.convolution import filters_of, layers_for
+from rlcli.networks.dense import Dense
+from rlcli.networks.torso import Branch, key_name
+from rlcli.training.trial import Trial
+
+
+@dataclass
+class Layer:
+    """`activations` follow the nonlinearity. A convolution's are [filters, rows, columns]."""
+
+    name: str
+    weights: dict[str, np.ndarray] = field(default_factory=dict)
+    activations: np.ndarray | None = None
+    filters: np.ndarray | None = None  # the kernel as [filters, channels, height, width]
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        parts = self.weights | {"filters": self.filters, "activations": self.activations}
+        return {f"{self.name}.{part}": array for part, array in parts.items() if array is not None}
+
+
+class Inspection(NamedTuple):
+    """`inputs` holds each part of the observation, as its branch of the network is given it."""
+
+    title: str
+    step: int
+    inputs: dict[str, np.ndarray]
+    layers: list[Layer]
+
+    def first_layers(self) -> list[Layer]:
+        firsts = [layer for layer in self.layers if layer.name.endswith("convolution_0")]
+        return firsts or self.layers[:1]
+
+    def arrays(self, names: Sequence[str]) -> dict[str, np.ndarray]:
+        """Those of the named layers, or of all, beside the inputs."""
+        layers = {layer.name: layer for layer in self.layers}
+        arrays = {f"input.{name}": seen for name, seen in self.inputs.items()}
+        for name in names or layers:
+            if name not in layers:
+                raise unknown("layer", name, layers)
+            arrays |= layers[name].arrays()
+        return arrays
+
+
+def inspect(trial: Trial, step: int) -> Inspection:
+    """At that step of the trial's first episode, or at its last if it is shorter."""
+    policy, checkpoint = trial.policy, trial.checkpoint
+    observation, step = _play_to(trial, step)
+    weights: dict[str, dict[str, np.ndarray]] = defaultdict(dict)
+    for name, array in checkpoint.arrays.items():
+        if name.startswith("network."):
+            layer, dot, part = name.removeprefix("network.").partition(".cell.")  # an LSTM's gates
+            if not dot:
+                layer, _, part = layer.rpartition(".")
+            weights[layer or "actions"][part] = array
+    inputs, outputs, filters = {}, {}, {}
+
+    def watch(call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
+        result, name = call(*args, **kwargs), ".".join(context.module.path)
+        if isinstance(context.module, Dense):
+            outputs[name] = _activated(name, result[0], checkpoint.settings.activation)
+        elif isinstance(context.module, Branch):
+            seen = np.asarray(args[0][0])
+            inputs[str(context.module.name)] = seen.reshape(-1, *seen.shape[1:][-2:])
+            layers = layers_for(seen.shape[-2:], checkpoint.settings) if seen.ndim > 1 else ()
+            for n, layer in enumerate(layers):
+                own = f"{name}.convolution_{n}"
+                filters[own] = np.asarray(filters_of(weights[own]["kernel"], layer))
+        return result
+
+    with nn.intercept_methods(watch):
+        seen, key = policy.game.observe(observation), jax.random.key(0)
+        memory = policy.agent.act(policy.weights, policy.memory, seen, key, 0, False).memory
+    for path, cells in jax.tree.leaves_with_path(memory):  # of an LSTM, the output comes last
+        outputs[f"{key_name(path[0])}.lstm"] = np.asarray(cells)
+    layers = [
+        Layer(name, weights.get(name, {}), outputs.get(name), filters.get(name))
+        for name in dict.fromkeys([*outputs, *weights])
+    ]
+    title = f"{checkpoint.settings.agent} on {policy.game.name}, step {checkpoint.step:,}"
+    return Inspection(title, step, inputs, layers)
+
+
+def _play_to(trial: Trial, last: int) -> tuple[Any, int]:
+    """What the policy sees after that many steps, with its memory as it then is."""
+    with closing(trial.policy.make_env()) as env:
+        trial.policy.reset(trial.seeds[0])
+        observation, _ = env.reset(seed=trial.seeds[0])
+        for step in range(min(last, trial.max_steps)):
+            observation, _, terminated, truncated, _ = env.step(trial.policy.act(observation))
+            if terminated or truncated:
+                return observation, step + 1
+    return observation, min(last, trial.max_steps)
+
+
+def _activated(name: str, output: jax.Array, activation: str) -> np.ndarray:
+    kind = name.rpartition(".")[2].partition("_")[0]
+    if kind == "convolution":
+        return np.asarray(nn.relu(output)).transpose(2, 0, 1)
+    return np.asarray(getattr(nn, activation)(output) if kind == "hidden" else output)

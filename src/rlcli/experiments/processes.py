@@ -1,0 +1,81 @@
+"""Training an experiment's runs in processes on this machine."""
+
+import subprocess
+import sys
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing, suppress
+from pathlib import Path
+from queue import SimpleQueue
+from threading import Event
+
+import psutil
+
+from rlcli.errors import UserError, file_access
+from rlcli.games.synthesis.best import is_wrong
+from rlcli.runs.folder import BEST_CIRCUIT, CONFIG, OUTPUT
+
+LAST_LINES = 8
+
+
+class Processes:
+    """Each of `count` workers has cores of its own, as far as there are enough."""
+
+    def __init__(self, count: int) -> None:
+        self.stop, self.threads = Event(), ThreadPoolExecutor(count)
+        self.free: SimpleQueue[Sequence[int]] = SimpleQueue()
+        cores: list[int] = getattr(psutil.Process(), "cpu_affinity", list)()  # macOS has none
+        for share in shares(cores, count):
+            self.free.put(share)
+
+    def submit(self, run: Path) -> Future[None]:
+        return self.threads.submit(self._train, run)
+
+    def close(self) -> None:
+        self.stop.set()
+        self.threads.shutdown(cancel_futures=True)
+
+    def _train(self, run: Path) -> None:
+        cores = self.free.get()
+        try:
+            train(run, Path.cwd(), cores, self.stop)
+        finally:
+            self.free.put(cores)
+
+
+def shares(cores: Sequence[int], count: int) -> list[Sequence[int]]:
+    """With more workers than cores, they take turns on all of them."""
+    if count > len(cores):
+        return [cores] * count
+    return [cores[n * len(cores) // count : (n + 1) * len(cores) // count] for n in range(count)]
+
+
+def train(run: Path, cwd: Path, cores: Sequence[int] = (), stop: Event | None = None) -> None:
+    """Wait for a worker, or have it save and leave on `stop`. Its failure is a `UserError`."""
+    if not (cwd / run / CONFIG).exists():
+        raise UserError(f"Its worker finds no {cwd / run}.\nAll nodes must share that folder.")
+    stop, output = stop or Event(), cwd / run / OUTPUT
+    with file_access(f"write {output}"), output.open("ab") as file:
+        known = file.tell()
+        worker = subprocess.Popen(
+            [sys.executable, "-P", "-m", "rlcli.experiments.worker", run],
+            cwd=cwd,
+            stdin=subprocess.PIPE,
+            stdout=file,
+            stderr=file,
+            start_new_session=True,  # Ctrl-C must not count as its second signal
+        )
+    assert worker.stdin
+    with closing(worker.stdin):
+        if cores:
+            with suppress(psutil.NoSuchProcess):
+                psutil.Process(worker.pid).cpu_affinity(cores)
+        while worker.poll() is None and not stop.wait(0.05):
+            pass
+    if (code := worker.wait()) < 0:
+        raise UserError(f"Its process was ended by signal {-code}.")
+    if code:
+        lines = output.read_bytes()[known:].decode(errors="replace").splitlines()
+        raise UserError("\n".join(lines[-LAST_LINES:]) or f"Its process ended with code {code}.")
+    if is_wrong(cwd / run / BEST_CIRCUIT):
+        raise UserError("Its circuit is NOT equivalent to the design: do not use it.")

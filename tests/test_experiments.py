@@ -1,0 +1,218 @@
+"""Experiment files, and `rlcli run`."""
+
+import json
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from helpers import COMMAND, ENVIRONMENT, contents, rlcli
+from rlcli import UserError
+from rlcli.experiments.grid import Point, read_grid
+from rlcli.experiments.processes import shares
+from rlcli.experiments.schedule import Schedule
+
+ROOT = Path(__file__).parent.parent
+PPO = '[run]\nagent = "ppo"\ngame = "CartPole-v1"\n'
+
+# It dawdles while a file `slow` exists, and logs the cores that its process may use.
+GAME = """
+import os, time, gymnasium
+from pathlib import Path
+
+class Walk(gymnasium.Env):
+    observation_space, action_space = gymnasium.spaces.Discrete(9), gymnasium.spaces.Discrete(2)
+
+    def __init__(self, breaks=False):
+        self.breaks = breaks
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.at = 0
+        return 0, {}
+
+    def step(self, action):
+        self.at += 1
+        assert not (self.breaks and self.at > 3), "the floor gave way"
+        time.sleep(0.05 * Path("slow").exists())
+        return self.at, float(action), self.at == 8, False, {"cores": len(os.sched_getaffinity(0))}
+
+gymnasium.register("Walk-v0", Walk)
+"""
+WALK = """
+[run]
+agent = "a2c"
+game = "walk:Walk-v0"
+envs = 1
+steps = 1600
+epoch_steps = 800
+save_seconds = 0.5
+validation_episodes = 0
+"""
+
+
+def written(folder, text):
+    (path := folder / "trial.toml").write_text(text)
+    return path
+
+
+def schedule(folder, text):
+    return Schedule.read(written(folder, text), folder / "out", here=True)
+
+
+def record(run):
+    return json.loads(path.read_text()) if (path := run / "run.json").exists() else {}
+
+
+def weights(run):
+    return json.loads((run / "checkpoints/last/policy.json").read_text())["sha256"]
+
+
+def start(folder, *arguments, environment=ENVIRONMENT):
+    command = [*COMMAND, "run", "trial.toml", *arguments]
+    return subprocess.Popen(command, cwd=folder, env=environment, stdout=subprocess.PIPE, text=True)
+
+
+def wait_for(condition, process):
+    deadline = time.monotonic() + 200
+    while not condition():
+        assert process.poll() is None and time.monotonic() < deadline
+        time.sleep(0.1)
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("experiments/*.toml")), ids=lambda p: p.name)
+def test_the_experiments_are_valid(path, tmp_path, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    grid = read_grid(path)
+    assert len(Schedule.read(path, tmp_path, here=False).jobs) == len(grid.points) * grid.seeds
+
+
+def test_settings_presets_and_game_arguments_are_crossed(tmp_path):
+    jobs = schedule(
+        tmp_path,
+        'seeds = 2\n[run]\nagent = "pg"\ngame = "Traffic"\nseed = 5\ngame_args.rows-behind = 3\n'
+        '[grid]\npreset = ["default", "original"]\nhidden = [[8, 8]]\n'
+        "[grid.game_args]\nside_lanes = [1, 2]",
+    ).jobs
+    found = [(j.settings.preset, j.settings.game_args["side_lanes"], j.settings.seed) for j in jobs]
+    assert found == [(p, n, s) for p in ("default", "original") for n in (1, 2) for s in (5, 6)]
+    assert {(j.settings.hidden, j.settings.game_args["rows_behind"]) for j in jobs} == {((8, 8), 3)}
+    assert jobs[-1].folder == tmp_path / "out/preset=original,hidden=8,8,side_lanes=2/seed-6"
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_file_as_people_save_it(tmp_path):
+    path = tmp_path / "saved.toml"
+    text = f"seeds = 2e0\n{PPO}steps = 1e6\n[grid]\nlearning-rate = [1e-3]"
+    path.write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
+    jobs = Schedule.read(path, tmp_path / "out", here=True).jobs
+    assert [job.settings.steps for job in jobs] == [1_000_000] * 2
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (f"sedes = 3\n{PPO}", "Did you mean seeds"),
+        (f"{PPO}[gird]", "Did you mean grid"),
+        (f"{PPO}[grid]\nlearning_rat = [1]", "Did you mean learning_rate"),
+        ('[run]\nagnet = "ppo"', "Did you mean agent"),
+        ('[run]\ngame = "Pong"', "No agent"),
+        (f"{PPO}seeds = 3", "top of the file"),
+        (f"seeds = 0\n{PPO}", "seeds = 0"),
+        (f"{PPO}[grid]\ngamma = 0.9", "must be a list"),
+        (f"{PPO}[grid]\ngamma = []", "must be a list"),
+        (f'{PPO}[grid]\nagent = ["dqn"]', "both"),
+        (f"{PPO}[grid]\ngamma = [0.9, 2]", "for gamma=2:\nBad setting gamma"),
+        (f"{PPO}[grid]\ngamma = [0.9, 0.9]", "named twice"),
+        (f"seeds = 2\n{PPO}[grid]\nseed = [1, 2]", "named twice"),
+        (
+            PPO + "[grid]\n" + "".join(f"k{n} = {[*range(10)]}\n" for n in range(30)),
+            "most is 2,000",
+        ),
+    ],
+)
+def test_a_bad_file_is_named_with_the_cause(tmp_path, text, cause):
+    with pytest.raises(UserError, match=rf"(?s)trial\.toml.*{cause}"):
+        schedule(tmp_path, text)
+
+
+@given(st.text(max_size=300), st.text(max_size=300))
+def test_any_two_values_have_two_plain_folders(one, other):
+    names = {Point({"design": value}, {}).folder_name for value in (one, other)}
+    assert len(names) == len({one, other})
+    assert all(name.isascii() and "/" not in name and len(name) < 120 for name in names)
+
+
+def test_cores_are_shared_out():
+    assert shares([0, 1, 4, 5, 6], 2) == [[0, 1], [4, 5, 6]]
+    assert shares([0, 1], 3) == [[0, 1]] * 3
+
+
+def test_a_stopped_experiment_goes_on_and_a_failure_stops_no_other(tmp_path):
+    (tmp_path / "walk.py").write_text(GAME)
+    written(tmp_path, f'{WALK}metrics = ["cores"]\n[grid]\ngame_args.breaks = [true, false]')
+    assert rlcli("run", "trial.toml", "--dry-run", cwd=tmp_path).stdout.count("train ") == 2
+    assert not (tmp_path / "runs").exists()
+
+    (tmp_path / "slow").touch()
+    broken, sound = (tmp_path / f"runs/trial/breaks={v}/seed-0" for v in ("true", "false"))
+    process = start(tmp_path, "--jobs", "2")
+    wait_for(lambda: record(sound).get("saved_step"), process)
+    process.send_signal(signal.SIGINT)
+    assert "same command again" in process.communicate()[0]
+    assert (process.returncode, record(sound)["state"]) == (130, "interrupted")
+    first_episode = (sound / "episodes.csv").read_text().splitlines()[1]
+    assert 2 * int(first_episode.split(",")[-1]) <= len(psutil.Process().cpu_affinity()) + 1
+
+    (tmp_path / "slow").unlink()
+    began = record(sound)["started"]
+    again = rlcli("run", "trial.toml", cwd=tmp_path, status=1, traceback=True)  # the game's own
+    assert "the floor gave way" in again.stderr
+    assert [record(sound)[key] for key in ("state", "step", "started")] == ["finished", 1600, began]
+    assert record(broken)["state"] == "failed"
+
+    before = contents(sound)
+    written(tmp_path, f'{WALK}metrics = ["cores"]\n[grid]\ngame_args.breaks = [false]')
+    assert "1 skipped" in rlcli("run", "trial.toml", cwd=tmp_path).stdout
+    written(tmp_path, f'{WALK}metrics = ["cores"]\ngamma = 0.5\n[grid]\ngame_args.breaks = [false]')
+    refusal = rlcli("run", "trial.toml", cwd=tmp_path, status=2).stderr
+    assert "gamma = 0.99, and trial.toml gives 0.5" in refusal
+    assert contents(sound) == before
+
+
+def test_a_run_outlives_its_ray_node(tmp_path, monkeypatch):
+    # Ray is to stay on the loopback interface, and to report to nobody.
+    quiet = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
+    for name, value in quiet.items():
+        monkeypatch.setenv(name, value)
+    from ray.cluster_utils import Cluster
+
+    (tmp_path / "walk.py").write_text(GAME)
+    (tmp_path / "slow").touch()
+    written(tmp_path, f"{WALK}[grid]\ncheckpoint_epochs = [1, 2]")  # twins, but for what they keep
+    runs = [tmp_path / f"runs/trial/checkpoint_epochs={n}/seed-0" for n in (1, 2)]
+    node = {"num_cpus": 1, "object_store_memory": 80 * 2**20, "include_dashboard": False}
+    notice_soon = {"health_check_period_ms": 500, "health_check_initial_delay_ms": 0}
+    cluster = Cluster(initialize_head=True, head_node_args=node | {"_system_config": notice_soon})
+    try:
+        second = cluster.add_node(**node)
+        process = start(tmp_path, "--ray", cluster.address, environment=ENVIRONMENT | quiet)
+        wait_for(lambda: all(record(run).get("saved_step") for run in runs), process)
+        raylet = psutil.Process(second.all_processes["raylet"][0].process.pid)
+        doomed = [raylet, *raylet.children(recursive=True)]
+        (lost,) = (p.cmdline()[-1] for p in doomed if "rlcli.experiments.worker" in p.cmdline())
+        logged = (tmp_path / lost / "episodes.csv").stat().st_size
+        for each in doomed:
+            each.kill()
+        (tmp_path / "slow").unlink()
+        assert "2 finished" in process.communicate(timeout=200)[0]
+    finally:
+        cluster.shutdown()
+    assert process.returncode == 0 and logged < (tmp_path / lost / "episodes.csv").stat().st_size
+    assert len(list((tmp_path / lost / "tensorboard").iterdir())) == 2  # one for each process
+    assert weights(runs[0]) == weights(runs[1])
