@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install pong test check docs
+.PHONY: install pong test check docs bench bench-quick
 
 install: .venv/installed
 
@@ -22,6 +22,17 @@ check: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+.venv-peers/installed: bench/peers.txt
+	$(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/python -m pip install --quiet --requirement bench/peers.txt
+	@touch $@
+
+bench: install .venv-peers/installed
+	$(BIN)/python bench/ratios.py
+
+bench-quick: install .venv-peers/installed
+	$(BIN)/python bench/ratios.py --quick
 
 docs: install
 	$(BIN)/python docs/tools/reference.py > docs/settings.md

@@ -1,0 +1,156 @@
+"""One training run of a peer, with the RL Zoo's settings. It runs in the peers' environment.
+
+    python bench/peer.py PEER AGENT GAME '{"steps": 1000, ...}'
+
+The last line printed is JSON: the clock as it `began` and `ended` training, its `marks` of
+[clock, step] between them, and the `score` of its last policy on fresh episodes.
+"""
+
+import importlib
+import json
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from typing import Any
+
+TEST_SEED = 1_000_000
+
+
+def decaying(start: float) -> Callable[[float], float]:
+    return lambda left: start * left
+
+
+ZOO: dict[tuple[str, str], dict[str, Any]] = {
+    ("dqn", "Pong"): {
+        "learning_rate": 1e-4,
+        "buffer_size": 100_000,
+        "learning_starts": 100_000,
+        "batch_size": 32,
+        "train_freq": 4,
+        "target_update_interval": 1_000,
+        "exploration_fraction": 0.1,
+        "exploration_final_eps": 0.01,
+    },
+    ("dqn", "CartPole-v1"): {
+        "learning_rate": 2.3e-3,
+        "buffer_size": 100_000,
+        "learning_starts": 1_000,
+        "batch_size": 64,
+        "train_freq": 256,
+        "gradient_steps": 128,
+        "target_update_interval": 10,
+        "exploration_fraction": 0.16,
+        "exploration_final_eps": 0.04,
+        "policy_kwargs": {"net_arch": [256, 256]},
+    },
+    ("ppo", "CartPole-v1"): {
+        "envs": 8,
+        "n_steps": 32,
+        "batch_size": 256,
+        "n_epochs": 20,
+        "gamma": 0.98,
+        "gae_lambda": 0.8,
+        "learning_rate": decaying(1e-3),
+        "clip_range": decaying(0.2),
+    },
+    ("ppo", "LunarLander-v3"): {
+        "envs": 16,
+        "n_steps": 1_024,
+        "batch_size": 64,
+        "n_epochs": 4,
+        "gamma": 0.999,
+        "gae_lambda": 0.98,
+        "ent_coef": 0.01,
+    },
+}
+
+
+def baselines(
+    peer: str,
+    agent: str,
+    game: str,
+    *,
+    steps: int,
+    episodes: int,
+    seed: int = 0,
+    warmup_steps: int | None = None,
+    max_seconds: float = float("inf"),
+) -> dict[str, Any]:
+    """Stable-Baselines3, or SBX, which has its interface."""
+    from stable_baselines3.common.env_util import make_atari_env, make_vec_env
+    from stable_baselines3.common.evaluation import evaluate_policy
+    from stable_baselines3.common.vec_env import VecFrameStack
+
+    def make(count: int, seed: int) -> Any:
+        if game != "Pong":
+            return make_vec_env(game, count, seed=seed)
+        return VecFrameStack(make_atari_env("ale_py:PongNoFrameskip-v4", count, seed=seed), 4)
+
+    settings = ZOO[agent, game] | ({"learning_starts": warmup_steps} if warmup_steps else {})
+    envs = make(settings.pop("envs", 1), seed)
+    algorithm = getattr(importlib.import_module(peer), agent.upper())
+    policy = "CnnPolicy" if game == "Pong" else "MlpPolicy"
+    model = algorithm(policy, envs, seed=seed, device="cpu", **settings)
+    began, marks = time.time(), []
+
+    def mark(*_: Any) -> bool:
+        marks.append((time.time(), model.num_timesteps))
+        return marks[-1][0] - began < max_seconds
+
+    model.learn(steps, callback=mark)
+    mark()
+    with tempfile.TemporaryDirectory() as folder:
+        model.save(f"{folder}/model")
+    ended = time.time()
+    score, _ = evaluate_policy(model, make(1, TEST_SEED), episodes)
+    kept = marks[:: max(len(marks) // 200, 1)] + marks[-1:]
+    return {"began": began, "ended": ended, "marks": kept, "score": float(score)}
+
+
+def rejax_ppo(game: str, *, steps: int, episodes: int, seeds: int) -> dict[str, Any]:
+    """It has no schedules, so its rate and clip range stay at the Zoo's first values."""
+    import jax
+    from rejax import PPO
+    from rejax.evaluate import evaluate
+
+    ppo = PPO.create(
+        env=game,
+        agent_kwargs={"activation": "tanh"},
+        total_timesteps=steps,
+        eval_freq=steps,
+        skip_initial_evaluation=True,
+        num_envs=8,
+        num_steps=32,
+        num_minibatches=1,
+        num_epochs=20,
+        gamma=0.98,
+        gae_lambda=0.8,
+        learning_rate=1e-3,
+        ent_coef=0.0,
+        max_grad_norm=0.5,
+    ).replace(eval_callback=lambda *_: ())
+
+    def over_seeds(function: Callable[[Any], Any]) -> Any:
+        return jax.jit(jax.vmap(function) if seeds > 1 else function)
+
+    def score(state: Any) -> Any:
+        key = jax.random.PRNGKey(TEST_SEED)
+        return evaluate(ppo.make_act(state), key, ppo.env, ppo.env_params, episodes, 500)[1]
+
+    keys = jax.random.split(jax.random.PRNGKey(0), seeds).squeeze()
+    began = time.time()
+    train = over_seeds(ppo.train).lower(keys).compile()
+    compiled = time.time()
+    states, _ = jax.block_until_ready(train(keys))
+    ended = time.time()
+    marks = [(compiled, 0), (ended, steps)]
+    mean = float(over_seeds(score)(states).mean())
+    return {"began": began, "ended": ended, "marks": marks, "score": mean}
+
+
+if __name__ == "__main__":
+    peer, agent, game, text = sys.argv[1:]
+    work = json.loads(text)
+    result = rejax_ppo(game, **work) if peer == "rejax" else baselines(peer, agent, game, **work)
+    print(json.dumps(result))

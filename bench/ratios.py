@@ -1,0 +1,138 @@
+"""rlcli beside its peers, in turn, on the same cores: python bench/ratios.py [--quick] [WORK...]
+
+It prints Markdown, and writes it to runs/bench.md. `make bench` installs the peers first.
+"""
+
+import argparse
+import platform
+import re
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+import programs
+from programs import Measured, Work
+from rlcli.cli.console import duration, number
+from rlcli.training.machine import cores
+
+SB3, ZOO = "Stable-Baselines3", "--preset=zoo"
+OUT = Path("runs/bench.md")
+Row = list[str]
+starts: list[Row] = []
+
+
+def cold_then_cached(title: str, name: str, measure: Callable[[Path], Measured]) -> Measured:
+    with tempfile.TemporaryDirectory() as cache:
+        cold = measure(Path(cache))
+        cached = cold if name == SB3 else measure(Path(cache))  # PyTorch compiles nothing
+    seconds = (cached.start_up, cold.seconds - cached.seconds, cold.seconds, cached.seconds)
+    starts.append([title, name, *(f"{each:.1f}" for each in seconds)])
+    return cached
+
+
+def once(measure: Callable[[Path], Measured]) -> Measured:
+    with tempfile.TemporaryDirectory() as cache:
+        return measure(Path(cache))
+
+
+def row(title: str, peer: str, ours: Measured, theirs: Measured, *, whole: bool = False) -> Row:
+    ratio = theirs.seconds / ours.seconds if whole else ours.rate / theirs.rate
+    cells = (
+        f"{f'{each.seconds:.1f} s' if whole else f'{each.rate:,.0f} steps/s'}, "
+        f"score {number(each.score, 1)}"
+        for each in (ours, theirs)
+    )
+    return [title, peer, *cells, f"{ratio:.1f}x"]
+
+
+def cartpole(agent: str, steps: int, quick: bool) -> Iterator[Row]:
+    title = f"{agent.upper()} on CartPole, {steps:,} steps"
+    work = Work(agent, "CartPole-v1", {"steps": steps}, episodes=20)
+    ours = cold_then_cached(title, "rlcli", lambda cache: programs.rlcli(work, cache, ZOO))
+    for name in (SB3, "SBX"):
+        theirs = cold_then_cached(title, name, partial(programs.peer, name, work))
+        yield row(f"{title}, whole process", name, ours, theirs, whole=True)
+
+
+def rate(title: str, name: str, work: Work) -> Row:
+    flags = ZOO, "--validation-episodes=0", f"--epoch-steps={work.settled}"
+    ours = once(lambda cache: programs.rlcli(work, cache, *flags))
+    return row(title, name, ours, once(partial(programs.peer, name, work)))
+
+
+def compiled(quick: bool) -> Iterator[Row]:
+    for seeds, words in {1: "1 seed", 16: "16 seeds"}.items():
+        work = Work("ppo", "CartPole-v1", {"steps": 100_000, "seeds": seeds}, 5, settled=50_000)
+        yield rate(f"PPO on compiled CartPole, {words}", "Rejax", work)
+
+
+def lander(quick: bool) -> Iterator[Row]:
+    steps = 2**14 * (6 if quick else 62)
+    work = Work(
+        "ppo", "LunarLander-v3", {"steps": steps}, 20, settled=steps // 2 if quick else 2**16
+    )
+    yield rate(f"PPO on LunarLander, {steps:,} steps", SB3, work)
+
+
+def nature(quick: bool) -> Iterator[Row]:
+    settings = {"steps": 4_500 if quick else 9_000, "warmup_steps": 1_000}
+    work = Work("dqn", "Pong", settings, episodes=2, settled=1_500)
+    yield rate("DQN on Pong, the Nature network, while learning", SB3, work)
+
+
+def race(quick: bool) -> Iterator[Row]:
+    if quick:
+        return
+    ours = once(lambda cache: programs.rlcli(Work("dddqn", "Pong", {"stop_at": 18}, 10), cache))
+    work = Work("dqn", "Pong", {"steps": 10_000_000, "max_seconds": 3 * ours.seconds}, 10)
+    theirs = once(partial(programs.peer, SB3, work))
+    cells = (
+        f"{duration(each.seconds)}, {each.steps:,} steps, score {number(each.score, 1)}"
+        for each in (ours, theirs)
+    )
+    verdict = "first" if ours.reached and theirs.score < 18 else "undecided"
+    yield ["Pong to 18, each with its own defaults", SB3, *cells, verdict]
+
+
+WORKS: dict[str, Callable[[bool], Iterator[Row]]] = {
+    "ppo": partial(cartpole, "ppo", 100_000),
+    "dqn": partial(cartpole, "dqn", 50_000),
+    "compiled": compiled,
+    "nature": nature,
+    "lander": lander,
+    "race": race,
+}
+
+
+def report(names: list[str], quick: bool) -> Iterator[str]:
+    def line(*cells: str) -> str:
+        return f"| {' | '.join(cells)} |"
+
+    facts = Path("/proc/cpuinfo").read_text() if sys.platform == "linux" else ""
+    model = re.search(r"model name\s*: (.*)", facts)
+    yield f"{cores()} cores of {model[1] if model else platform.processor()}."
+    yield f"Python {platform.python_version()}, {programs.versions(sys.executable, 'rlcli', 'jax')}."
+    peers = ("stable-baselines3", "torch", "sbx-rl", "rejax", "gymnax", "jax")
+    yield f"The peers: {programs.versions(programs.PEERS, *peers)}.\n"
+    yield line("work", "peer", "rlcli", "the peer", "ratio") + "\n" + line(*["---"] * 5)
+    for name in names:
+        yield from (line(*cells) for cells in WORKS[name](quick))
+    if starts:
+        yield "\n" + line("seconds of", "program", "start-up", "compiling", "cold", "cached")
+        yield from (line(*cells) for cells in [["---"] * 6, *starts])
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--quick", action="store_true", help="shorter runs, and no race")
+    parser.add_argument("works", nargs="*", metavar="WORK", help=f"of {', '.join(WORKS)}")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.works) - WORKS.keys():
+        parser.error(f"there is no work {min(unknown)}")
+    OUT.parent.mkdir(exist_ok=True)
+    with OUT.open("w", encoding="utf-8") as file:
+        for text in report(arguments.works or list(WORKS), arguments.quick):
+            print(text, flush=True)
+            print(text, file=file, flush=True)
