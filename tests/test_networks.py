@@ -6,28 +6,46 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from probes import settings_with
-from rlcli.networks.convolution import fitted, patches, pooled, profiles
+from rlcli.networks.convolution import Conv, filters_of
+from rlcli.networks.image import Image, differences
 from rlcli.networks.q_network import QNetwork
-from rlcli.networks.torso import differences
+from rlcli.networks.torso import fitted, pooled, profiles
 from rlcli.settings.network import Convolution
 from rlcli.training.plan import make_plan
 
 
-@given(
-    st.integers(1, 4), st.integers(0, 4), st.integers(0, 4), st.integers(1, 13), st.integers(1, 13)
+def as_image(pixels):
+    return Image(pixels, jnp.zeros((1, 1, *pixels.shape[2:])), 1)
+
+
+@pytest.mark.parametrize(
+    "text", ["3x4x4/4", "3x8x8/4", "3x4x4/2", "3x3x3/1", "3x2x3/1+pad", "3x5x3/2", "3x12x4/4+pad"]
 )
-def test_a_patch_holds_the_pixels_under_the_filter(stride, taller, wider, height, width):
-    layer = Convolution(1, stride + taller, stride + wider, stride)
-    image = 1 + np.arange(2 * height * width).reshape(1, 2, height, width)
-    found = np.asarray(jax.jit(patches, static_argnums=1)(image, layer))[0]
-    padded = np.pad(image[0], ((0, 0), (0, 8), (0, 8)))
-    for row, column in np.ndindex(found.shape[:2]):
-        under = padded[:, row * stride :, column * stride :][:, : layer.height, : layer.width]
-        assert sorted(found[row, column]) == sorted(under.ravel())
-        # One weight meets the same offset at every position.
-        shifts = (found[row, column] - found[0, 0])[found[row, column] > 0]
-        assert set(shifts) == {(row * width + column) * stride}
-    assert set(found.ravel()) - {0} == set(image.ravel())
+@pytest.mark.parametrize("first", [True, False])
+def test_a_layer_is_an_ordinary_convolution_that_sees_every_pixel(text, first):
+    layer, random = Convolution.parse(text), np.random.default_rng(0)
+    pixels = random.integers(256, size=(2, 3, 2, 7, 13), dtype="uint8")
+    image = Image(pixels, random.normal(size=(1, 1, 2, 7, 13)).astype("f"), 0.01)
+    values = differences(image.values()).reshape(2, 6, 7, 13)
+    conv = Conv(layer, settings_with(frame_differences=True))
+    given_as = image if first else jnp.moveaxis(values, 1, -1)
+    kernel = random.normal(size=(3, 6 * layer.height * layer.width)).astype("f")
+    weights = {"params": {"kernel": kernel, "bias": np.ones(3, "f")}}
+    edges = []
+    for length, size in ((7, layer.height), (13, layer.width)):
+        before, after = ((size - 1) // 2 * layer.pad, size // 2 * layer.pad)
+        while (spare := before + length + after - size) < 0 or spare % layer.stride:
+            after += 1
+        edges.append((before, after))
+    filters, strides = filters_of(kernel, layer), [layer.stride] * 2
+    theirs = jax.lax.conv_with_general_padding(values, filters, strides, edges, None, None)
+    ours = jax.jit(conv.apply)(weights, given_as)
+    np.testing.assert_allclose(ours, np.moveaxis(theirs, 1, -1) + 1, atol=1e-3)
+
+
+def test_a_stored_kernel_runs_over_blocks_then_pixels_then_channels():
+    found = filters_of(np.arange(16)[None], Convolution.parse("1x2x4/2"))
+    assert found[0, 0].tolist() == [[0, 2, 8, 10], [4, 6, 12, 14]]
 
 
 @pytest.mark.parametrize(
@@ -38,8 +56,10 @@ def test_a_patch_holds_the_pixels_under_the_filter(stride, taller, wider, height
 def test_every_pixel_reaches_the_output(flags):
     agent = make_plan("dddqn", {"game": "Breakout", "replay_size": 1000, **flags}).agent
     pixels = jnp.ones((1, agent.task.stack, 1, *agent.task.parts.shape))
-    weights = jax.tree.map(jnp.abs, jax.jit(agent.network.init)(jax.random.key(0), pixels))
-    influence = jax.jit(jax.grad(lambda x: agent.network.apply(weights, x).sum()))(pixels)
+    weights = jax.tree.map(
+        jnp.abs, jax.jit(agent.network.init)(jax.random.key(0), as_image(pixels))
+    )
+    influence = jax.jit(jax.grad(lambda x: agent.network.apply(weights, as_image(x)).sum()))(pixels)
     assert (influence != 0).all()
 
 
@@ -51,23 +71,18 @@ def test_the_original_preset_is_the_network_of_the_paper():
     assert shapes == [(7 * 7 * 64, 512), (512, 6), *convolutions, (7 * 7 * 64, 512), (512, 1)]
 
 
-def test_padding_keeps_the_size_and_pooling_halves_it():
-    found = patches(jnp.arange(1, 7).reshape(1, 1, 2, 3), Convolution.parse("1x3x3/1+pad"))
-    assert found.shape == (1, 2, 3, 9)
-    assert found[0, 0, 0].tolist() == [0, 0, 0, 0, 1, 2, 0, 4, 5]
+def test_pooling_halves_the_size():
     maps = jnp.array([[1, 5, 2], [3, 4, 0], [9, 0, 7]]).reshape(1, 3, 3, 1)
     assert pooled(maps)[0, ..., 0].tolist() == [[5, 2], [9, 7]]
 
 
 @given(st.integers(1, 2000))
 def test_fitted_layers_leave_a_small_map(side):
-    shape = (1, 1, side, side)
+    maps = jax.ShapeDtypeStruct((1, side, side, 1), "f4")
     for layer in fitted(side):
-        maps = jax.eval_shape(
-            lambda x, layer=layer: patches(x, layer), jax.ShapeDtypeStruct(shape, "f4")
-        )
-        shape = (1, 1, *maps.shape[1:3])
-    assert min(side, 5) <= shape[-1] <= 12
+        conv = Conv(layer, settings_with())
+        maps, _ = jax.eval_shape(conv.init_with_output, jax.random.key(0), maps)
+    assert min(side, 5) <= maps.shape[1] <= 12
 
 
 def test_profiles_are_half_the_column_sums_and_then_the_row_sums():

@@ -24,6 +24,8 @@ read_all = jax.jit(
     lambda replay: replay.read(jnp.arange(ENVS * SLOTS), stack=STACK, n_step=N_STEP, gamma=GAMMA)
 )
 
+draw_evenly = jax.jit(lambda replay: replay.draw_evenly(jax.random.key(0), 20_000))
+
 
 def history(endings, first_frame):
     """One environment's steps with whole stacks. Every frame is a number of its own."""
@@ -72,6 +74,8 @@ def test_all_that_can_be_drawn_is_what_was_played(data, rollouts):
         batch, drawable = jax.device_get(read_all(replay)), np.flatnonzero(replay.priorities.blocks)
         found = [tuple(column[index].tolist() for column in batch) for index in drawable]
         assert found == [expected[observation[-1]] for observation, *_ in found]
+        drawn, counts = np.unique(draw_evenly(replay), return_counts=True)
+        assert drawn.tolist() == drawable.tolist() and counts == approx(counts.mean(), rel=0.2)
         # Nothing is dropped early: all but the oldest few frames of a ring can be drawn.
         recent = {
             step.observation[-1]

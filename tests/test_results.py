@@ -4,7 +4,6 @@ import csv
 import json
 import shutil
 
-import jax
 import numpy as np
 import pytest
 from PIL import Image
@@ -19,10 +18,8 @@ from rlcli.experiments.figures import draw_chart
 from rlcli.experiments.final import Final
 from rlcli.experiments.results import gather
 from rlcli.experiments.statistics import estimate, interquartile_mean
-from rlcli.networks.convolution import filters_of, patches
 from rlcli.runs import folder
 from rlcli.runs.table import read_columns
-from rlcli.settings.network import Convolution
 
 
 def logged(path, scores, agent="dqn", state="finished", **settings):
@@ -159,12 +156,3 @@ def test_inspect_writes_what_the_network_computes(home, run, tmp_path):
     )
     saved = policy.weights.network["value"]["output"]["kernel"]
     assert np.array_equal(arrays["value.output.kernel"], saved)
-
-
-@pytest.mark.parametrize("text", ["3x4x4/2", "3x2x3/1", "3x4x4/4"])
-def test_filters_are_those_of_an_ordinary_convolution(text):
-    layer, random = Convolution.parse(text), np.random.default_rng(0)
-    image = random.normal(size=(1, 2, 8, 8))
-    kernel = random.normal(size=(3, 2 * layer.height * layer.width))
-    theirs = jax.lax.conv(image.astype("f"), filters_of(kernel, layer), [layer.stride] * 2, "VALID")
-    assert np.allclose(np.moveaxis(patches(image, layer) @ kernel.T, -1, 1), theirs, atol=1e-4)

@@ -39,7 +39,7 @@ def test_images_lose_the_mean_of_the_first_steps():
     scales = scaler.neutral()
     for pixel in (0, 2, 4, 6, 8):
         scales = scaler.measure_inputs(scales, seen([[pixel]]).astype("uint8"))
-    assert scaler.inputs(scales, seen([[53]])[0].astype("uint8")).item() == approx(1)
+    assert scaler.inputs(scales, seen([[53]])[0].astype("uint8")).values().item() == approx(1)
 
 
 def test_categories_are_one_hot_and_never_magnitudes():

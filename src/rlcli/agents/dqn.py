@@ -90,18 +90,21 @@ class DQN:
         scales, returns = self.scaler.measure_rewards(
             scales, state.returns, rollout.reward, rollout.ended
         )
-        replay = state.replay.add(rollout._replace(reward=self.scaler.clipped(rollout.reward)))
+        rollout = rollout._replace(reward=self.scaler.clipped(rollout.reward))
+        newest = state.replay.priorities.largest() if settings.priority_exponent else 1.0
+        replay = state.replay.add(rollout, priority=newest)
         step = before + rollout.reward.size
         state = state._replace(scales=scales, returns=returns, replay=replay, step=step)
 
         first, last = self._updates_due(before), self._updates_due(step)
         state, loss = jax.lax.fori_loop(first, last, self._update, (state, jnp.zeros(())))
-
-        # A run shorter than the average would otherwise save mostly its initial weights.
-        span = jnp.minimum(settings.average_steps, (step - settings.warmup_steps) / 10)
-        newest_share = rollout.reward.size / jnp.maximum(span, rollout.reward.size)
-        average = optax.incremental_update(state.online, state.average, newest_share)
-        return state._replace(average=average), Learned(updates=last - first, loss=loss)
+        if settings.average_steps:
+            # A run shorter than the average would otherwise save mostly its initial weights.
+            span = jnp.minimum(settings.average_steps, (step - settings.warmup_steps) / 10)
+            newest_share = rollout.reward.size / jnp.maximum(span, rollout.reward.size)
+            average = optax.incremental_update(state.online, state.average, newest_share)
+            state = state._replace(average=average)
+        return state, Learned(updates=last - first, loss=loss)
 
     def blank_memory(self) -> Memory:
         return ()
@@ -116,7 +119,7 @@ class DQN:
         return Weights(state.online, state.scales)
 
     def policy(self, state: DQNState) -> Weights:
-        return Weights(state.average, state.scales)
+        return Weights(state.average if self.settings.average_steps else state.online, state.scales)
 
     def loss(
         self, online: Parameters, state: DQNState, batch: Batch, weights: Float[Array, "batch"]
@@ -147,22 +150,23 @@ class DQN:
     ) -> tuple[DQNState, Float[Array, ""]]:
         settings, (state, total_loss) = self.settings, carry
         key, draw_key = jax.random.split(state.key)
-        priorities = state.replay.priorities
-        index = priorities.draw(draw_key, settings.batch_size)
-        stack = self.task.stack
-        batch = state.replay.read(index, stack=stack, n_step=settings.n_step, gamma=settings.gamma)
-        weights = importance_weights(priorities.get(index), settings.importance_exponent)
+        replay, size, stack = state.replay, settings.batch_size, self.task.stack
+        if settings.priority_exponent:
+            index = replay.priorities.draw(draw_key, size)
+            weights = importance_weights(replay.priorities.get(index), settings.importance_exponent)
+        else:
+            index, weights = replay.draw_evenly(draw_key, size), jnp.ones(size)
+        batch = replay.read(index, stack=stack, n_step=settings.n_step, gamma=settings.gamma)
 
         with_gradient = jax.value_and_grad(self.loss, has_aux=True)
         (loss, errors), gradient = with_gradient(state.online, state, batch, weights)
         online, optimiser = self.optimiser.step(state.online, state.optimiser, gradient, at=number)
-        priority = (jnp.abs(errors) + SMALLEST_ERROR) ** settings.priority_exponent
+        if settings.priority_exponent:
+            priority = (jnp.abs(errors) + SMALLEST_ERROR) ** settings.priority_exponent
+            replay = replay._replace(priorities=replay.priorities.set(index, priority))
+        target = self._moved_target(online, state.target, number)
         state = state._replace(
-            online=online,
-            target=self._moved_target(online, state.target, number),
-            optimiser=optimiser,
-            replay=state.replay._replace(priorities=priorities.set(index, priority)),
-            key=key,
+            online=online, target=target, optimiser=optimiser, replay=replay, key=key
         )
         return state, total_loss + loss
 
@@ -173,4 +177,7 @@ class DQN:
         settings = self.settings
         start = number * settings.update_steps
         periods = (start % settings.target_steps + settings.update_steps) // settings.target_steps
-        return optax.incremental_update(online, target, 1 - (1 - settings.tau) ** periods)
+        # Unlike a `cond`, a loop that does not run leaves the weights in their place.
+        return jax.lax.fori_loop(
+            0, periods, lambda _, old: optax.incremental_update(online, old, settings.tau), target
+        )

@@ -12,12 +12,14 @@ from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from rlcli.agents.interface import Observation, Rollout
 from rlcli.agents.priorities import Priorities
 from rlcli.agents.rules import n_step_return
 from rlcli.agents.task import Task
+
+GUESSES = 3  # at a time: mostly enough for a whole batch
 
 
 class Batch(NamedTuple):
@@ -52,7 +54,7 @@ class Replay(NamedTuple):
             priorities=Priorities.zeros(shape[0] * shape[1]),
         )
 
-    def add(self, rollout: Rollout) -> Self:
+    def add(self, rollout: Rollout, priority: ArrayLike = 1.0) -> Self:
         envs, slots = self.played.shape
         env, stack = jnp.arange(envs)[None], jax.tree.leaves(rollout.observation)[0].shape[2]
         width = 1 + rollout.ended
@@ -74,8 +76,24 @@ class Replay(NamedTuple):
             terminated=self.terminated.at[env, here].set(rollout.terminated),
             played=self.played.at[env, after].set(False).at[env, here].set(True),
             newest=newest,
-            priorities=priorities.set(env * slots + here, self.priorities.largest()),
+            priorities=priorities.set(env * slots + here, priority),
         )
+
+    def draw_evenly(self, key: PRNGKeyArray, size: int) -> Int[Array, "size"]:
+        """Guess slots until each is one that may be drawn: the replay's size costs nothing."""
+        envs, slots = self.played.shape
+        filled = jnp.where(self.played[:, -2:].any(), slots, self.newest.max() + 1)
+
+        def guess(attempt: tuple[Array, Array]) -> tuple[Array, Array]:
+            number, found = attempt
+            bits = jax.random.bits(jax.random.fold_in(key, number), (2, GUESSES, size)) >> 1
+            env, slot = bits.astype(jnp.int32)
+            for index in env % envs * slots + slot % filled:
+                found = jnp.where((found < 0) & (self.priorities.get(index) > 0), index, found)
+            return number + 1, found
+
+        none = jnp.zeros((), jnp.int32), jnp.full(size, -1, jnp.int32)
+        return jax.lax.while_loop(lambda attempt: attempt[1].min() < 0, guess, none)[1]
 
     def read(self, index: Int[Array, "batch"], *, stack: int, n_step: int, gamma: float) -> Batch:
         return jax.vmap(partial(self._transition, stack=stack, n_step=n_step, gamma=gamma))(index)

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Shaped
 
 from rlcli.agents.task import Part, Task
+from rlcli.networks.image import Image
 from rlcli.settings.common import Settings
 
 SMALLEST_VARIANCE, LARGEST_INPUT = 0.01, 10
@@ -99,10 +100,11 @@ class Scaler:
     def inputs(self, scales: Scales, observation: Any) -> Any:
         """A batch of observations as the network takes them."""
 
-        def scaled(part: Part, moments: Moments, x: Shaped[Array, "batch stack *_"]) -> Array:
+        def scaled(part: Part, moments: Moments, x: Shaped[Array, "batch stack *_"]) -> Any:
             if part.kind == "image":
-                x = (x - moments.mean[None, None]) * (self.settings.input_gain / part.full_scale)
-            elif part.kind == "vector" and self.settings.normalise_input:
+                pixels, mean = part.for_network(x), part.for_network(moments.mean[None, None])
+                return Image(pixels, mean, self.settings.input_gain / part.full_scale)
+            if part.kind == "vector" and self.settings.normalise_input:
                 x = (x - moments.mean[None, None]) / moments.deviation()[None, None]
                 x = jnp.clip(x, -LARGEST_INPUT, LARGEST_INPUT)
             elif part.kind == "vector":

@@ -11,8 +11,9 @@ import jax
 import numpy as np
 
 from rlcli.errors import unknown
-from rlcli.networks.convolution import filters_of, layers_for
+from rlcli.networks.convolution import Conv, filters_of
 from rlcli.networks.dense import Dense
+from rlcli.networks.image import Image
 from rlcli.networks.torso import Branch, key_name
 from rlcli.training.trial import Trial
 
@@ -69,15 +70,17 @@ def inspect(trial: Trial, step: int) -> Inspection:
 
     def watch(call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
         result, name = call(*args, **kwargs), ".".join(context.module.path)
-        if isinstance(context.module, Dense):
-            outputs[name] = _activated(name, result[0], checkpoint.settings.activation)
-        elif isinstance(context.module, Branch):
-            seen = np.asarray(args[0][0])
-            inputs[str(context.module.name)] = seen.reshape(-1, *seen.shape[1:][-2:])
-            layers = layers_for(seen.shape[-2:], checkpoint.settings) if seen.ndim > 1 else ()
-            for n, layer in enumerate(layers):
-                own = f"{name}.convolution_{n}"
-                filters[own] = np.asarray(filters_of(weights[own]["kernel"], layer))
+        match context.module:
+            case Conv(layer=layer):
+                outputs[name] = np.asarray(nn.relu(result[0])).transpose(2, 0, 1)
+                filters[name] = np.asarray(filters_of(weights[name]["kernel"], layer))
+            case Dense(settings=settings) if context.module.name.startswith("hidden"):
+                outputs[name] = np.asarray(getattr(nn, settings.activation)(result[0]))
+            case Dense():
+                outputs[name] = np.asarray(result[0])
+            case Branch():
+                seen = np.asarray(args[0].values() if isinstance(args[0], Image) else args[0])[0]
+                inputs[context.module.name] = seen.reshape(-1, *seen.shape[2:])
         return result
 
     with nn.intercept_methods(watch):
@@ -103,10 +106,3 @@ def _play_to(trial: Trial, last: int) -> tuple[Any, int]:
             if terminated or truncated:
                 return observation, step + 1
     return observation, min(last, trial.max_steps)
-
-
-def _activated(name: str, output: jax.Array, activation: str) -> np.ndarray:
-    kind = name.rpartition(".")[2].partition("_")[0]
-    if kind == "convolution":
-        return np.asarray(nn.relu(output)).transpose(2, 0, 1)
-    return np.asarray(getattr(nn, activation)(output) if kind == "hidden" else output)

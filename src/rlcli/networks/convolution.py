@@ -1,100 +1,100 @@
-"""A convolution written as one matrix product.
+"""A convolution written as matrix products.
 
 On a CPU, the gradient of `lax.conv` is 5 to 17 times slower inside a compiled loop than outside
-one. A matrix product is not.
+one. A matrix product is not. An image is cut into the square blocks that a filter moves by, so
+that each position of the filter sees a few whole blocks.
 """
 
 import math
-from collections.abc import Sequence
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Float, Shaped
 
-from rlcli.networks.dense import Dense
+from rlcli.networks.dense import biased, kernel_of
+from rlcli.networks.image import Image, differences
 from rlcli.settings.network import Convolution, NetworkSettings
 
+Maps = Float[Array, "batch rows columns filters"]
+FEW_BLOCKS = 4  # up to here, a product for each block of a filter beats copying out its patches
 
-def patches(
-    image: Float[Array, "batch channels height width"], layer: Convolution
-) -> Float[Array, "batch rows columns patch"]:
-    """What each position of the filter sees.
+
+class Conv(nn.Module):
+    """A row of its kernel runs over a filter's blocks, a block's pixels, and their channels."""
+
+    layer: Convolution
+    settings: NetworkSettings
+
+    @nn.compact
+    def __call__(self, x: Image | Maps) -> Maps:
+        layer = self.layer
+        channels = math.prod(x.pixels.shape[1:3]) if isinstance(x, Image) else x.shape[-1]
+        kernel = kernel_of(self, layer.filters, layer.height * layer.width * channels)
+        kernel = kernel.reshape(layer.filters, -1, layer.side**2, channels)
+        if isinstance(x, Image):
+            mean = jnp.broadcast_to(x.mean, (1, *x.pixels.shape[1:]))
+            pixels, mean = (y.reshape(len(y), -1, *y.shape[-2:], 1) for y in (x.pixels, mean))
+            seen = (blocks(pixels, layer) - blocks(mean, layer)) * x.gain
+            if self.settings.frame_differences:  # they are linear, so the kernel can take them
+                mix = differences(jnp.eye(channels).reshape(channels, x.pixels.shape[1], -1))
+                kernel = kernel @ mix.reshape(1, 1, channels, channels).mT
+            kernel = kernel.mT
+        else:
+            seen = blocks(x[:, None], layer)
+        return biased(self, _slide(seen, kernel.reshape(*kernel.shape[:2], -1), layer))
+
+
+def blocks(
+    x: Shaped[Array, "batch planes height width depth"], layer: Convolution
+) -> Shaped[Array, "batch down across block"]:
+    """A block runs over planes, then its pixels, then their depth.
 
     Where the strides would not reach the bottom or the right edge, zeros are added there, so
     that no pixel goes unseen.
     """
-    if layer.pad:
-        around = [((size - 1) // 2, size // 2) for size in (layer.height, layer.width)]
-        image = jnp.pad(image, ((0, 0), (0, 0), *around))
-    batch, channels, height, width = image.shape
-    rows = math.ceil(max(height - layer.height, 0) / layer.stride) + 1
-    columns = math.ceil(max(width - layer.width, 0) / layer.stride) + 1
-    below = (rows - 1) * layer.stride + layer.height - height
-    beside = (columns - 1) * layer.stride + layer.width - width
-    image = jnp.pad(image, ((0, 0), (0, 0), (0, below), (0, beside)))
-
-    # Filters move by whole blocks, so a filter as wide as its stride needs no slicing at all.
-    side = math.gcd(layer.height, layer.width, layer.stride)
-    down, across, stride = (height + below) // side, (width + beside) // side, layer.stride // side
-    blocks = image.reshape(batch, channels, down, side, across, side).transpose(0, 2, 4, 3, 5, 1)
-    blocks = blocks.reshape(batch, down, across, -1)
-    shifted = [
-        blocks[:, y : y + rows * stride : stride, x : x + columns * stride : stride]
-        for y in range(layer.height // side)
-        for x in range(layer.width // side)
-    ]
-    return jnp.concatenate(shifted, axis=-1)
+    edges = []
+    for length, size in zip(x.shape[2:4], (layer.height, layer.width), strict=True):
+        before, after = ((size - 1) // 2, size // 2) if layer.pad else (0, 0)
+        spare = before + length + after - size
+        edges.append((before, after + (-spare % layer.stride if spare > 0 else -spare)))
+    x = jnp.pad(x, ((0, 0), (0, 0), *edges, (0, 0)))
+    (batch, planes, height, width, depth), side = x.shape, layer.side
+    x = x.reshape(batch, planes, height // side, side, width // side, side * depth)
+    as_words = x.dtype == jnp.uint8 and side * depth == 4  # moving those takes a third of the time
+    x = jax.lax.bitcast_convert_type(x, jnp.uint32)[..., None] if as_words else x
+    x = x.transpose(0, 2, 4, 1, 3, 5)
+    x = jax.lax.bitcast_convert_type(x, jnp.uint8) if as_words else x
+    return x.reshape(*x.shape[:3], -1)
 
 
 def filters_of(
     kernel: Float[ArrayLike, "filters patch"], layer: Convolution
 ) -> Float[Array, "filters channels height width"]:
     """A kernel in the order of the pixels that it weighs."""
-    kernel, shape = jnp.asarray(kernel), (-1, layer.height, layer.width)
-    pixels = patches(jnp.arange(kernel.shape[1]).reshape(1, *shape), layer._replace(pad=False))
-    return kernel[:, pixels.ravel().argsort()].reshape(layer.filters, *shape)
+    filters, height, width, side = layer.filters, layer.height, layer.width, layer.side
+    kernel = jnp.reshape(kernel, (filters, height // side, width // side, side, side, -1))
+    return kernel.transpose(0, 5, 1, 3, 2, 4).reshape(filters, -1, height, width)
 
 
-def profiles(maps: Float[Array, "batch rows columns filters"]) -> Float[Array, "batch features"]:
-    """Each filter's response, summed down every column and along every row.
+def _slide(
+    x: Float[Array, "batch down across block"],
+    kernel: Float[Array, "filters blocks block"],
+    layer: Convolution,
+) -> Maps:
+    down, across, stride = (size // layer.side for size in layer[1:4])
+    rows, columns = x.shape[1] - down + 1, x.shape[2] - across + 1
+    windows = [
+        (slice(None), slice(top, top + rows, stride), slice(left, left + columns, stride))
+        for top in range(down)
+        for left in range(across)
+    ]
 
-    A flattened map gives every place its own weights, so what is learned of a ball at one height
-    must be learned again at the next. A profile says "in this column" with one number.
-    """
-    sums = jnp.concatenate([maps.sum(axis=1), maps.sum(axis=2)], axis=1)
-    return sums.reshape(len(maps), -1) / 2
+    def product(x: Array, kernel: Array) -> Array:
+        flat = jnp.einsum("bi,oi->bo", x.reshape(-1, x.shape[-1]), kernel.reshape(len(kernel), -1))
+        return flat.reshape(*x.shape[:-1], -1)
 
-
-def pooled(maps: Float[Array, "batch rows columns filters"]) -> Float[Array, "batch _ _ filters"]:
-    """The largest of each 2 by 2. Maps follow a ReLU, so zeros can fill out an odd side."""
-    batch, rows, columns, filters = maps.shape
-    maps = jnp.pad(maps, ((0, 0), (0, rows % 2), (0, columns % 2), (0, 0)))
-    return maps.reshape(batch, (rows + 1) // 2, 2, (columns + 1) // 2, 2, filters).max(axis=(2, 4))
-
-
-def fitted(side: int) -> list[Convolution]:
-    """Layers that bring an image's longer side down to 12 or less, most of it cheaply."""
-    layers: list[Convolution] = []
-    while side > 12:
-        stride = 4 if side > 32 else 2
-        layers.append(Convolution(32 if layers else 16, 4, 4, stride))
-        side = math.ceil((side - 4) / stride) + 1
-    return layers or [Convolution(16, 3, 3, 1, pad=True)]
-
-
-def layers_for(size: Sequence[int], settings: NetworkSettings) -> Sequence[Convolution]:
-    return fitted(max(size)) if settings.convolutions == "auto" else settings.convolutions
-
-
-def convolve(
-    x: Float[Array, "batch channels height width"], settings: NetworkSettings
-) -> Float[Array, "batch features"]:
-    """Convolutions with ReLU, flattened, and beside them the first one's profiles if asked for."""
-    beside = []
-    for index, layer in enumerate(layers_for(x.shape[2:], settings)):
-        x = patches(jnp.moveaxis(x, -1, 1) if index else x, layer)
-        x = nn.relu(Dense(layer.filters, settings, name=f"convolution_{index}")(x))
-        x = pooled(x) if layer.pool else x
-        if settings.profiles and index == 0:
-            beside.append(profiles(x))
-    return jnp.concatenate([x.reshape(len(x), -1), *beside], axis=1)
+    if len(windows) <= FEW_BLOCKS and stride == 1:
+        first, *rest = (product(x, kernel[:, n])[window] for n, window in enumerate(windows))
+        return sum(rest, start=first)
+    return product(jnp.concatenate([x[window] for window in windows], axis=-1), kernel)

@@ -1,6 +1,7 @@
 """Fully connected layers."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -8,6 +9,7 @@ from jaxtyping import Array, Float
 
 from rlcli.settings.network import NetworkSettings
 
+RELU_GAIN = 2**0.5
 INITIALISERS: dict[str, Callable[[float], nn.initializers.Initializer]] = {
     "lecun": lambda _: nn.initializers.lecun_normal(in_axis=1, out_axis=0),
     "xavier": lambda _: nn.initializers.xavier_uniform(),
@@ -17,25 +19,29 @@ INITIALISERS: dict[str, Callable[[float], nn.initializers.Initializer]] = {
 
 
 class Dense(nn.Module):
-    """`nn.Dense` with its kernel stored as [outputs, inputs]. `gain` scales an orthogonal start.
-
-    On a CPU, XLA finds the gradient of this layout about twice as fast in the narrow layers that
-    convolutions make.
-    """
-
     outputs: int
     settings: NetworkSettings
-    gain: float = 2**0.5
+    gain: float = RELU_GAIN
 
     @nn.compact
-    def __call__(self, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:
-        *batch, inputs = x.shape
-        start = INITIALISERS[self.settings.initialiser](self.gain)
-        kernel = self.param("kernel", start, (self.outputs, inputs))
-        y = jnp.einsum("bi,oi->bo", x.reshape(-1, inputs), kernel)
-        if self.settings.biases:
-            y += self.param("bias", nn.initializers.zeros, self.outputs)[None]
-        return y.reshape(*batch, self.outputs)
+    def __call__(self, x: Float[Array, "batch inputs"]) -> Float[Array, "batch outputs"]:
+        kernel = kernel_of(self, self.outputs, x.shape[-1], self.gain)
+        return biased(self, jnp.einsum("bi,oi->bo", x, kernel))
+
+
+def kernel_of(layer: Any, outputs: int, inputs: int, gain: float = RELU_GAIN) -> Array:
+    """A layer's kernel. `gain` scales an orthogonal start.
+
+    On a CPU, XLA finds the gradient of [outputs, inputs] about twice as fast as that of Flax's
+    own layout, in the narrow layers that convolutions make.
+    """
+    return layer.param("kernel", INITIALISERS[layer.settings.initialiser](gain), (outputs, inputs))
+
+
+def biased(layer: Any, y: Float[Array, "*batch outputs"]) -> Float[Array, "*batch outputs"]:
+    if not layer.settings.biases:
+        return y
+    return y + jnp.broadcast_to(layer.param("bias", nn.initializers.zeros, y.shape[-1]), y.shape)
 
 
 def hidden_layers(

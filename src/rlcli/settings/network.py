@@ -1,5 +1,6 @@
 """The settings that shape a network."""
 
+import math
 import re
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
@@ -34,6 +35,11 @@ class Convolution(NamedTuple):
         if stride > min(height, width):
             raise ValueError(f"the stride of {text} is wider than its filter and skips pixels")
         return cls(filters, height, width, stride, pad=bool(match[5]), pool=bool(match[6]))
+
+    @property
+    def side(self) -> int:
+        """Of the largest square that both a filter and its stride are made of."""
+        return math.gcd(self.height, self.width, self.stride)
 
     def __str__(self) -> str:
         extras = "+pad" * self.pad + "+pool" * self.pool
