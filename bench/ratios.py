@@ -113,7 +113,8 @@ def report(names: list[str], quick: bool) -> Iterator[str]:
     facts = Path("/proc/cpuinfo").read_text() if sys.platform == "linux" else ""
     model = re.search(r"model name\s*: (.*)", facts)
     yield f"{cores()} cores of {model[1] if model else platform.processor()}."
-    yield f"Python {platform.python_version()}, {programs.versions(sys.executable, 'rlcli', 'jax')}."
+    ours = programs.versions(sys.executable, "rlcli", "jax")
+    yield f"Python {platform.python_version()}, {ours}."
     peers = ("stable-baselines3", "torch", "sbx-rl", "rejax", "gymnax", "jax")
     yield f"The peers: {programs.versions(programs.PEERS, *peers)}.\n"
     yield line("work", "peer", "rlcli", "the peer", "ratio") + "\n" + line(*["---"] * 5)

@@ -92,8 +92,9 @@ class ActorCritic(ABC, Generic[SettingsT]):
         policy, value, memory = self.consider(weights, observation, memory)
         explore_key, action_key = jax.random.split(key)
         action = policy.sample(action_key) if sample else policy.best()
-        explores = jax.random.uniform(explore_key) < epsilon
-        action = jnp.where(explores, policy.uniform(action_key), action)
+        if isinstance(epsilon, Array) or epsilon:  # a draw costs more than a small network does
+            explores = jax.random.uniform(explore_key) < epsilon
+            action = jnp.where(explores, policy.uniform(action_key), action)
         return Decision(action, policy.scores(), value * weights.scales.reward_unit(), memory)
 
     def learn(self, state: PolicyState, rollout: Rollout) -> tuple[PolicyState, Learned]:

@@ -30,7 +30,9 @@ class Categorical(NamedTuple):
         return jax.random.randint(key, batch, 0, actions)
 
     def log_probability(self, action: Int[Array, "*batch"]) -> Float[Array, "*batch"]:
-        return jnp.take_along_axis(self.log_probabilities, action[..., None], axis=-1)[..., 0]
+        # A mask, because the gradient of indexing is a slow scatter.
+        taken = jax.nn.one_hot(action, self.log_probabilities.shape[-1], dtype=bool)
+        return self.log_probabilities.sum(axis=-1, where=taken)
 
     def entropy(self) -> Float[Array, "*batch"]:
         return -(self.scores() * self.log_probabilities).sum(axis=-1)

@@ -13,21 +13,23 @@ from rlcli.settings.actor_critic import PPOSettings
 
 class PPO(ActorCritic[PPOSettings]):
     def improve(self, state: PolicyState, rollout: Rollout) -> tuple[PolicyState, Learned]:
-        size = rollout.reward.size
+        size, passes = rollout.reward.size, self.settings.passes
         experience = self.bootstrapped(state.weights, rollout, self.settings.gae_lambda)
         steps = jax.tree.map(lambda x: x.reshape(1, size, *x.shape[2:]), experience)
 
         def update(state: PolicyState, batch: Int[Array, "batch"]) -> tuple[PolicyState, Array]:
             return self.descend(state, jax.tree.map(lambda x: x[:, batch], steps))
 
-        key, shuffle_key = jax.random.split(state.key)
-        orders = jnp.tile(jnp.arange(size), (self.settings.passes, 1))
-        orders = jax.random.permutation(shuffle_key, orders, axis=1, independent=True)
-        # What does not fill a batch is left out of that pass.
-        batch_size = min(self.settings.batch_size, size)
-        batches = orders[:, : size - size % batch_size].reshape(-1, batch_size)
-        state, losses = jax.lax.scan(update, state._replace(key=key), batches)
-        return state, Learned(jnp.array(len(batches)), losses.sum())
+        if (batch_size := self.settings.batch_size) >= size:  # there is nothing to shuffle
+            state, losses = jax.lax.scan(lambda s, _: self.descend(s, steps), state, length=passes)
+        else:
+            key, shuffle_key = jax.random.split(state.key)
+            orders = jnp.tile(jnp.arange(size), (passes, 1))
+            orders = jax.random.permutation(shuffle_key, orders, axis=1, independent=True)
+            # What does not fill a batch is left out of that pass.
+            batches = orders[:, : size - size % batch_size].reshape(-1, batch_size)
+            state, losses = jax.lax.scan(update, state._replace(key=key), batches)
+        return state, Learned(jnp.array(len(losses)), losses.sum())
 
     def objective(
         self, policy: Distribution, experience: Experience, step: Int[Array, ""]

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from rlcli import __version__
+from rlcli import __version__, process
 from rlcli.cli import experiments, listing, play, resume, train
 from rlcli.cli.console import errors
 from rlcli.errors import UserError
@@ -44,6 +44,7 @@ def _options(
 
 
 def main() -> None:
+    process.tune()
     try:
         app(prog_name="rlcli")
     except UserError as error:

@@ -6,18 +6,20 @@ import sys
 from pathlib import Path
 from threading import Thread
 
-from rlcli import UserError, resume
+import rlcli
+from rlcli import UserError, process
 from rlcli.runs import folder
 
 LOCK_SECONDS = 60  # the run's last worker may still be saving it
 
 
 def main(run: Path) -> None:
+    process.tune()
     Thread(target=_stop_when_input_ends, daemon=True).start()
     try:
         with folder.locked(run, seconds=LOCK_SECONDS):
             pass
-        resume(run)
+        rlcli.resume(run)
     except UserError as error:
         sys.exit(str(error))
 

@@ -4,8 +4,6 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from statistics import fmean, stdev
 from typing import NamedTuple
 
-from scipy.special import stdtrit
-
 Statistic = Callable[[list[float]], float]
 
 
@@ -37,6 +35,8 @@ def of_known(statistic: Statistic, values: Iterable[float | None]) -> float | No
 
 def lower_bound(episodes: Sequence[Episode], confidence: float) -> float:
     """The score that the true mean exceeds with this confidence, by Student's t."""
+    from scipy.special import stdtrit  # it is slow to import, and few runs come here
+
     scores = [episode.score for episode in episodes]
     t = float(stdtrit(len(scores) - 1, confidence))
     return fmean(scores) - t * stdev(scores) / len(scores) ** 0.5

@@ -1,0 +1,20 @@
+"""Settings of the interpreter and the allocator, for a process that is all rlcli's."""
+
+import atexit
+import ctypes
+import gc
+import platform
+
+M_TRIM_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -4, -8  # from glibc's malloc.h
+
+
+def tune() -> None:
+    # Importing JAX and tracing make millions of objects that stay. Searching them for garbage,
+    # as they are made and again at exit, takes a tenth of a short run.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+    # glibc hands a large block back to the system as it is freed, so each update of a large network
+    # would fault all its pages in again. That takes a third of the Nature network's time.
+    if platform.libc_ver()[0] == "glibc":
+        for option, value in {M_TRIM_THRESHOLD: 2**29, M_MMAP_MAX: 0, M_ARENA_MAX: 1}.items():
+            ctypes.CDLL(None).mallopt(option, value)
