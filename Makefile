@@ -35,4 +35,5 @@ bench-quick: install .venv-peers/installed
 	$(BIN)/python bench/ratios.py --quick
 
 docs: install
-	$(BIN)/python docs/tools/reference.py > docs/settings.md
+	$(BIN)/python docs/tools/options_page.py > docs/options.md
+	$(BIN)/python docs/tools/settings_page.py > docs/settings.md

@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from helpers import ENVIRONMENT, rlcli
 
 ROOT = Path(__file__).parent.parent
@@ -30,9 +32,20 @@ def test_the_guide_to_your_own_environment_learns_it(tmp_path):
     assert follow("own-environment.md", "corridor.py", tmp_path)["metrics"] == {"wasted": 0}
 
 
-def test_the_settings_page_is_current():
-    written = subprocess.check_output([sys.executable, ROOT / "docs/tools/reference.py"], text=True)
-    assert (ROOT / "docs/settings.md").read_text() == written, "run `make docs`"
+@pytest.mark.parametrize("page", ["options", "settings"])
+def test_a_generated_page_is_current(page):
+    written = subprocess.check_output([sys.executable, ROOT / f"docs/tools/{page}_page.py"])
+    assert (ROOT / f"docs/{page}.md").read_bytes() == written, "run `make docs`"
+
+
+@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))])
+def test_every_link_leads_to_a_file_and_a_heading(page):
+    for path, anchor in re.findall(r"\]\(([^#):]*)#?([^):]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", target.read_text())
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
 
 
 def test_the_python_example_runs(tmp_path):

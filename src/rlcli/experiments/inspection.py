@@ -74,13 +74,13 @@ def inspect(trial: Trial, step: int) -> Inspection:
             case Conv(layer=layer):
                 outputs[name] = np.asarray(nn.relu(result[0])).transpose(2, 0, 1)
                 filters[name] = np.asarray(filters_of(weights[name]["kernel"], layer))
-            case Dense(settings=settings) if context.module.name.startswith("hidden"):
+            case Dense(settings=settings) if context.module.path[-1].startswith("hidden"):
                 outputs[name] = np.asarray(getattr(nn, settings.activation)(result[0]))
             case Dense():
                 outputs[name] = np.asarray(result[0])
             case Branch():
                 seen = np.asarray(args[0].values() if isinstance(args[0], Image) else args[0])[0]
-                inputs[context.module.name] = seen.reshape(-1, *seen.shape[2:])
+                inputs[context.module.path[-1]] = seen.reshape(-1, *seen.shape[2:])
         return result
 
     with nn.intercept_methods(watch):

@@ -1,0 +1,45 @@
+"""Print docs/options.md from the definitions of the commands. `make docs` runs it."""
+
+from collections.abc import Iterator
+from enum import EnumType
+from typing import Any
+
+import typer
+
+from rlcli.cli.app import app
+from rlcli.settings.agents import AGENTS
+
+OPENING = """\
+# Options
+
+`make docs` writes this page from the definitions in `src/rlcli/cli/`. [Commands](commands.md),
+[Resuming](resume.md) and [Experiments](experiments.md) say how they work. Defaults are in
+brackets."""
+
+
+def row(option: Any) -> str:
+    kind = option.type_descriptor.annotation
+    kinds = ", ".join(kind) if isinstance(kind, EnumType) else option.metavar or ""
+    names = [*option.opts, *option.secondary_opts] if option.param_type_name == "option" else []
+    spelt = ", ".join(f"`{name}`" for name in names) or "argument"
+    default = getattr(option.default, "value", option.default)
+    meaning = option.help.replace("<", "&lt;") + (f" ({default})" if default else "")
+    return f"| {spelt} | {kinds} | {meaning} |"
+
+
+def page() -> Iterator[str]:
+    yield OPENING
+    commands: Any = typer.main.get_command(app).commands
+    for name in ["train", *(name for name in commands if name != "train")]:
+        yield f"\n## rlcli {name}\n\n{commands[name].help}\n"
+        if name == "train":
+            yield "The agent comes first, and each of its [settings](settings.md) is a flag too.\n"
+            settings = {setting.name for setting in AGENTS["dqn"].settings.settings()}
+            options = [o for o in commands[name].commands["dqn"].params if o.name not in settings]
+        else:
+            options = commands[name].params
+        yield "| option | value | meaning |\n|---|---|---|"
+        yield from map(row, options)
+
+
+print("\n".join(page()))
