@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import re
 import subprocess
 import sys
 import tomllib
@@ -178,6 +179,16 @@ def test_a_state_is_never_rounded_to_the_type_that_it_began_with():
 
     with pytest.raises(UserError, match=r"gives float32 in the state, where reset\(\) gave int32"):
         make_game(register(Drift.as_env), {})
+
+
+def test_seeds_start_exactly_as_alone_with_no_batch_of_factorisations_to_deadlock_on():
+    plan = make_plan("ppo", {"game": "CartPole-v1", "preset": "zoo"}, seeds=16)
+    together = compiled_engine.CompiledEngine(plan)
+    alone = compiled_engine.CompiledEngine(plan._replace(seed_count=None))
+    first_seeds = (engine.report()[0].policy for engine in (together, alone))
+    jax.tree.map(np.testing.assert_array_equal, *first_seeds)
+    program = jax.jit(together._begin).lower(np.zeros((16, 3), "u4"), None).as_text()
+    assert set(re.findall(r'geqrf.*num_batch_dims = "(\d+)"', program)) == {"0"}
 
 
 def test_seeds_are_shared_out_over_the_devices():

@@ -19,6 +19,7 @@ from rlcli.training.plan import Plan
 from rlcli.training.seeds import Stream
 
 CALL_SECONDS, CALL_STEPS = 0.25, 32_768  # what one call aims at, and the most that it records
+WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}  # where the processor has them
 CHECKED = ("a weight", "a reward", "an observation", "the network's output", "the loss")
 
 
@@ -49,9 +50,9 @@ class CompiledEngine:
         streams = (Stream.AGENT, Stream.ENVIRONMENTS, Stream.ACTIONS)
         seeds = np.array([[stream.seed(seed) for stream in streams] for seed in plan.seeds], "u4")
         spread = _spread(plan.device, len(seeds))
-        begin = _for_each_seed(self._begin, len(seeds))
-        self.carry = jax.jit(begin, out_shardings=spread)(seeds, plan.start)
-        self._run = jax.jit(_for_each_seed(self._play, len(seeds)), donate_argnums=0)
+        self.carry = jax.jit(self._begin, out_shardings=spread)(seeds, plan.start)
+        play = _for_each_seed(self._play, len(seeds))
+        self._run = jax.jit(play, donate_argnums=0, compiler_options=WIDE_VECTORS)
 
     def advance(self, until: int) -> list[Played]:
         size, start = self.settings.rollout_size, perf_counter()
@@ -84,9 +85,13 @@ class CompiledEngine:
     def close(self) -> None:
         del self.carry
 
-    def _begin(self, seeds: UInt32[Array, "3"], start: Any) -> Carry:
-        agent_key, *keys = map(jax.random.key, seeds)
-        return self.agent.init(agent_key, start), self.collector.start(*keys)
+    def _begin(self, seeds: UInt32[Array, "seed 3"], start: Any) -> Carry:
+        def one(streams: UInt32[Array, "3"]) -> Carry:
+            agent_key, *keys = map(jax.random.key, streams)
+            return self.agent.init(agent_key, start), self.collector.start(*keys)
+
+        # Under `vmap`, the QR factorisations of orthogonal layers can deadlock a CPU's threads.
+        return jax.lax.map(one, seeds)
 
     def _play(self, carry: Carry, orders: tuple[Array, Array]) -> tuple[Carry, Record]:
         first_step, count = orders
