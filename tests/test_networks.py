@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from probes import settings_with
 from rlcli.networks.convolution import Conv, filters_of
+from rlcli.networks.dense import product
 from rlcli.networks.image import Image, differences
 from rlcli.networks.q_network import QNetwork
 from rlcli.networks.torso import fitted, pooled, profiles
@@ -41,6 +42,22 @@ def test_a_layer_is_an_ordinary_convolution_that_sees_every_pixel(text, first):
     theirs = jax.lax.conv_with_general_padding(values, filters, strides, edges, None, None)
     ours = jax.jit(conv.apply)(weights, given_as)
     np.testing.assert_allclose(ours, np.moveaxis(theirs, 1, -1) + 1, atol=1e-3)
+
+
+@pytest.mark.parametrize("outputs", [3, 400], ids=["small", "large"])
+def test_the_dense_product_and_its_gradients_are_the_plain_ones(outputs):
+    random = np.random.default_rng(0)
+    x, kernel = random.normal(size=(2, 5, 300)), random.normal(size=(outputs, 300))
+
+    def with_gradients(multiply):
+        def total(x, kernel):
+            return (jax.vmap(multiply, (0, None))(x, kernel) ** 2).mean()
+
+        return jax.tree.leaves(jax.jit(jax.value_and_grad(total, (0, 1)))(x, kernel))
+
+    plain = with_gradients(lambda x, kernel: x @ kernel.T)
+    for ours, theirs in zip(with_gradients(product), plain, strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-4)
 
 
 def test_a_stored_kernel_runs_over_blocks_then_pixels_then_channels():

@@ -4,12 +4,14 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from rlcli.settings.network import NetworkSettings
 
 RELU_GAIN = 2**0.5
+LARGE_KERNEL = 100_000
 INITIALISERS: dict[str, Callable[[float], nn.initializers.Initializer]] = {
     "lecun": lambda _: nn.initializers.lecun_normal(in_axis=1, out_axis=0),
     "xavier": lambda _: nn.initializers.xavier_uniform(),
@@ -26,7 +28,27 @@ class Dense(nn.Module):
     @nn.compact
     def __call__(self, x: Float[Array, "batch inputs"]) -> Float[Array, "batch outputs"]:
         kernel = kernel_of(self, self.outputs, x.shape[-1], self.gain)
-        return biased(self, jnp.einsum("bi,oi->bo", x, kernel))
+        return biased(self, product(x, kernel))
+
+
+@jax.custom_vjp
+def product(
+    x: Float[Array, "batch inputs"], kernel: Float[Array, "outputs inputs"]
+) -> Float[Array, "batch outputs"]:
+    """`x @ kernel.T` and its gradient, in the forms that XLA runs fastest on a CPU.
+
+    It repacks a product's right side at every call, and has only a slow kernel for a transposed
+    left side. The barriers keep it from rewriting these forms into those.
+    """
+    if kernel.size > max(LARGE_KERNEL, x.size):
+        return jax.lax.optimization_barrier(jnp.einsum("oi,bi->ob", kernel, x)).T
+    return jnp.einsum("bi,oi->bo", x, kernel)
+
+
+product.defvjp(
+    lambda x, kernel: (product(x, kernel), (x, kernel)),
+    lambda kept, dy: (dy @ kept[1], jax.lax.optimization_barrier(dy.T) @ kept[0]),
+)
 
 
 def kernel_of(layer: Any, outputs: int, inputs: int, gain: float = RELU_GAIN) -> Array:
