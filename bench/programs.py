@@ -10,6 +10,7 @@ import time
 from datetime import datetime
 from pathlib import Path
 from statistics import fmean
+from subprocess import PIPE
 from typing import Any, NamedTuple
 
 RLCLI = [sys.executable, "-m", "rlcli"]
@@ -34,6 +35,7 @@ class Measured(NamedTuple):
     score: float
     steps: int
     reached: bool = False
+    gigabytes: float = 0  # at the peak
 
 
 def rlcli(work: Work, cache: Path, *flags: str) -> Measured:
@@ -41,13 +43,13 @@ def rlcli(work: Work, cache: Path, *flags: str) -> Measured:
     with tempfile.TemporaryDirectory() as out:
         train = [*RLCLI, "train", work.agent, "--game", work.game, "--out", out, *settings, *flags]
         launched = time.time()
-        _output(train, cache)
+        _, gigabytes = _run(train, cache)
         seconds = time.time() - launched
         run = min(Path(out).glob("**/run.json")).parent
         record = json.loads((run / "run.json").read_text("utf-8"))
         rows = list(csv.DictReader((run / "progress.csv").read_text("utf-8").splitlines()))
         compare = [*RLCLI, "compare", out, "--episodes", str(work.episodes), "--json"]
-        (scored,) = json.loads(_output(compare, cache))["configurations"]
+        (scored,) = json.loads(_run(compare, cache)[0])["configurations"]
     steps = [0, *(int(row["step"]) for row in rows)]
     spans = [
         (last - first, float(row["steps_per_second"]))
@@ -56,14 +58,16 @@ def rlcli(work: Work, cache: Path, *flags: str) -> Measured:
     ]
     rate = 1 / fmean([1 / rate for _, rate in spans], [length for length, _ in spans])
     start_up = datetime.fromisoformat(record["started"]).timestamp() - launched
-    return Measured(start_up, seconds, rate, scored["mean"], steps[-1], record["reached"])
+    return Measured(
+        start_up, seconds, rate, scored["mean"], steps[-1], record["reached"], gigabytes
+    )
 
 
 def peer(name: str, work: Work, cache: Path) -> Measured:
     settings = json.dumps(work.settings | {"episodes": work.episodes})
     command = [PEERS, Path(__file__).with_name("peer.py"), MODULES[name], work.agent, work.game]
     launched = time.time()
-    result = json.loads(_output([*command, settings], cache).splitlines()[-1])
+    result = json.loads(_run([*command, settings], cache)[0].splitlines()[-1])
     (since, first), *_, (until, last) = (
         mark for mark in result["marks"] if mark[1] >= work.settled or name == "Rejax"
     )
@@ -77,14 +81,19 @@ def versions(python: str | Path, *packages: str) -> str:
     return ", ".join(f"{name} {number}" for name, number in zip(packages, numbers, strict=True))
 
 
-def _output(command: list[Any], cache: Path) -> str:
-    """Every JAX program keeps what it compiles in `cache`."""
+def _run(command: list[Any], cache: Path) -> tuple[str, float]:
+    """Its output, and its peak memory in GB. Every JAX program compiles into `cache`."""
     environment = os.environ | {
         "JAX_COMPILATION_CACHE_DIR": str(cache),
         "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
         "JAX_PLATFORMS": "cpu",
     }
-    process = subprocess.run(command, env=environment, capture_output=True, text=True)
-    if process.returncode:
-        sys.exit(f"{' '.join(map(str, command))} failed:\n{process.stderr}")
-    return process.stdout
+    with (
+        tempfile.TemporaryFile("w+") as errors,
+        subprocess.Popen(command, env=environment, stdout=PIPE, stderr=errors, text=True) as child,
+    ):
+        output, (_, status, usage) = child.stdout.read(), os.wait4(child.pid, 0)
+        if status:
+            errors.seek(0)
+            sys.exit(f"{' '.join(map(str, command))} failed:\n{errors.read()}")
+    return output, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9

@@ -1,0 +1,64 @@
+"""The share of this machine's matrix-product rate that learning reaches: python bench/flops.py
+
+Only the matrix products of an update count as its work, as JAX traces them.
+"""
+
+import math
+import statistics
+import time
+from collections.abc import Callable
+from contextlib import closing
+from functools import partial
+from typing import Any
+
+import jax
+import jax.extend
+import jax.numpy as jnp
+
+from rlcli import process
+from rlcli.training.host_engine import HostEngine
+from rlcli.training.plan import make_plan
+
+SIDE, REPEATS = 2_048, 40
+
+
+def products(jaxpr: Any) -> int:
+    """Operations of one pass through it, and so of one update."""
+    total = sum(map(products, jax.extend.core.subjaxprs(jaxpr)))
+    for equation in jaxpr.eqns:
+        if equation.primitive.name == "dot_general":
+            (summed, _), _ = equation.params["dimension_numbers"]
+            length = math.prod(equation.invars[0].aval.shape[axis] for axis in summed)
+            total += 2 * length * equation.outvars[0].aval.size
+    return total
+
+
+def seconds_of(*functions: Callable[[], Any]) -> list[float]:
+    """Medians. They take turns, so that a busy neighbour slows all alike."""
+
+    def timed(function: Callable[[], Any]) -> float:
+        start = time.perf_counter()
+        jax.block_until_ready(function())
+        return time.perf_counter() - start
+
+    rounds = [[timed(function) for function in functions] for _ in range(REPEATS)]
+    return [statistics.median(times) for times in zip(*rounds, strict=True)]
+
+
+process.tune()
+square = jnp.ones((SIDE, SIDE))
+print("| network | GFLOP an update | ms | GFLOP/s | of a large product's |\n" + "|---" * 5 + "|")
+for agent, preset in [("dqn", "zoo"), ("dddqn", "default")]:
+    flags = {"game": "Pong", "preset": preset, "warmup_steps": 128, "centre_steps": 128}
+    with closing(HostEngine(plan := make_plan(agent, flags))) as engine:
+        learner = engine.learner
+        rollout = engine.collector.collect(learner.actor).rollout
+        learn = partial(learner._learn_from, rollout)
+        while not learner.updates:
+            learn()
+        work = products(jax.make_jaxpr(plan.agent.learn)(learner.state, rollout).jaxpr) / 1e9
+        per_rollout, per_square = seconds_of(learn, lambda: square @ square)
+    update = per_rollout * plan.settings.update_steps / plan.settings.rollout_size
+    rate, most = work / update, 2 * SIDE**3 / 1e9 / per_square
+    cells = f"{work:.2f} | {update * 1e3:.1f} | {rate:.0f} | {rate / most:.0%} of {most:.0f}"
+    print(f"| `{agent} --preset {preset}` | {cells} |")
