@@ -43,6 +43,7 @@ def test_only_v5_has_sticky_actions():
     assert find(plain.name).title == find(v5.name).title
     assert "no sticky actions" in plain.protocol
     assert "sticky actions 0.25" in v5.protocol
+    assert "at most 1,000 frames" in make_game("Pong", {"max_frames": 1000}).protocol
 
 
 def test_frames_are_height_by_width_and_stacked_oldest_first():

@@ -3,6 +3,7 @@
 import json
 import signal
 import subprocess
+import threading
 import time
 from pathlib import Path
 
@@ -14,7 +15,8 @@ from hypothesis import strategies as st
 from helpers import COMMAND, ENVIRONMENT, contents, rlcli
 from rlcli import UserError
 from rlcli.experiments.grid import Point, read_grid
-from rlcli.experiments.processes import shares
+from rlcli.experiments.processes import Processes, shares
+from rlcli.experiments.running import run_all
 from rlcli.experiments.schedule import Schedule
 
 ROOT = Path(__file__).parent.parent
@@ -148,6 +150,15 @@ def test_any_two_values_have_two_plain_folders(one, other):
     assert all(name.isascii() and "/" not in name and len(name) < 120 for name in names)
 
 
+def test_a_finished_run_with_a_wrong_circuit_fails_every_time(tmp_path):
+    (job,) = schedule(tmp_path, '[run]\nagent = "ppo"\ngame = "CartPole-v1"').jobs
+    (job.folder / "best").mkdir(parents=True)
+    (job.folder / "run.json").write_text('{"format": 1, "state": "finished"}')
+    (job.folder / "best/result.json").write_text('{"proof": "different"}')
+    *_, (standing,) = run_all([job], Processes(1), threading.Event())
+    assert standing.state == "failed" and "NOT equivalent" in standing.fault
+
+
 def test_cores_are_shared_out():
     assert shares([0, 1, 4, 5, 6], 2) == [[0, 1], [4, 5, 6]]
     assert shares([0, 1], 3) == [[0, 1]] * 3
@@ -185,7 +196,13 @@ def test_a_stopped_experiment_goes_on_and_a_failure_stops_no_other(tmp_path):
     assert contents(sound) == before
 
 
-def test_a_run_outlives_its_ray_node(tmp_path, monkeypatch):
+def is_training(process):
+    return (
+        process.status() != psutil.STATUS_ZOMBIE and "rlcli.experiments.worker" in process.cmdline()
+    )
+
+
+def test_runs_outlive_a_ray_node_and_a_process(tmp_path, monkeypatch):
     # Ray is to stay on the loopback interface, and to report to nobody.
     quiet = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
     for name, value in quiet.items():
@@ -205,14 +222,16 @@ def test_a_run_outlives_its_ray_node(tmp_path, monkeypatch):
         wait_for(lambda: all(record(run).get("saved_step") for run in runs), process)
         raylet = psutil.Process(second.all_processes["raylet"][0].process.pid)
         doomed = [raylet, *raylet.children(recursive=True)]
-        (lost,) = (p.cmdline()[-1] for p in doomed if "rlcli.experiments.worker" in p.cmdline())
+        (lost,) = (p.cmdline()[-1] for p in doomed if is_training(p))
         logged = (tmp_path / lost / "episodes.csv").stat().st_size
-        for each in doomed:
+        # The other run loses only its process, as it would to a lack of memory.
+        workers = psutil.Process().children(recursive=True)
+        for each in {*doomed, *(p for p in workers if is_training(p))}:
             each.kill()
         (tmp_path / "slow").unlink()
         assert "2 finished" in process.communicate(timeout=200)[0]
     finally:
         cluster.shutdown()
     assert process.returncode == 0 and logged < (tmp_path / lost / "episodes.csv").stat().st_size
-    assert len(list((tmp_path / lost / "tensorboard").iterdir())) == 2  # one for each process
+    assert [len(list((run / "tensorboard").iterdir())) for run in runs] == [2, 2]  # one a process
     assert weights(runs[0]) == weights(runs[1])

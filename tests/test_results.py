@@ -75,6 +75,13 @@ def test_cautions(tmp_path):
     assert note.startswith("Too few seeds")
 
 
+def test_a_caution_tells_apart_two_protocols_of_one_game(tmp_path):
+    for number, game in enumerate(["Pong", "ALE/Pong-v5"]):
+        logged(tmp_path / str(number), [0], game=game)
+    *_, note = cautions(rows_of(tmp_path, [1, 2], protocols="ab"))
+    assert note.endswith("dqn on ALE/Pong-v5: a\n  dqn on Pong: b")
+
+
 def test_runs_are_sorted_into_configurations(tmp_path):
     logged(tmp_path / "a", [1, 2])
     logged(tmp_path / "a copy", [1])

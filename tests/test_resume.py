@@ -24,7 +24,8 @@ from probes import Outcome, ProbeEnv, register
 from rlcli import UserError
 from rlcli.games import make_game
 from rlcli.runs import folder, states
-from rlcli.training.events import Progress, Validating
+from rlcli.training.events import Epoch, Progress, Validating
+from rlcli.training.interrupts import stop_on_signal
 from rlcli.training.plan import make_plan
 from rlcli.training.run import run
 
@@ -116,6 +117,27 @@ def test_a_run_that_reached_its_score_can_be_extended(tmp_path):
     api.train("a2c", out=tmp_path, **HOST, stop_at=1)
     assert folder.record(api.resume(tmp_path))["step"] == 512
     assert folder.record(api.resume(tmp_path, steps=1536))["step"] == 1536
+
+
+def test_a_run_that_reached_its_score_is_finished_only_once_it_is_saved(tmp_path):
+    with closing(run(make_plan("a2c", HOST | {"stop_at": 1}, out=tmp_path))) as training:
+        next(events for events in training if isinstance(events[0], Epoch))
+    assert folder.record(tmp_path)["state"] == "interrupted"
+    assert folder.record(api.resume(tmp_path))["saved_step"] == 512
+
+
+def test_a_run_that_has_not_begun_keeps_its_score_to_stop_at(tmp_path):
+    with folder.locked(tmp_path):
+        folder.claim(tmp_path, make_plan("a2c", HOST | {"stop_at": 1}).settings, None)
+    assert folder.record(api.resume(tmp_path, steps=2048))["step"] == 512
+
+
+def test_a_second_sigterm_does_not_cut_the_save_short():
+    usual = signal.getsignal(signal.SIGINT)
+    with stop_on_signal() as stop:
+        signal.raise_signal(signal.SIGTERM)
+        assert signal.getsignal(signal.SIGTERM) != signal.SIG_DFL
+        assert stop.cause == signal.SIGTERM and signal.getsignal(signal.SIGINT) == usual
 
 
 def test_a_game_that_does_not_replay_goes_on_and_says_so(tmp_path):
@@ -211,6 +233,14 @@ def test_damage_is_named_and_the_rest_stays_usable(copy, damage, message):
     changed = {path.name for path, content in contents(copy).items() if before[path] != content}
     assert changed <= {"run.json"}
     assert api.load(copy).game.name == "CartPole-v1"
+
+
+def test_a_damaged_run_is_not_extended(copy):
+    edit(copy / "checkpoints/state-1/state.json", '"agent.step": ', '"agent.step": 1')
+    before = contents(copy)
+    with pytest.raises(UserError, match="not what was saved"):
+        api.resume(copy, steps=2048)
+    assert contents(copy) == before
 
 
 def test_a_save_that_was_cut_short_loses_no_policy(copy, stopped):

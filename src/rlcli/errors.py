@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
+from pathlib import Path
 from typing import SupportsInt
 
 
@@ -33,3 +34,11 @@ def file_access(purpose: str) -> Iterator[None]:
         yield
     except OSError as error:
         raise UserError(f"Cannot {purpose}: {error.strerror or error}.") from error
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """The same for writing a file, whose folder it makes."""
+    with file_access(f"write {path}"):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield

@@ -1,14 +1,25 @@
-"""Settings of the interpreter and the allocator, for a process that is all rlcli's."""
+"""This process: its cores, and the settings of its interpreter and allocator."""
 
 import atexit
 import ctypes
 import gc
+import os
 import platform
 
 M_TRIM_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -4, -8  # from glibc's malloc.h
 
 
+def own_cores() -> list[int]:
+    """Those that it may use; none where a process cannot be confined to some, as on macOS."""
+    return sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
+
+
+def cores() -> int:
+    return len(own_cores()) or os.cpu_count() or 1
+
+
 def tune() -> None:
+    """For a process that is all rlcli's."""
     # Importing JAX and tracing make millions of objects that stay. Searching them for garbage,
     # as they are made and again at exit, takes a tenth of a short run.
     gc.set_threshold(100_000)

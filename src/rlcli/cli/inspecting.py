@@ -12,7 +12,7 @@ from rich.text import Text
 from rlcli.cli import reports
 from rlcli.cli.console import console, table
 from rlcli.cli.media import check_writable
-from rlcli.errors import UserError, file_access
+from rlcli.errors import UserError, writing
 from rlcli.experiments.figures import FORMATS, draw_network
 from rlcli.experiments.inspection import Inspection, inspect
 from rlcli.settings.experiments import InspectSettings
@@ -49,10 +49,8 @@ def run_inspect(
         draw_network(inspection, out)
     console.print(f"Picture: {out}" if out else "For a picture, add --out FILE.png.")
     if npz:
-        with file_access(f"write {npz}"):
-            npz.parent.mkdir(parents=True, exist_ok=True)
-            with npz.open("wb") as file:
-                np.savez(file, allow_pickle=False, **arrays)
+        with writing(npz), npz.open("wb") as file:
+            np.savez(file, allow_pickle=False, **arrays)
         console.print(f"Arrays: {npz}")
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image
 
 from rlcli.cli.picture import enlarged
-from rlcli.errors import UserError, file_access
+from rlcli.errors import UserError, file_access, writing
 from rlcli.training.trial import Scene
 
 # A palette for each frame lets a GIF be streamed; one for all would hold every frame in memory.
@@ -81,6 +81,5 @@ class BestFrame:
 
     def close(self) -> None:
         if self.picture is not None:
-            with file_access(f"write {self.path}"):
-                self.path.parent.mkdir(parents=True, exist_ok=True)
+            with writing(self.path):
                 enlarged(self.picture).save(self.path)

@@ -15,9 +15,9 @@ from rlcli.experiments.cluster import Cluster
 from rlcli.experiments.processes import Processes
 from rlcli.experiments.running import Standing, State, Workers, run_all
 from rlcli.experiments.schedule import Job, Schedule
+from rlcli.process import cores
 from rlcli.settings.experiments import Resources
 from rlcli.training.interrupts import stop_on_signal
-from rlcli.training.machine import cores
 
 STYLES = {"running": "cyan", "failed": "bold red", "finished": "green", "interrupted": "yellow"}
 ORDER = get_args(State).index

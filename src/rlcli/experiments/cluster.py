@@ -8,7 +8,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from rlcli.errors import UserError, file_access
-from rlcli.experiments.processes import train
+from rlcli.experiments.processes import KilledError, train
 
 RETRIES = 5  # of a run whose worker died
 CONNECT_SECONDS = 5
@@ -29,7 +29,8 @@ class Cluster:
                 "Give the HOST:PORT that `ray start --head` prints."
             ) from error
         self.ray, self.tasks = ray, list[Any]()
-        self.train = ray.remote(num_cpus=cpus, num_gpus=gpus, max_retries=RETRIES)(train)
+        retries: dict[str, Any] = {"max_retries": RETRIES, "retry_exceptions": [KilledError]}
+        self.train = ray.remote(num_cpus=cpus, num_gpus=gpus, **retries)(train)
         nodes = (node["Resources"] for node in ray.nodes() if node["Alive"])
         self.has_room = any(n.get("CPU", 0) >= cpus and n.get("GPU", 0) >= gpus for n in nodes)
 

@@ -68,17 +68,22 @@ def cautions(rows: Sequence[Row]) -> Iterator[str]:
         for first, second in combinations(leaders, 2):
             if None not in (*first.mean, *second.mean) and first.mean.low <= second.mean.high:
                 yield (
-                    f"On {game}, these seeds cannot tell {first.configuration.label} from "
-                    f"{second.configuration.label}: their intervals overlap."
+                    f"On {game}, these seeds cannot tell {_name(first, rivals)} from "
+                    f"{_name(second, rivals)}: their intervals overlap."
                 )
 
 
 def _differences(rows: Sequence[Row], field: str, heading: str) -> Iterator[str]:
     labels = defaultdict(list)
     for row in rows:
-        labels[getattr(row.finals[0], field)].append(row.configuration.label)
+        labels[getattr(row.finals[0], field)].append(_name(row, rows))
     if len(labels) > 1:
         yield "\n  ".join([heading, *(f"{', '.join(who)}: {how}" for how, who in labels.items())])
+
+
+def _name(row: Row, rivals: Sequence[Row]) -> str:
+    game, label, _ = row.configuration
+    return label if all(r.configuration.game == game for r in rivals) else f"{label} on {game}"
 
 
 def _first_at(run: Result, target: float) -> tuple[float, float]:

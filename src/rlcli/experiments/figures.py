@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from rlcli.errors import file_access
+from rlcli.errors import writing
 from rlcli.experiments.curves import Chart, Curve
 from rlcli.experiments.inspection import Inspection
 
@@ -113,6 +113,5 @@ def _mosaic(tiles: np.ndarray, across: int | None = None) -> np.ndarray:
 
 
 def _save(figure: Figure, path: Path) -> None:
-    with file_access(f"write {path}"):
-        path.parent.mkdir(parents=True, exist_ok=True)
+    with writing(path):
         figure.savefig(path, dpi=150)

@@ -12,10 +12,14 @@ from threading import Event
 import psutil
 
 from rlcli.errors import UserError, file_access
-from rlcli.games.synthesis.best import is_wrong
-from rlcli.runs.folder import BEST_CIRCUIT, CONFIG, OUTPUT
+from rlcli.process import own_cores
+from rlcli.runs.folder import CONFIG, OUTPUT
 
 LAST_LINES = 8
+
+
+class KilledError(UserError):
+    """The run did nothing wrong, and may go on elsewhere."""
 
 
 class Processes:
@@ -24,8 +28,7 @@ class Processes:
     def __init__(self, count: int) -> None:
         self.stop, self.threads = Event(), ThreadPoolExecutor(count)
         self.free: SimpleQueue[Sequence[int]] = SimpleQueue()
-        cores: list[int] = getattr(psutil.Process(), "cpu_affinity", list)()  # macOS has none
-        for share in shares(cores, count):
+        for share in shares(own_cores(), count):
             self.free.put(share)
 
     def submit(self, run: Path) -> Future[None]:
@@ -73,9 +76,7 @@ def train(run: Path, cwd: Path, cores: Sequence[int] = (), stop: Event | None = 
         while worker.poll() is None and not stop.wait(0.05):
             pass
     if (code := worker.wait()) < 0:
-        raise UserError(f"Its process was ended by signal {-code}.")
+        raise KilledError(f"Its process was ended by signal {-code}.")
     if code:
         lines = output.read_bytes()[known:].decode(errors="replace").splitlines()
         raise UserError("\n".join(lines[-LAST_LINES:]) or f"Its process ended with code {code}.")
-    if is_wrong(cwd / run / BEST_CIRCUIT):
-        raise UserError("Its circuit is NOT equivalent to the design: do not use it.")

@@ -8,6 +8,8 @@ from threading import Event
 from typing import Literal, NamedTuple, Protocol
 
 from rlcli.experiments.schedule import Job
+from rlcli.games.synthesis.best import is_wrong
+from rlcli.runs.folder import BEST_CIRCUIT
 
 LOOK_SECONDS = 0.25
 State = Literal["running", "failed", "waiting", "interrupted", "finished", "skipped"]
@@ -31,6 +33,8 @@ class Standing(NamedTuple):
     @classmethod
     def of(cls, job: Job, state: State, fault: str = "") -> "Standing":
         record = job.record()
+        if state in ("finished", "skipped") and is_wrong(job.folder / BEST_CIRCUIT):
+            state, fault = "failed", "Its circuit is NOT equivalent to the design: do not use it."
         return cls(job, state, record.get("step", 0), record.get("best_validation_reward"), fault)
 
 

@@ -25,10 +25,10 @@ class Job(NamedTuple):
 
     def record(self) -> dict[str, Any]:
         """Empty until the run has begun."""
-        return folder.record(self.folder) if (self.folder / folder.RECORD).exists() else {}
+        return folder.record_if_begun(self.folder)
 
     def has_finished(self) -> bool:
-        return self.record().get("state") == "finished"
+        return folder.has_finished(self.folder)
 
 
 class Schedule(NamedTuple):
@@ -72,9 +72,11 @@ class Schedule(NamedTuple):
 
 def _jobs_of(point: Point, seeds: int, out: Path, here: bool) -> Iterator[Job]:
     settings, game, start = resolve(str(point.values["agent"]), point.values)
-    room = plan_of(settings, game, None, start, None, here=here).room
-    for seed in range(settings.seed, settings.seed + seeds):
-        home = folder.of_seed(out / point.folder_name, seed)
+    numbers = range(settings.seed, settings.seed + seeds)
+    homes = {seed: folder.of_seed(out / point.folder_name, seed) for seed in numbers}
+    to_train = not all(map(folder.has_finished, homes.values()))
+    room = plan_of(settings, game, None, start, None, here=here and to_train).room
+    for seed, home in homes.items():
         yield Job(point.label or settings.agent, home, settings.changed(seed=seed), room)
 
 

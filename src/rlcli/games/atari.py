@@ -85,9 +85,10 @@ class Atari:
 
 def _describe(options: AtariArgs) -> str:
     height, width = options.frame_size
-    sticky = options.sticky_actions
+    sticky, whole = options.sticky_actions, options.max_frames >= AtariArgs().max_frames
     return (
         f"{options.stack} grey frames of {height}x{width}, frame skip {options.frame_skip}, "
         f"up to {options.noops} no-ops, "
-        f"{f'sticky actions {sticky:g}' if sticky else 'no sticky actions'}, whole games"
+        f"{f'sticky actions {sticky:g}' if sticky else 'no sticky actions'}, "
+        f"{'whole games' if whole else f'games of at most {options.max_frames:,} frames'}"
     )

@@ -113,6 +113,14 @@ def record(folder: Path) -> dict[str, Any]:
     return read_record(folder / RECORD)
 
 
+def record_if_begun(folder: Path) -> dict[str, Any]:
+    return record(folder) if (folder / RECORD).exists() else {}
+
+
+def has_finished(folder: Path) -> bool:
+    return record_if_begun(folder).get("state") == "finished"
+
+
 def update(folder: Path, **facts: Any) -> None:
     with file_access(f"write to {folder}"):
         write_record(folder / RECORD, record(folder) | facts)
@@ -177,8 +185,7 @@ def newest() -> Path:
     if runs := list(all_runs()):
         return runs[-1]
     raise UserError(
-        f"There is no run under ./{RUNS}.\n"
-        "Name one with --checkpoint, or make one: rlcli train dddqn --game Pong"
+        f"There is no run under ./{RUNS}.\nName one, or make one: rlcli train dddqn --game Pong"
     )
 
 

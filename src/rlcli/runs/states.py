@@ -74,6 +74,12 @@ class SavedState(NamedTuple):
         except (AttributeError, LookupError, TypeError) as error:
             raise _damaged(folder, f"its {STATE} is incomplete") from error
 
+    def verify(self) -> None:
+        """Refuse a damaged state, as `load` would."""
+        pieces = [key for key in self.checks if "@" in key]
+        for keys in [list(self.checks.keys() - pieces), *([key] for key in pieces)]:
+            self._read(keys)
+
     def load(self, like: Any) -> Snapshot:
         """`like` is a fresh run's arrays, which are used up."""
         leaves = _named(like)

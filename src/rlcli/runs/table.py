@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from rlcli.errors import UserError, file_access
+from rlcli.errors import UserError, file_access, writing
 
 Columns = dict[str, np.ndarray]
 
@@ -30,14 +30,12 @@ class Table:
         self.opening = f"{header}\n" if not text else "" if text.endswith("\n") else "\n"
 
     def append(self, rows: Iterable[Mapping[str, Any]]) -> None:
-        with file_access(f"write {self.path}"):
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-            with self.path.open("a", encoding="utf-8", newline="") as file:
-                file.write(self.opening)
-                self.opening = ""
-                csv.DictWriter(file, self.columns, lineterminator="\n").writerows(
-                    {column: _cell(value) for column, value in row.items()} for row in rows
-                )
+        with writing(self.path), self.path.open("a", encoding="utf-8", newline="") as file:
+            file.write(self.opening)
+            self.opening = ""
+            csv.DictWriter(file, self.columns, lineterminator="\n").writerows(
+                {column: _cell(value) for column, value in row.items()} for row in rows
+            )
 
 
 def read_columns(path: Path, needed: Sequence[str]) -> Columns:

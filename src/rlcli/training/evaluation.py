@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from rlcli.agents.interface import Decision
 from rlcli.games.interface import Env, Game
+from rlcli.process import cores
 from rlcli.training.episodes import Episode
-from rlcli.training.machine import cores
 from rlcli.training.policy import Policy
 
 ENDLESS_STEPS = 10_000  # where an episode is cut off in a game with no time limit

@@ -15,24 +15,21 @@ class StopRequest(threading.Event):
 
 @contextmanager
 def stop_on_signal() -> Iterator[StopRequest]:
-    """A second signal is handled as it was before, so two presses of Ctrl-C leave at once."""
+    """A second Ctrl-C leaves at once. A second SIGTERM does not: a scheduler may send several."""
     request = StopRequest()
     # Only the main thread may handle signals, and it alone receives them.
     in_main = threading.current_thread() is threading.main_thread()
     usual = {number: signal.getsignal(number) for number in SIGNALS if in_main}
 
-    def restore() -> None:
-        for number, handler in usual.items():
-            signal.signal(number, handler)
-
     def ask_to_stop(number: int, _: FrameType | None) -> None:
         request.cause = signal.Signals(number)
         request.set()
-        restore()
+        signal.signal(signal.SIGINT, usual[signal.SIGINT])
 
     for number in usual:
         signal.signal(number, ask_to_stop)
     try:
         yield request
     finally:
-        restore()
+        for number, handler in usual.items():
+            signal.signal(number, handler)

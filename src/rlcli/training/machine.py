@@ -40,12 +40,6 @@ def keep_compiled_programs() -> None:
             jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
-def cores() -> int:
-    """How many this process may use. macOS cannot confine a process to some."""
-    process = psutil.Process()
-    return len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else psutil.cpu_count()
-
-
 def room_for(settings: Settings, task: Task, state: State, device: Any, together: int) -> int:
     """How many such runs fit; none is refused. `state` is that of one of the seeds `together`."""
     held = together * sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(state))

@@ -38,7 +38,7 @@ def resumption(path: Path | None, **length: Any) -> Iterator[Resumption]:
     with folder.locked(root):
         keep_compiled_programs()
         stored, seed_count = folder.settings_of(root), folder.seed_count(root)
-        settings = _lengthened(stored, length, folder.runs_in(root))
+        settings = _lengthened(stored, length, folder.runs_in(root), seed_count or 1)
         plan = _plan(settings, root, seed_count)
         groups = [_going_on(g) for g in plan.groups(root) if length or not _has_finished(g)]
         with file_access(f"write to {root}"):
@@ -46,17 +46,21 @@ def resumption(path: Path | None, **length: Any) -> Iterator[Resumption]:
                 for run in filter(Path.exists, group.folders.values()):
                     checkpoints.tidy(run)
             if settings != stored:
+                for saved in filter(None, (group.saved for group in groups)):
+                    saved.verify()
                 folder.rewrite_settings(root, settings)
         yield Resumption(root, groups)
 
 
-def _lengthened(settings: Settings, length: dict[str, Any], runs: list[Path]) -> Settings:
+def _lengthened(
+    settings: Settings, length: dict[str, Any], runs: list[Path], seeds: int
+) -> Settings:
     """A new total takes the place of whatever ended the run, or was to end it sooner."""
     if not length:
         return settings
     records = [folder.record(run) for run in runs]
     lifted = {"max_seconds": None}
-    if all(record.get("reached") for record in records):
+    if sum(bool(record.get("reached")) for record in records) == seeds:
         lifted["stop_at"] = None
     settings = settings.changed(**lifted | length)
     if (played := max((record["step"] for record in records), default=0)) > settings.total_steps:
@@ -82,10 +86,7 @@ def _plan(settings: Settings, root: Path, seed_count: int | None) -> Plan:
 
 
 def _has_finished(group: Plan) -> bool:
-    return all(
-        (run / folder.RECORD).exists() and folder.record(run).get("state") == "finished"
-        for run in group.folders.values()
-    )
+    return all(map(folder.has_finished, group.folders.values()))
 
 
 def _going_on(group: Plan) -> Plan:
@@ -94,7 +95,7 @@ def _going_on(group: Plan) -> Plan:
     if saved := SavedState.newest(group.out):
         return group._replace(saved=saved)
     for run in group.folders.values():
-        if (run / folder.RECORD).exists() and folder.record(run).get("saved_step", 0) is not None:
+        if (record := folder.record_if_begun(run)) and record.get("saved_step", 0) is not None:
             raise UserError(
                 f"{run} has no full state: {group.out / folder.CHECKPOINTS}/state-N is missing.\n"
                 "Copy the whole run, with all its seeds. Or start a new one from its policy, with "

@@ -43,7 +43,9 @@ def _guarded(plan: Plan, stop: StopRequest) -> Events:
         with closing(_recorded(plan, stop)) as recorded:
             for events in recorded:
                 for seed, event in events.items():
-                    if isinstance(event, Epoch) and event.validation and event.validation.reached:
+                    validation = isinstance(event, Epoch) and event.validation
+                    # The last seed is finished only once the state is saved.
+                    if validation and validation.reached and len(unfinished) > 1:
                         folder.update(unfinished.pop(seed), state="finished")
                 yield events
     except BaseException as error:

@@ -1,6 +1,5 @@
 """Episodes of synthesis: one environment for playing, and many side by side for training."""
 
-import os
 from base64 import b64decode, b64encode
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -16,6 +15,7 @@ from rlcli.games.synthesis import rules
 from rlcli.games.synthesis.chart import chart
 from rlcli.games.synthesis.circuit import Circuit, Route
 from rlcli.games.synthesis.search import Search
+from rlcli.process import cores
 from rlcli.settings.synthesis import SynthesisArgs
 
 METRICS = ("area", "delay")
@@ -113,7 +113,7 @@ class SynthesisEnvs:
     def __init__(self, search: Search, count: int) -> None:
         self.search, self.workshop = search, search.workshop
         self.envs = [SynthesisEnv(search, detours=self.workshop.args.detours) for _ in range(count)]
-        self.threads = ThreadPoolExecutor(2 * (os.cpu_count() or 1))
+        self.threads = ThreadPoolExecutor(2 * cores())
 
     def reset(
         self, which: Bool[np.ndarray, "env"], seeds: Sequence[int] | None = None
