@@ -2,8 +2,8 @@
 
     python bench/peer.py PEER AGENT GAME '{"steps": 1000, ...}'
 
-The last line printed is JSON: the clock as it `began` and `ended` training, its `marks` of
-[clock, step] between them, and the `score` of its last policy on fresh episodes.
+The last line printed is JSON: the clock as it `began` to build its agent and as it `ended`, its
+`marks` of [clock, step] in training, and the `score` of its last policy on fresh episodes.
 """
 
 import importlib
@@ -87,9 +87,10 @@ def baselines(
             return make_vec_env(game, count, seed=seed)
         return VecFrameStack(make_atari_env("ale_py:PongNoFrameskip-v4", count, seed=seed), 4)
 
+    algorithm = getattr(importlib.import_module(peer), agent.upper())
+    imported = time.time()
     settings = ZOO[agent, game] | ({"learning_starts": warmup_steps} if warmup_steps else {})
     envs = make(settings.pop("envs", 1), seed)
-    algorithm = getattr(importlib.import_module(peer), agent.upper())
     policy = "CnnPolicy" if game == "Pong" else "MlpPolicy"
     model = algorithm(policy, envs, seed=seed, device="cpu", **settings)
     began, marks = time.time(), []
@@ -105,7 +106,7 @@ def baselines(
     ended = time.time()
     score, _ = evaluate_policy(model, make(1, TEST_SEED), episodes)
     kept = marks[:: max(len(marks) // 200, 1)] + marks[-1:]
-    return {"began": began, "ended": ended, "marks": kept, "score": float(score)}
+    return {"began": imported, "ended": ended, "marks": kept, "score": float(score)}
 
 
 def rejax_ppo(game: str, *, steps: int, episodes: int, seeds: int) -> dict[str, Any]:

@@ -29,7 +29,7 @@ class Work(NamedTuple):
 
 
 class Measured(NamedTuple):
-    start_up: float  # until training begins
+    start_up: float  # until it begins to build its agent
     seconds: float  # of the whole process, less the episodes that score it
     rate: float  # steps a second of one seed, in training alone
     score: float

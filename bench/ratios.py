@@ -6,6 +6,7 @@ It prints Markdown, and writes it to runs/bench.md. `make bench` installs the pe
 import argparse
 import platform
 import re
+import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
@@ -15,7 +16,7 @@ from pathlib import Path
 import programs
 from programs import Measured, Work
 from rlcli.cli.console import duration, number
-from rlcli.training.machine import cores
+from rlcli.process import cores
 
 SB3, ZOO = "Stable-Baselines3", "--preset=zoo"
 OUT = Path("runs/bench.md")
@@ -25,6 +26,8 @@ starts: list[Row] = []
 
 def cold_then_cached(title: str, name: str, measure: Callable[[Path], Measured]) -> Measured:
     with tempfile.TemporaryDirectory() as cache:
+        if name == SB3:  # so that its files are in memory, as the others' are the second time
+            subprocess.check_call([programs.PEERS, "-c", "import stable_baselines3, torch._dynamo"])
         cold = measure(Path(cache))
         cached = cold if name == SB3 else measure(Path(cache))  # PyTorch compiles nothing
     seconds = (cached.start_up, cold.seconds - cached.seconds, cold.seconds, cached.seconds)
@@ -64,7 +67,7 @@ def rate(title: str, name: str, work: Work) -> Row:
 
 def compiled(quick: bool) -> Iterator[Row]:
     for seeds, words in {1: "1 seed", 16: "16 seeds"}.items():
-        work = Work("ppo", "CartPole-v1", {"steps": 100_000, "seeds": seeds}, 5, settled=50_000)
+        work = Work("ppo", "CartPole-v1", {"steps": 100_000, "seeds": seeds}, 5, settled=10_240)
         yield rate(f"PPO on compiled CartPole, {words}", "Rejax", work)
 
 

@@ -16,11 +16,11 @@ TENFOLD = [
 
 print("| work | setting | steps/s | peak GB | times ten: steps/s | peak GB |")
 print("|---" * 6 + "|")
-with tempfile.TemporaryDirectory() as cache:
-    for work, name, value in TENFOLD:
-        cells = [f"`{work.agent}` on {work.game}", f"`{name}` {value:,}"]
-        for times in (1, 10):
-            settings = work.settings | {name: times * value, "validation_episodes": 0}
+for work, name, value in TENFOLD:
+    cells = [f"`{work.agent}` on {work.game}", f"`{name}` {value:,}"]
+    for times in (1, 10):
+        settings = work.settings | {name: times * value, "validation_episodes": 0}
+        with tempfile.TemporaryDirectory() as cache:
             measured = programs.rlcli(work._replace(settings=settings), Path(cache))
-            cells += [f"{measured.rate:,.0f}", f"{measured.gigabytes:.1f}"]
-        print(f"| {' | '.join(cells)} |", flush=True)
+        cells += [f"{measured.rate:,.0f}", f"{measured.gigabytes:.1f}"]
+    print(f"| {' | '.join(cells)} |", flush=True)
