@@ -4,7 +4,12 @@ import tempfile
 # Many tests, and the processes that they start, compile the same programs.
 COMPILED = tempfile.TemporaryDirectory()
 os.environ["JAX_COMPILATION_CACHE_DIR"] = COMPILED.name
-os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
+os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
+# Their runs are so short that compiling quickly saves more than fast code would.
+os.environ["XLA_FLAGS"] = (
+    "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false "
+    "--xla_cpu_parallel_codegen_split_count=1"
+)
 os.environ["XDG_CACHE_HOME"] = COMPILED.name + "/.cache"
 os.environ["JAX_NUMPY_RANK_PROMOTION"] = "raise"
 
@@ -12,7 +17,9 @@ import pytest
 from hypothesis import settings
 
 from helpers import TINY, rlcli
+from rlcli.process import tune
 
+tune()
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("quick")
 
