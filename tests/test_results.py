@@ -7,11 +7,13 @@ import shutil
 import numpy as np
 import pytest
 from PIL import Image
+from rich.console import Console
 
 import rlcli as api
 from helpers import contents, rlcli
 from probes import settings_with
 from rlcli import UserError
+from rlcli.cli import comparing
 from rlcli.experiments.comparison import cautions, row_of
 from rlcli.experiments.curves import chart_of
 from rlcli.experiments.figures import draw_chart
@@ -70,7 +72,7 @@ def test_cautions(tmp_path):
     (note,) = cautions(rows_of(tmp_path, [0, 1, 2, 3, 4, 1, 2, 3, 4, 5]))
     assert "cannot tell dqn gamma=0.9 from dqn gamma=0.5" in note
     (note,) = cautions(rows_of(tmp_path, range(10), protocols="aaaaabbbbb"))
-    assert note == "Protocols differ on Pong:\n  dqn gamma=0.5: a\n  dqn gamma=0.9: b"
+    assert note == "Protocols differ on Pong:\n  dqn gamma=0.5: a.\n  dqn gamma=0.9: b."
     (note,) = cautions(rows_of(tmp_path / "0.5/0", [1]))
     assert note.startswith("Too few seeds")
 
@@ -79,7 +81,18 @@ def test_a_caution_tells_apart_two_protocols_of_one_game(tmp_path):
     for number, game in enumerate(["Pong", "ALE/Pong-v5"]):
         logged(tmp_path / str(number), [0], game=game)
     *_, note = cautions(rows_of(tmp_path, [1, 2], protocols="ab"))
-    assert note.endswith("dqn on ALE/Pong-v5: a\n  dqn on Pong: b")
+    assert note.endswith("dqn on ALE/Pong-v5: a.\n  dqn on Pong: b.")
+
+
+def test_the_table_fits_a_plain_terminal(tmp_path, monkeypatch, capsys):
+    for seed in range(3):
+        for rate in (1e-5, 1e-3):
+            logged(tmp_path / f"{rate}/{seed}", [0, 20], seed=seed, learning_rate=rate)
+    monkeypatch.setattr(comparing, "console", Console(width=80, markup=False))
+    comparing._print_tables(rows_of(tmp_path, [326.4, 430.1, 469.9] * 2, target=18))
+    shown = capsys.readouterr().out
+    assert "learning_rate=1e-05" in shown and "3 x 300" in shown
+    assert shown.count("[326.4,") == shown.count("469.9]") == 4
 
 
 def test_runs_are_sorted_into_configurations(tmp_path):

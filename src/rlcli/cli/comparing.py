@@ -6,6 +6,7 @@ import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from textwrap import fill
 from typing import Any
 
 from rlcli.cli.console import console, errors, number, table, tracked
@@ -103,7 +104,11 @@ def _print_tables(rows: Sequence[Row]) -> None:
         columns = _cells([row for row in rows if row.configuration.game == game])
         if len(set(columns.get("target", ()))) == 1:
             game = f"{game}, with a target of {columns.pop('target')[0]}"
+        sizes = zip(*map(columns.pop, ("configuration", "seeds", "trained")), strict=True)
+        labels = [f"{fill(label, 24)}\n{seeds} x {steps}" for label, seeds, steps in sizes]
+        columns = {"configuration\nseeds x trained": labels} | columns  # to fit 80 columns
         shown = table(*columns, numbers=True)
+        shown.columns[0].no_wrap = True  # the intervals give way first
         for cells in zip(*columns.values(), strict=True):
             shown.add_row(*cells)
         console.print(game, style="bold")

@@ -56,7 +56,7 @@ def cautions(rows: Sequence[Row]) -> Iterator[str]:
     if few := sum(len(row.finals) < ENOUGH_SEEDS for row in rows):
         yield (
             f"Too few seeds to tell: {few} of {len(rows)} configurations have fewer than "
-            f"{ENOUGH_SEEDS}, so an interval may be far too narrow, and one seed has none."
+            f"{ENOUGH_SEEDS}, so an interval may be far too narrow."
         )
     games = defaultdict(list)
     for row in rows:
@@ -78,7 +78,7 @@ def _differences(rows: Sequence[Row], field: str, heading: str) -> Iterator[str]
     for row in rows:
         labels[getattr(row.finals[0], field)].append(_name(row, rows))
     if len(labels) > 1:
-        yield "\n  ".join([heading, *(f"{', '.join(who)}: {how}" for how, who in labels.items())])
+        yield "\n  ".join([heading, *(f"{', '.join(who)}: {how}." for how, who in labels.items())])
 
 
 def _name(row: Row, rivals: Sequence[Row]) -> str:
