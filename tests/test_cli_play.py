@@ -7,7 +7,7 @@ import imageio_ffmpeg
 import pytest
 from PIL import Image
 
-from helpers import contents, in_terminal, read_csv, rlcli
+from helpers import ENVIRONMENT, contents, in_terminal, read_csv, rlcli
 
 RANDOM = ("--epsilon", "1", "--episodes", "3")
 
@@ -104,6 +104,14 @@ def test_a_refusal_changes_nothing(run, tmp_path, arguments, message):
     process = rlcli(*arguments, "--checkpoint", run, cwd=tmp_path, status=2)
     assert message in process.stderr
     assert (process.stdout, contents(tmp_path)) == ("", before)
+
+
+def test_a_game_that_draws_with_sdl_is_quiet_on_a_server(tmp_path, monkeypatch):
+    for name in ("SDL_VIDEODRIVER", "DISPLAY", "WAYLAND_DISPLAY", "XDG_RUNTIME_DIR"):
+        monkeypatch.delitem(ENVIRONMENT, name, raising=False)
+    rlcli("train", "a2c", "--game", "CartPole-v1", "--no-compiled", "--steps", 64, cwd=tmp_path)
+    shown = rlcli("display", "--episodes", 1, "--max-steps", 3, "--video", "x.gif", cwd=tmp_path)
+    assert shown.stderr == ""
 
 
 def test_nothing_is_played_without_a_checkpoint(tmp_path):

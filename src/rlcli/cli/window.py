@@ -26,7 +26,8 @@ class Window:
     @classmethod
     def open(cls, game: Game) -> Self | None:
         if sys.platform == "linux" and not {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys():
-            return None  # asked anyway, SDL would print Wayland's complaints
+            # Or SDL would print Wayland's complaints, here and as a game draws its picture.
+            os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
         try:
             pygame.display.init()
         except pygame.error:
