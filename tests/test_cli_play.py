@@ -110,8 +110,10 @@ def test_a_game_that_draws_with_sdl_is_quiet_on_a_server(tmp_path, monkeypatch):
     for name in ("SDL_VIDEODRIVER", "DISPLAY", "WAYLAND_DISPLAY", "XDG_RUNTIME_DIR"):
         monkeypatch.delitem(ENVIRONMENT, name, raising=False)
     rlcli("train", "a2c", "--game", "CartPole-v1", "--no-compiled", "--steps", 64, cwd=tmp_path)
-    shown = rlcli("display", "--episodes", 1, "--max-steps", 3, "--video", "x.gif", cwd=tmp_path)
-    assert shown.stderr == ""
+    for command in ("display", "test"):
+        video = ("--video", f"{command}.gif")
+        shown = rlcli(command, "--episodes", 1, "--max-steps", 3, *video, cwd=tmp_path)
+        assert shown.stderr == ""
 
 
 def test_nothing_is_played_without_a_checkpoint(tmp_path):

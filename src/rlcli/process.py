@@ -1,10 +1,11 @@
-"""This process: its cores, and the settings of its interpreter and allocator."""
+"""This process: its cores, and the settings of its interpreter, allocator and SDL."""
 
 import atexit
 import ctypes
 import gc
 import os
 import platform
+import sys
 
 M_TRIM_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -4, -8  # from glibc's malloc.h
 
@@ -29,3 +30,6 @@ def tune() -> None:
     if platform.libc_ver()[0] == "glibc":
         for option, value in {M_TRIM_THRESHOLD: 2**29, M_MMAP_MAX: 0, M_ARENA_MAX: 1}.items():
             ctypes.CDLL(None).mallopt(option, value)
+    # With no screen, SDL would print Wayland's complaints as a window opens or a game draws.
+    if sys.platform == "linux" and not {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys():
+        os.environ.setdefault("SDL_VIDEODRIVER", "dummy")

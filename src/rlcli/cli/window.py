@@ -1,7 +1,6 @@
 """The game in a window."""
 
 import os
-import sys
 from typing import Self
 
 os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
@@ -25,9 +24,6 @@ class Window:
 
     @classmethod
     def open(cls, game: Game) -> Self | None:
-        if sys.platform == "linux" and not {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys():
-            # Or SDL would print Wayland's complaints, here and as a game draws its picture.
-            os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
         try:
             pygame.display.init()
         except pygame.error:
