@@ -209,6 +209,9 @@ def test_runs_outlive_a_ray_node_and_a_process(tmp_path, monkeypatch):
         monkeypatch.setenv(name, value)
     from ray.cluster_utils import Cluster
 
+    # Even with the dashboard and the statistics off, that process asks cloud metadata addresses.
+    monkeypatch.setattr("ray._private.node.Node.start_api_server", lambda *_, **__: None)
+
     (tmp_path / "walk.py").write_text(GAME)
     (tmp_path / "slow").touch()
     written(tmp_path, f"{WALK}[grid]\ncheckpoint_epochs = [1, 2]")  # twins, but for what they keep
