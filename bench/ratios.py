@@ -15,7 +15,7 @@ from pathlib import Path
 
 import programs
 from programs import Measured, Work
-from rlcli.cli.console import duration, number
+from rlcli.cli.views.console import duration, number
 from rlcli.process import cores
 
 SB3, ZOO = "Stable-Baselines3", "--preset=zoo"

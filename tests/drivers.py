@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from rlcli.games.compiled.forage import SIDE
-from rlcli.games.compiled.playing import advance, begin
+from rlcli.games.compiled.episode import advance, begin
 from rlcli.games.compiled.road import Action
 
 RANDOM_DRIVE = jnp.array([Action.accelerate] * 4 + [Action.left, Action.right])

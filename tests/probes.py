@@ -17,9 +17,9 @@ from rlcli.settings.agents import model_of
 from rlcli.training.events import Epoch
 from rlcli.training.loop import loop
 from rlcli.training.plan import Plan
-from rlcli.training.policy import Manner, Policy
-from rlcli.training.tasks import task_of
-from rlcli.training.weights import fitted
+from rlcli.evaluation.policy import EvalMode, Policy
+from rlcli.training.tasks import spec_of
+from rlcli.runs.weights import fitted
 
 STATES = 4
 TWO_ACTIONS = gymnasium.spaces.Discrete(2)
@@ -100,7 +100,7 @@ def settings_with(agent="dddqn", **changes):
 
 def plan_for(game, out=None, **changes):
     settings = settings_with(**changes)
-    agent = make_agent(settings, task_of(game))
+    agent = make_agent(settings, spec_of(game))
     return Plan(settings, game, game.protocol, agent, jax.devices()[0], out)
 
 
@@ -114,5 +114,5 @@ def trained(game, **changes):
     plan = plan_for(game, **changes)
     *_, epoch = epochs_of(plan)
     return Policy(
-        game, plan.agent, fitted(epoch.weights, plan.agent, problem="", remedy=""), Manner()
+        game, plan.agent, fitted(epoch.weights, plan.agent, problem="", remedy=""), EvalMode()
     )

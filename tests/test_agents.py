@@ -12,9 +12,9 @@ from rlcli import UserError
 from rlcli.runs import checkpoints
 from rlcli.settings.agents import AGENTS, presets_of
 from rlcli.training.collector import HostCollector
-from rlcli.training.evaluation import play
+from rlcli.evaluation.evaluator import play
 from rlcli.training.plan import make_plan
-from rlcli.training.weights import named
+from rlcli.runs.weights import named
 
 POLICY_AGENTS = ["a2c", "a3c", "pg", "ppo"]
 PAYS_RIGHT = Probe(lambda state, action: Outcome(state + 1, float(action), state >= 2), starts=3)

@@ -12,7 +12,7 @@ import pytest
 
 import rlcli as api
 from helpers import COMMAND, ENVIRONMENT, read_csv, rlcli
-from rlcli.games.synthesis.programs import abc_program
+from rlcli.synthesis.programs import abc_program
 
 CIRCUITS = Path(__file__).parent / "circuits"
 ALU = CIRCUITS / "alu.v"

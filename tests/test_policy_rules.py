@@ -12,11 +12,11 @@ from pytest import approx
 
 from probes import settings_with
 from rlcli.agents import make_agent
-from rlcli.agents.distributions import Categorical, Gaussian
-from rlcli.agents.episodes import Episodes
-from rlcli.agents.interface import Rollout
-from rlcli.agents.rules import clipped_objective, generalised_advantages, standardised
-from rlcli.agents.task import Part, Task
+from rlcli.rl.distributions import Categorical, Gaussian
+from rlcli.rl.episode_buffer import Episodes
+from rlcli.rl.agent import Rollout
+from rlcli.rl.returns import clipped_objective, generalised_advantages, standardised
+from rlcli.rl.specs import Part, Task
 
 TASK = Task(Part("vector", (1,), "float32"), stack=1, actions=2)
 

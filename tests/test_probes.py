@@ -9,7 +9,7 @@ from pytest import approx
 
 from probes import Outcome, Probe, observe, trained
 from rlcli.settings.agents import AGENTS
-from rlcli.training.evaluation import play
+from rlcli.evaluation.evaluator import play
 
 
 def delayed(state, action):

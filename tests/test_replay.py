@@ -7,10 +7,10 @@ from pytest import approx
 
 from probes import settings_with
 from rlcli.agents.dqn import DQN
-from rlcli.agents.interface import Rollout
-from rlcli.agents.priorities import Priorities
-from rlcli.agents.replay import Replay
-from rlcli.agents.task import Part, Task
+from rlcli.rl.agent import Rollout
+from rlcli.rl.priorities import Priorities
+from rlcli.rl.replay import Replay
+from rlcli.rl.specs import Part, Task
 
 STACK, N_STEP, GAMMA, ENVS, TIME, SLOTS = 3, 3, 0.5, 2, 4, 16
 ENDINGS = {  # terminated, ended

@@ -13,7 +13,7 @@ import rlcli as api
 from helpers import contents, rlcli
 from probes import settings_with
 from rlcli import UserError
-from rlcli.cli import comparing
+from rlcli.cli.views import comparing
 from rlcli.experiments.comparison import cautions, row_of
 from rlcli.experiments.curves import chart_of
 from rlcli.experiments.figures import draw_chart

@@ -8,11 +8,11 @@ from pytest import approx
 
 from probes import settings_with
 from rlcli.agents.dqn import DQN
-from rlcli.agents.interface import Rollout
-from rlcli.agents.optimisers import Optimiser
-from rlcli.agents.replay import Batch
-from rlcli.agents.rules import importance_weights, n_step_return, q_target
-from rlcli.agents.task import Part, Task
+from rlcli.rl.agent import Rollout
+from rlcli.rl.optimisers import Optimiser
+from rlcli.rl.replay import Batch
+from rlcli.rl.returns import importance_weights, n_step_return, q_target
+from rlcli.rl.specs import Part, Task
 
 TASK = Task(Part("vector", (1,), "float32"), stack=1, actions=2)
 

@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from pytest import approx
 
 from probes import settings_with
-from rlcli.agents.scales import Moments, Scaler
-from rlcli.agents.task import Part, Task
+from rlcli.rl.normalisers import Moments, Scaler
+from rlcli.rl.specs import Part, Task
 
 
 def scaler_for(part, **changes):

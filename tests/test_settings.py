@@ -11,8 +11,8 @@ from probes import settings_with
 from rlcli import UserError
 from rlcli.games.atari import roms
 from rlcli.settings.agents import AGENTS, model_of, presets_of
-from rlcli.settings.atari import AtariArgs
-from rlcli.settings.play import DisplaySettings
+from rlcli.games.atari.settings import AtariArgs
+from rlcli.evaluation.settings import DisplaySettings
 from rlcli.training.plan import make_plan
 
 ROOT = Path(__file__).parent.parent

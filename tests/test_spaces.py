@@ -15,7 +15,7 @@ from rlcli.agents import make_agent
 from rlcli.games import make_game
 from rlcli.games.spaces import as_action, as_arrays
 from rlcli.training.plan import make_plan
-from rlcli.training.tasks import task_of
+from rlcli.training.tasks import spec_of
 
 
 class Noise(gymnasium.Env):
@@ -55,7 +55,7 @@ spaces = st.recursive(
 @given(spaces, st.sampled_from(["dqn", "ppo"]))
 def test_an_agent_can_act_on_any_space(space, name):
     game = make_game(game_of(space), {})
-    agent, key = make_agent(settings_with(name), task_of(game)), jax.random.key(0)
+    agent, key = make_agent(settings_with(name), spec_of(game)), jax.random.key(0)
     observation = game.observe(space.sample())
 
     def first_decision():
@@ -63,7 +63,7 @@ def test_an_agent_can_act_on_any_space(space, name):
         return agent.act(weights, agent.blank_memory(), observation, key, 0, False)
 
     assert jax.eval_shape(first_decision).scores.shape == (2,)
-    blank = jax.eval_shape(task_of(game).blank)
+    blank = jax.eval_shape(spec_of(game).blank)
     assert jax.tree.all(
         jax.tree.map(lambda a, b: (a.shape, a.dtype) == (b.shape, b.dtype), blank, observation)
     )
@@ -96,7 +96,7 @@ def test_a_nested_space_is_learned_from_saved_and_played(tmp_path, agent, action
 def test_the_order_of_channels_does_not_matter():
     picture = np.arange(3 * 10 * 12).reshape(3, 10, 12)
     for given_as in (picture, picture.transpose(1, 2, 0)):
-        part = task_of(make_game(game_of(Box(0, 999, given_as.shape)), {})).parts
+        part = spec_of(make_game(game_of(Box(0, 999, given_as.shape)), {})).parts
         np.testing.assert_array_equal(part.for_network(given_as[None, None])[0, 0], picture)
 
 

@@ -17,11 +17,11 @@ from hypothesis import strategies as st
 
 from rlcli import UserError
 from rlcli.games import make_game
-from rlcli.games.synthesis import rules
-from rlcli.games.synthesis.best import BestFolder, prove
-from rlcli.games.synthesis.circuit import Circuit, Route
-from rlcli.games.synthesis.programs import abc_program, yosys_command
-from rlcli.settings.synthesis import RECIPES, USUAL
+from rlcli.synthesis import rules
+from rlcli.synthesis.best import BestFolder, prove
+from rlcli.synthesis.circuit import Circuit, Route
+from rlcli.synthesis.programs import abc_program, yosys_command
+from rlcli.synthesis.settings import RECIPES, USUAL
 
 CIRCUITS = Path(__file__).parent / "circuits"
 ALU, LIBRARY = CIRCUITS / "alu.v", CIRCUITS / "small.lib"
@@ -78,7 +78,7 @@ def test_a_route_drops_the_steps_that_led_nowhere():
 
 @given(st.lists(st.integers(0, len(USUAL) - 1), min_size=6, max_size=6))
 def test_rewards_sum_to_the_gain_of_the_best_circuit_within_the_limit(alu, actions):
-    initial, env = alu.search.workshop.initial, alu.make_env()
+    initial, env = alu.search.pool.initial, alu.make_env()
     env.reset(seed=0)
     observations, rewards, ended, _, infos = zip(*map(env.step, actions), strict=True)
     env.close()
@@ -101,13 +101,13 @@ def test_the_nine_counts_and_the_luts_of_a_circuit_worked_by_hand(tmp_path):
 
 
 def test_threads_that_ask_for_the_same_step_share_one_computation(monkeypatch):
-    with closing(game().search.workshop) as workshop:
-        asked, run = [], workshop.run
-        monkeypatch.setattr(workshop, "run", lambda line: asked.append(line) or run(line))
+    with closing(game().search.pool) as pool:
+        asked, run = [], pool.run
+        monkeypatch.setattr(pool, "run", lambda line: asked.append(line) or run(line))
         with ThreadPoolExecutor(4) as threads:
-            (result,) = set(threads.map(workshop.transform, [workshop.initial] * 8, ["dc2"] * 8))
-        assert (len(asked), workshop.steps) == (2, 1)  # a transformation and a mapping
-        assert workshop.transform(workshop.initial, "dc2; print_stats") == result
+            (result,) = set(threads.map(pool.transform, [pool.initial] * 8, ["dc2"] * 8))
+        assert (len(asked), pool.steps) == (2, 1)  # a transformation and a mapping
+        assert pool.transform(pool.initial, "dc2; print_stats") == result
         assert len(asked) == 3  # the same circuit by another way is not mapped again
 
 
@@ -182,10 +182,10 @@ def test_registers_keep_their_clock_and_reset(tmp_path):
 
 def test_the_latches_of_a_netlist_stay_in_it(tmp_path):
     toggle = game(CIRCUITS / "toggle.blif")
-    with closing(toggle.search.workshop) as workshop:
+    with closing(toggle.search.pool) as pool:
         for name in USUAL:
-            circuit = workshop.transform(workshop.initial, RECIPES.get(name, name))
-            assert prove(workshop, circuit.file)[0] == "proved", name
+            circuit = pool.transform(pool.initial, RECIPES.get(name, name))
+            assert prove(pool, circuit.file)[0] == "proved", name
     assert finish(toggle, tmp_path, range(len(USUAL)))["equivalent"]
     assert re.search(r"\.latch +\S+ +state +1", (tmp_path / "mapped.blif").read_text())
 
@@ -197,7 +197,7 @@ def test_of_several_top_modules_one_must_be_named(tmp_path, alu):
         game(both).make_env()
     with pytest.raises(UserError, match="Module `nope' not found"):
         game(both, top="nope").make_env()
-    assert game(both, top="add").search.workshop.initial.area < alu.search.workshop.initial.area
+    assert game(both, top="add").search.pool.initial.area < alu.search.pool.initial.area
 
 
 @pytest.mark.parametrize("design", ["alu.v", "toggle.blif"])
@@ -211,7 +211,7 @@ def test_names_and_line_ends_change_nothing(design, tmp_path):
         game(copies[0], target="cells", library=copies[1]),
         game(CIRCUITS / design, **CELLS),
     )
-    assert odd.search.workshop.initial == plain.search.workshop.initial
+    assert odd.search.pool.initial == plain.search.pool.initial
     assert sorted(folder.iterdir()) == sorted(copies)
 
 
@@ -262,7 +262,7 @@ def test_verilog_keeps_its_meaning(ports, body, file, expected, tmp_path):
 
 def test_the_files_of_a_killed_run_are_swept_and_a_living_one_keeps_its_own(tmp_path, monkeypatch):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
-    living, dead = game(CIRCUITS / "toggle.blif").search.workshop, tmp_path / "rlcli-circuits-dead"
+    living, dead = game(CIRCUITS / "toggle.blif").search.pool, tmp_path / "rlcli-circuits-dead"
     dead.mkdir()
     for folder in (dead, living.folder):
         (folder / ".lock").touch()
@@ -276,7 +276,7 @@ def test_an_include_is_found_beside_the_design(tmp_path):
     (tmp_path / "x.v").write_text(
         '`include "w.vh"\nmodule x(input [`W:0] a, output y); assign y = &a; endmodule'
     )
-    assert game(tmp_path / "x.v").search.workshop.initial.gates == 3
+    assert game(tmp_path / "x.v").search.pool.initial.gates == 3
 
 
 @pytest.mark.parametrize(
@@ -335,7 +335,7 @@ def test_bad_arguments_are_refused(args, complaint):
 
 @pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP])
 def test_an_abc_that_dies_or_hangs_is_replaced(fault, alu):
-    synthesis = game(alu.search.workshop.folder / "design.aig", step_seconds=2)
+    synthesis = game(alu.search.pool.folder / "design.aig", step_seconds=2)
     with closing(synthesis.make_env()) as env, closing(alu.make_env()) as undisturbed:
         env.reset()
         env.step(0)

@@ -12,15 +12,15 @@ from pytest import approx
 from helpers import read_csv
 from probes import Outcome, Probe, epochs_of, observe, plan_for
 from rlcli import UserError
-from rlcli.agents.interface import Decision
+from rlcli.rl.agent import Decision
 from rlcli.runs import checkpoints
 from rlcli.training.collector import HostCollector
-from rlcli.training.episodes import Episode, lower_bound
-from rlcli.training.evaluation import Evaluator
+from rlcli.evaluation.episodes import Episode, lower_bound
+from rlcli.evaluation.evaluator import Evaluator
 from rlcli.training.events import Epoch
-from rlcli.training.policy import Manner, Policy
+from rlcli.evaluation.policy import EvalMode, Policy
 from rlcli.training.run import run
-from rlcli.training.seeds import Stream
+from rlcli.evaluation.seeds import Stream
 from rlcli.training.validation import Validator
 
 PAYS_RIGHT = Probe(lambda state, action: Outcome(state + 1, float(action), state >= 2), starts=3)
@@ -57,7 +57,7 @@ def test_the_collector_ends_episodes_cleanly():
 
 
 def test_a_policy_remembers_until_it_is_reset():
-    policy, seen = Policy(ONE_STEP, Counter(), None, Manner()), observe(0)
+    policy, seen = Policy(ONE_STEP, Counter(), None, EvalMode()), observe(0)
     policy.act(seen), policy.act(seen)
     assert [policy.value(seen), policy.value(seen)] == [2, 2]
     policy.reset()
@@ -148,7 +148,7 @@ def test_a_confirmed_score_stops_the_run():
 
 
 def test_each_seed_gives_its_own_episode_whatever_its_length():
-    policy, seeds = Policy(PAYS_RIGHT, Counter(), None, Manner()), list(range(40))
+    policy, seeds = Policy(PAYS_RIGHT, Counter(), None, EvalMode()), list(range(40))
     with closing(Evaluator(PAYS_RIGHT)) as evaluator:
         lengths = [episode.length for episode in evaluator.episodes(policy, seeds, 50)]
     assert lengths == [3 - PAYS_RIGHT.make_env().reset(seed=seed)[0].argmax() for seed in seeds]
@@ -162,5 +162,5 @@ def test_each_seed_gives_its_own_episode_whatever_its_length():
 )
 def test_only_an_unfinished_episode_is_cut_off(game, cap, expected):
     with closing(Evaluator(game)) as evaluator:
-        (episode,) = evaluator.episodes(Policy(game, Counter(), None, Manner()), [0], cap)
+        (episode,) = evaluator.episodes(Policy(game, Counter(), None, EvalMode()), [0], cap)
     assert episode[:3] == expected

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from rlcli.settings.agents import AGENTS
-from rlcli.settings.atari import AtariArgs
-from rlcli.settings.built_in import GAME_ARGS
+from rlcli.games.atari.settings import AtariArgs
+from rlcli.games.compiled.settings import GAME_ARGS
 from rlcli.settings.fields import Setting, as_flag_value
-from rlcli.settings.synthesis import SynthesisArgs
+from rlcli.synthesis.settings import SynthesisArgs
 
 OPENING = """\
 # Settings

@@ -17,9 +17,9 @@ from pathlib import Path
 
 import numpy as np
 
-from rlcli.games.synthesis import Synthesis
-from rlcli.games.synthesis.circuit import Circuit, Route
-from rlcli.settings.synthesis import CLASSIC
+from rlcli.synthesis import Synthesis
+from rlcli.synthesis.circuit import Circuit, Route
+from rlcli.synthesis.settings import CLASSIC
 
 ENVS = 8
 command, design, *rest = sys.argv[1:]
@@ -50,7 +50,7 @@ def random_search(steps: int, **args: object) -> Circuit:
     game, random = fresh(**args), np.random.default_rng(0)
     with closing(game.make_envs(ENVS, 0)) as envs:
         envs.reset(np.ones(ENVS, bool), range(ENVS))
-        while game.search.workshop.steps < steps:
+        while game.search.pool.steps < steps:
             envs.reset(envs.step(random.integers(game.action_space.n, size=ENVS)).terminated)
     return game.search.best.end
 
@@ -58,21 +58,21 @@ def random_search(steps: int, **args: object) -> Circuit:
 def greedy_search(steps: int) -> Circuit:
     """Try every action, and go on from the best circuit that it has not yet gone on from."""
     game = fresh()
-    search, workshop = game.search, game.search.workshop
-    waiting, visited = [Route((workshop.initial,))], set()
-    with closing(workshop), ThreadPoolExecutor(4) as threads:
-        while waiting and workshop.steps < steps:
+    search, pool = game.search, game.search.pool
+    waiting, visited = [Route((pool.initial,))], set()
+    with closing(pool), ThreadPoolExecutor(4) as threads:
+        while waiting and pool.steps < steps:
             if (route := waiting.pop()).end not in visited:
                 visited.add(route.end)
                 routes = threads.map(partial(search.extend, route), game.options.commands)
-                waiting += sorted(routes, key=lambda r: r.rank(workshop.limit), reverse=True)
+                waiting += sorted(routes, key=lambda r: r.rank(pool.limit), reverse=True)
     return search.best.end
 
 
 def speed() -> None:
     """Random episodes of the seven classic transformations, with nothing known beforehand."""
     game = Synthesis({"design": design, "transformations": CLASSIC, "detours": 0})
-    workshop = game.search.workshop
+    pool = game.search.pool
     actions = np.random.default_rng(0).integers(len(CLASSIC), size=(game.max_steps, ENVS))
     start = time.perf_counter()
     with closing(game.make_envs(ENVS, 0)) as envs:
@@ -83,11 +83,11 @@ def speed() -> None:
     for episode in actions.T:
         for length in range(1, len(episode) + 1):
             sequence = "; ".join(CLASSIC[action] for action in episode[:length])
-            script = f"read design.aig; strash; {sequence}; {workshop.mapping}"
-            subprocess.check_output([workshop.program, "-s", "-c", script], cwd=workshop.folder)
+            script = f"read design.aig; strash; {sequence}; {pool.mapping}"
+            subprocess.check_output([pool.program, "-s", "-c", script], cwd=pool.folder)
     theirs = actions.size / (time.perf_counter() - start)
     print(f"ours {ours:.1f}, restart-and-replay {theirs:.2f} steps a second: {ours / theirs:.1f}x")
-    print(f"ABC ran {workshop.steps} of our {actions.size} steps")
+    print(f"ABC ran {pool.steps} of our {actions.size} steps")
 
 
 searches = {

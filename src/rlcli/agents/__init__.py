@@ -3,10 +3,10 @@
 from rlcli.agents.a2c import A2C
 from rlcli.agents.a3c import A3C
 from rlcli.agents.dqn import DQN
-from rlcli.agents.interface import Agent
+from rlcli.rl.agent import Agent
 from rlcli.agents.monte_carlo import MonteCarlo
 from rlcli.agents.ppo import PPO
-from rlcli.agents.task import Task
+from rlcli.rl.specs import Task
 from rlcli.settings.actor_critic import A2CSettings, A3CSettings, PGSettings, PPOSettings
 from rlcli.settings.common import Settings
 from rlcli.settings.dqn import DQNSettings

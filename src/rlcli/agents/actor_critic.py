@@ -13,8 +13,8 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, ScalarLike, Shaped
 
-from rlcli.agents.distributions import Categorical, Distribution, Gaussian
-from rlcli.agents.interface import (
+from rlcli.rl.distributions import Categorical, Distribution, Gaussian
+from rlcli.rl.agent import (
     Decision,
     Learned,
     Memory,
@@ -23,10 +23,10 @@ from rlcli.agents.interface import (
     Rollout,
     Weights,
 )
-from rlcli.agents.optimisers import Optimiser
-from rlcli.agents.rules import generalised_advantages, standardised
-from rlcli.agents.scales import Returns, Scaler
-from rlcli.agents.task import Task
+from rlcli.rl.optimisers import Optimiser
+from rlcli.rl.returns import generalised_advantages, standardised
+from rlcli.rl.normalisers import Returns, Scaler
+from rlcli.rl.specs import Task
 from rlcli.networks.actor_critic import ActorCriticNetwork
 from rlcli.settings.actor_critic import ActorCriticSettings
 

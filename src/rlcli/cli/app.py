@@ -7,7 +7,7 @@ import typer
 
 from rlcli import __version__, process
 from rlcli.cli import experiments, listing, play, resume, train
-from rlcli.cli.console import errors
+from rlcli.cli.views.console import errors
 from rlcli.errors import UserError
 
 app = typer.Typer(

@@ -9,7 +9,7 @@ import typer
 from typer import Argument, Option
 
 from rlcli.cli.play import Checkpoint, Episodes, Json, MaxSteps, Seed
-from rlcli.settings.experiments import CompareSettings, InspectSettings, Resources
+from rlcli.experiments.settings import CompareSettings, InspectSettings, Resources
 
 Runs = Annotated[list[Path], Argument(metavar="RUN...", help="Runs, or folders of runs.")]
 
@@ -48,7 +48,7 @@ def run(
     """Train a grid of runs. Given again, it goes on with those that have not finished."""
     resources = Resources.parse({"jobs": jobs, "ray": ray, "cpus": cpus, "gpus": gpus}, "option")
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # runs may share a GPU
-    from rlcli.cli.running import run_experiment
+    from rlcli.cli.views.running import run_experiment
 
     raise typer.Exit(run_experiment(experiment, out, resources, dry_run=dry_run))
 
@@ -72,7 +72,7 @@ def compare(
     """Score each configuration's last policies, with intervals over its seeds."""
     values = {"episodes": episodes, "seed": seed, "max_steps": max_steps, "score": score}
     settings = CompareSettings.parse(values, "option")
-    from rlcli.cli.comparing import run_compare
+    from rlcli.cli.views.comparing import run_compare
 
     run_compare(runs, settings, Format.json if json else format_)
 
@@ -88,7 +88,7 @@ def plot(
     x: Annotated[Axis, Option("--x", help="The horizontal axis.")] = Axis.steps,
 ) -> None:
     """Draw learning curves, with a band over the seeds and a panel for each game."""
-    from rlcli.cli.plotting import run_plot
+    from rlcli.cli.views.plotting import run_plot
 
     run_plot(runs, out, column, x.value)
 
@@ -112,6 +112,6 @@ def inspect(
 ) -> None:
     """Show a checkpoint's game, settings and layers, and what they make of an observation."""
     settings = InspectSettings.parse({"seed": seed, "step": step}, "option")
-    from rlcli.cli.inspecting import run_inspect
+    from rlcli.cli.views.inspecting import run_inspect
 
     run_inspect(checkpoint, settings, out=out, npz=npz, layers=layer or [])

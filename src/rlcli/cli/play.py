@@ -9,7 +9,7 @@ import typer
 from typer import Option
 
 from rlcli.cli.flags import GameArgs, parse_game_args
-from rlcli.settings.play import DisplaySettings, PlaySettings
+from rlcli.evaluation.settings import DisplaySettings, PlaySettings
 
 Checkpoint = Annotated[
     Path | None,
@@ -64,7 +64,7 @@ def test(
 ) -> None:
     """Score a trained agent on fresh episodes."""
     settings = _read(PlaySettings, context.params)
-    from rlcli.cli.testing import run_test
+    from rlcli.cli.views.testing import run_test
 
     run_test(checkpoint, settings, video=video, as_json=json)
 
@@ -95,7 +95,7 @@ def display(
 ) -> None:
     """Watch a trained agent: in a window or, with no screen, in the terminal."""
     settings = _read(DisplaySettings, context.params)
-    from rlcli.cli.displaying import run_display
+    from rlcli.cli.views.displaying import run_display
 
     run_display(checkpoint, settings, video=video, log=log, best_frame=best_frame, as_json=json)
 

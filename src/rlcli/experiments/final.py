@@ -12,8 +12,8 @@ import platformdirs
 from rlcli.games.atari import Atari
 from rlcli.runs import checkpoints, folder
 from rlcli.runs.format import write_whole
-from rlcli.settings.play import PlaySettings
-from rlcli.training.trial import Trial
+from rlcli.evaluation.settings import PlaySettings
+from rlcli.evaluation.evaluation import Evaluation
 
 
 class Final(NamedTuple):
@@ -25,30 +25,30 @@ class Final(NamedTuple):
 
 
 def final_of(run: Path, play: PlaySettings) -> Final:
-    trial = Trial.open(run / folder.CHECKPOINTS / checkpoints.LAST, play)
-    game = trial.policy.game
+    evaluation = Evaluation.open(run / folder.CHECKPOINTS / checkpoints.LAST, play)
+    game = evaluation.policy.game
     return Final(
-        score=_remembered(trial) if isinstance(game, Atari) else _played(trial),
-        step=trial.checkpoint.step,
+        score=_remembered(evaluation) if isinstance(game, Atari) else _played(evaluation),
+        step=evaluation.checkpoint.step,
         protocol=game.protocol,
-        manner=str(trial.policy.manner),
+        manner=str(evaluation.policy.manner),
         threshold=getattr(getattr(game, "spec", None), "reward_threshold", None),
     )
 
 
-def _played(trial: Trial) -> float:
-    return fmean(episode.score for episode in trial.episodes())
+def _played(evaluation: Evaluation) -> float:
+    return fmean(episode.score for episode in evaluation.episodes())
 
 
-def _remembered(trial: Trial) -> float:
+def _remembered(evaluation: Evaluation) -> float:
     """Atari is slow to play and, unlike a game of the user's, is fixed by the versions."""
-    checkpoint = trial.checkpoint
-    facts = checkpoints.digest(checkpoint.arrays), checkpoint.settings, trial.seeds, trial.max_steps
+    checkpoint = evaluation.checkpoint
+    facts = checkpoints.digest(checkpoint.arrays), checkpoint.settings, evaluation.seeds, evaluation.max_steps
     name = hashlib.sha256(repr((facts, folder.versions())).encode()).hexdigest()
     path = platformdirs.user_cache_path("rlcli-scores") / name
     with suppress(OSError, ValueError):
         return json.loads(path.read_bytes())
-    score = _played(trial)
+    score = _played(evaluation)
     with suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
         write_whole(path, json.dumps(score))

@@ -15,7 +15,7 @@ from rlcli.networks.convolution import Conv, filters_of
 from rlcli.networks.dense import Dense
 from rlcli.networks.image import Image
 from rlcli.networks.torso import Branch, key_name
-from rlcli.training.trial import Trial
+from rlcli.evaluation.evaluation import Evaluation
 
 
 @dataclass
@@ -55,10 +55,10 @@ class Inspection(NamedTuple):
         return arrays
 
 
-def inspect(trial: Trial, step: int) -> Inspection:
-    """At that step of the trial's first episode, or at its last if it is shorter."""
-    policy, checkpoint = trial.policy, trial.checkpoint
-    observation, step = _play_to(trial, step)
+def inspect(evaluation: Evaluation, step: int) -> Inspection:
+    """At that step of the evaluation's first episode, or at its last if it is shorter."""
+    policy, checkpoint = evaluation.policy, evaluation.checkpoint
+    observation, step = _play_to(evaluation, step)
     weights: dict[str, dict[str, np.ndarray]] = defaultdict(dict)
     for name, array in checkpoint.arrays.items():
         if name.startswith("network."):
@@ -96,13 +96,13 @@ def inspect(trial: Trial, step: int) -> Inspection:
     return Inspection(title, step, inputs, layers)
 
 
-def _play_to(trial: Trial, last: int) -> tuple[Any, int]:
+def _play_to(evaluation: Evaluation, last: int) -> tuple[Any, int]:
     """What the policy sees after that many steps, with its memory as it then is."""
-    with closing(trial.policy.make_env()) as env:
-        trial.policy.reset(trial.seeds[0])
-        observation, _ = env.reset(seed=trial.seeds[0])
-        for step in range(min(last, trial.max_steps)):
-            observation, _, terminated, truncated, _ = env.step(trial.policy.act(observation))
+    with closing(evaluation.policy.make_env()) as env:
+        evaluation.policy.reset(evaluation.seeds[0])
+        observation, _ = env.reset(seed=evaluation.seeds[0])
+        for step in range(min(last, evaluation.max_steps)):
+            observation, _, terminated, truncated, _ = env.step(evaluation.policy.act(observation))
             if terminated or truncated:
                 return observation, step + 1
-    return observation, min(last, trial.max_steps)
+    return observation, min(last, evaluation.max_steps)

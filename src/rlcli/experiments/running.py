@@ -8,7 +8,7 @@ from threading import Event
 from typing import Literal, NamedTuple, Protocol
 
 from rlcli.experiments.schedule import Job
-from rlcli.games.synthesis.best import is_wrong
+from rlcli.synthesis.best import is_wrong
 from rlcli.runs.folder import BEST_CIRCUIT
 
 LOOK_SECONDS = 0.25

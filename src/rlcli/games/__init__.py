@@ -8,7 +8,7 @@ from rlcli.errors import UserError, unknown
 from rlcli.games import atari, registry
 from rlcli.games.gym import GymGame
 from rlcli.games.interface import Game, GameName
-from rlcli.games.synthesis import Synthesis
+from rlcli.synthesis import Synthesis
 from rlcli.registration import BUILT_IN
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Bool, Shaped
 
 from rlcli.errors import UserError
-from rlcli.games.blame import blamed
+from rlcli.user_code import user_traceback
 from rlcli.games.interface import Env, Observation, Steps
 from rlcli.games.spaces import as_action, as_arrays
 from rlcli.settings.columns import column_of
@@ -38,7 +38,7 @@ class CheckedEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
         try:
             result = self.env.reset(seed=seed, options=options)
         except Exception as error:
-            raise blamed(error, self.name, "in reset()") from error
+            raise user_traceback(error, self.name, "in reset()") from error
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
             raise self._fault("reset() must return (observation, info).")
         return result[0], self._check(*result)
@@ -48,7 +48,7 @@ class CheckedEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
         try:
             result = self.env.step(action)
         except Exception as error:
-            raise blamed(error, self.name, f"at step {self.length} of an episode") from error
+            raise user_traceback(error, self.name, f"at step {self.length} of an episode") from error
         try:
             observation, given, terminated, truncated, info = result
             reward, info = float(np.asarray(given).item()), dict(info)
@@ -63,13 +63,13 @@ class CheckedEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
         try:
             self.env.close()
         except Exception as error:
-            raise blamed(error, self.name, "in close()") from error
+            raise user_traceback(error, self.name, "in close()") from error
 
     def render(self) -> Any:
         try:
             picture: Any = self.env.render()
         except Exception as error:
-            raise blamed(error, self.name, "in render()") from error
+            raise user_traceback(error, self.name, "in render()") from error
         if self.render_mode == "rgb_array" and np.shape(picture)[2:] != (3,):
             raise self._fault("render() must give an array of [height, width, 3].")
         return picture

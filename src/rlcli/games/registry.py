@@ -13,7 +13,7 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.error import DependencyNotInstalled
 
 from rlcli.errors import UserError, unknown
-from rlcli.games.blame import blamed
+from rlcli.user_code import user_traceback
 from rlcli.registration import BUILT_IN
 
 ALE_ID = r"ale_py\S* (ALE/.*|\w+-v[04])"
@@ -68,7 +68,7 @@ def make(spec: EnvSpec, args: Mapping[str, Any]) -> gymnasium.Env[Any, Any]:
     except Exception as error:
         if refused := [key for key in args if f"unexpected keyword argument '{key}'" in str(error)]:
             raise UserError(f"{spec.id} has no game argument {refused[0]!r}.") from error
-        raise blamed(error, spec.id, "as it was made") from error
+        raise user_traceback(error, spec.id, "as it was made") from error
     for space in ("observation_space", "action_space"):
         if not isinstance(getattr(env, space, None), gymnasium.Space):
             raise UserError(f"{spec.id} has no {space}.\nSet it to one of gymnasium.spaces.")
@@ -96,7 +96,7 @@ def import_module_of(name: str) -> None:
             f"For a package: pip install {module.partition('.')[0]}"
         ) from error
     except Exception as error:
-        raise blamed(error, module, "as it was imported") from error
+        raise user_traceback(error, module, "as it was imported") from error
 
 
 def _missing(user: str, error: ModuleNotFoundError) -> UserError:

@@ -8,7 +8,7 @@ from typing import Any
 from rlcli.training.events import Finished
 from rlcli.training.loop import Events
 from rlcli.training.plan import make_plan
-from rlcli.training.policy import Policy, load
+from rlcli.evaluation.policy import Policy, load
 from rlcli.training.resuming import resumption
 from rlcli.training.run import run
 

@@ -7,15 +7,15 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from rlcli.agents.interface import Agent, Observation, Rollout, Weights
+from rlcli.rl.agent import Agent, Observation, Rollout, Weights
 from rlcli.errors import diverged
 from rlcli.games.interface import Game, Steps
 from rlcli.runs.states import Snapshot
 from rlcli.settings.common import Settings
 from rlcli.training.engine import decide_all
-from rlcli.training.episodes import Episode
-from rlcli.training.seeds import Stream
-from rlcli.training.tasks import task_of
+from rlcli.evaluation.episodes import Episode
+from rlcli.evaluation.seeds import Stream
+from rlcli.training.tasks import spec_of
 
 UNDER_WAY = ("observation", "memory", "score", "length")
 
@@ -32,7 +32,7 @@ class HostCollector:
     def __init__(self, settings: Settings, game: Game, agent: Agent) -> None:
         self.settings, self.agent = settings, agent
         self.envs = game.make_envs(settings.envs, settings.workers)
-        self.observation: Observation = jax.device_get(task_of(game).blank(settings.envs))
+        self.observation: Observation = jax.device_get(spec_of(game).blank(settings.envs))
         self.lost = False  # whether the episodes under way could not be restored
         self.blank = jax.device_get(
             jax.vmap(lambda _: agent.blank_memory())(np.ones(settings.envs))

@@ -8,16 +8,16 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from rlcli.agents.interface import Agent, Memory, Rollout, Weights
+from rlcli.rl.agent import Agent, Memory, Rollout, Weights
 from rlcli.games.compiled.adapter import Compiled
-from rlcli.games.compiled.playing import Playing
+from rlcli.games.compiled.episode import EpisodeState
 from rlcli.settings.common import Settings
 from rlcli.training.engine import decide_all
-from rlcli.training.episodes import Episode
+from rlcli.evaluation.episodes import Episode
 
 
 class Environments(NamedTuple):
-    playing: Playing
+    playing: EpisodeState
     memory: Memory
     action_key: PRNGKeyArray
 
@@ -31,7 +31,7 @@ class Endings(NamedTuple):
     metrics: list[Float[Array, "*time env"]]
 
     @classmethod
-    def of(cls, game: Compiled, playing: Playing) -> "Endings":
+    def of(cls, game: Compiled, playing: EpisodeState) -> "Endings":
         length = jnp.where(playing.terminated | playing.truncated, playing.length, 0)
         return cls(length, playing.score, playing.truncated, jax.vmap(game.metrics)(playing))
 
@@ -77,7 +77,7 @@ class CompiledCollector:
         steps = first_step + self.settings.envs * jnp.arange(self.settings.rollout_steps)
         return jax.lax.scan(play, envs, steps)
 
-    def _reset(self, which: Bool[Array, "env"], playing: Playing) -> Playing:
+    def _reset(self, which: Bool[Array, "env"], playing: EpisodeState) -> EpisodeState:
         return where(which, jax.vmap(self.game.begin)(playing.key), playing)
 
     def _blank_memory(self) -> Memory:

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from rlcli.agents.interface import Agent, Decision, Memory, Observation, Weights
+from rlcli.rl.agent import Agent, Decision, Memory, Observation, Weights
 from rlcli.runs.states import Snapshot
-from rlcli.training.episodes import Episode
+from rlcli.evaluation.episodes import Episode
 
 
 class Played(NamedTuple):

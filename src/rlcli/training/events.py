@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rlcli.runs.states import Snapshot
-from rlcli.training.episodes import Episode
+from rlcli.evaluation.episodes import Episode
 from rlcli.training.validation import Validation
 
 

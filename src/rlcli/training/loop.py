@@ -9,11 +9,11 @@ from time import perf_counter
 from rlcli.runs.states import Snapshot
 from rlcli.training.compiled_engine import CompiledEngine
 from rlcli.training.engine import Engine
-from rlcli.training.evaluation import Stopped
+from rlcli.evaluation.evaluator import Stopped
 from rlcli.training.events import Event, Saving, Validating
 from rlcli.training.host_engine import HostEngine
 from rlcli.training.plan import Plan
-from rlcli.training.tally import Tally
+from rlcli.training.epoch_stats import EpochStats
 from rlcli.training.validation import Validator
 
 Events = Generator[Mapping[int, Event]]
@@ -36,12 +36,12 @@ class _Loop:
     ) -> None:
         self.plan, self.settings, self.engine = plan, plan.settings, engine
         self.validator, self.stop, self.start = validator, stop, start
-        self.tallies = {seed: Tally() for seed in plan.seeds}
+        self.tallies = {seed: EpochStats() for seed in plan.seeds}
         self.exact = True
         if plan.saved:
             arrays, facts = plan.saved.load(like=engine.snapshot().arrays)
             self.exact = engine.restore(Snapshot(arrays, facts["engine"]))
-            self.tallies = dict(zip(plan.seeds, map(Tally.of, facts["tallies"]), strict=True))
+            self.tallies = dict(zip(plan.seeds, map(EpochStats.of, facts["tallies"]), strict=True))
             self.start -= facts["seconds"]
         self.saved_at = perf_counter()
 
@@ -68,7 +68,7 @@ class _Loop:
                 return
         yield from self._save()
 
-    def _play_epoch(self, going: Mapping[int, Tally]) -> Events:
+    def _play_epoch(self, going: Mapping[int, EpochStats]) -> Events:
         settings, engine = self.settings, self.engine
         first_step = next(iter(going.values())).first_step
         next_multiple = (first_step // settings.epoch_steps + 1) * settings.epoch_steps
@@ -82,7 +82,7 @@ class _Loop:
             if self.stop.is_set() or self._is_late():
                 return
 
-    def _goes_on(self, tally: Tally) -> bool:
+    def _goes_on(self, tally: EpochStats) -> bool:
         """One that has reached its score stays behind for good, while the others train."""
         if tally.step < self.engine.step or (tally.reached and self.settings.stop_at is not None):
             return False

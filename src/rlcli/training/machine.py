@@ -9,8 +9,8 @@ import jax
 import platformdirs
 import psutil
 
-from rlcli.agents.interface import State
-from rlcli.agents.task import Task
+from rlcli.rl.agent import State
+from rlcli.rl.specs import Task
 from rlcli.errors import UserError
 from rlcli.settings.common import Settings
 

@@ -8,7 +8,7 @@ import jax
 
 from rlcli import games
 from rlcli.agents import make_agent
-from rlcli.agents.interface import Agent, Weights
+from rlcli.rl.agent import Agent, Weights
 from rlcli.errors import UserError
 from rlcli.games.compiled.adapter import Compiled
 from rlcli.games.interface import Game
@@ -20,7 +20,7 @@ from rlcli.settings.agents import AGENTS, model_of
 from rlcli.settings.common import SeedCount, Settings
 from rlcli.training.machine import keep_compiled_programs, pick_device, room_for
 from rlcli.training.start import Start
-from rlcli.training.tasks import task_of, traits
+from rlcli.training.tasks import spec_of, traits
 
 
 class Plan(NamedTuple):
@@ -105,7 +105,7 @@ def resolve(
     if start := None if first.init_from is None else Start.open(Path(first.init_from)):
         chosen = start.inherited() | chosen
     game = games.make_game(name.name, first.game_args, first.metrics)
-    task = task_of(game)
+    task = spec_of(game)
     settings = resolved(*traits(task) * (name.family == "gymnasium"), game_args=game.args)
     if task.continuous and not isinstance(settings, Continuous):
         able = [name for name, kind in AGENTS.items() if issubclass(kind.settings, Continuous)]
@@ -125,7 +125,7 @@ def plan_of(
     here: bool = True,
 ) -> Plan:
     """Unless it is to train `here`, it need not fit this machine."""
-    task, device = task_of(game), pick_device(settings.device if here else "cpu")
+    task, device = spec_of(game), pick_device(settings.device if here else "cpu")
     agent = make_agent(settings, task)
     weights = start.weights(agent, task, settings) if start else None
     plan = Plan(settings, game, game.protocol, agent, device, out, weights, seed_count)

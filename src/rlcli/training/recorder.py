@@ -4,15 +4,15 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from rlcli.games.synthesis import Synthesis
-from rlcli.games.synthesis.best import BestFolder
+from rlcli.synthesis import Synthesis
+from rlcli.synthesis.best import BestFolder
 from rlcli.runs import checkpoints, folder
-from rlcli.runs.board import Board
+from rlcli.runs.tensorboard import TensorBoardWriter
 from rlcli.runs.format import sync
 from rlcli.runs.table import Table, keep_rows
 from rlcli.settings.columns import EPISODE_COLUMNS, PROGRESS_COLUMNS
 from rlcli.settings.dqn import DQNSettings
-from rlcli.training.episodes import mean_metrics, mean_score, of_known
+from rlcli.evaluation.episodes import mean_metrics, mean_score, of_known
 from rlcli.training.events import Epoch, Event, Progress, Ready, Saving
 from rlcli.training.plan import Plan
 
@@ -29,7 +29,7 @@ class Recorder:
         self.episodes = Table(run / folder.EPISODES, (*EPISODE_COLUMNS, *metrics))
         for table in (self.progress, self.episodes):
             table.append([])
-        self.board = Board(run / folder.TENSORBOARD, ready.step)
+        self.board = TensorBoardWriter(run / folder.TENSORBOARD, ready.step)
         self.circuit = None
         if isinstance(plan.game, Synthesis):
             self.circuit = BestFolder(plan.game.search, run / folder.BEST_CIRCUIT)
@@ -70,7 +70,7 @@ class Recorder:
     def close(self) -> None:
         self.board.close()
         if self.circuit:
-            self.circuit.workshop.close()
+            self.circuit.pool.close()
 
     def _save(self, epoch: Epoch) -> None:
         names = [checkpoints.LAST]

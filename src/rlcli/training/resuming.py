@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from rlcli import games
 from rlcli.errors import UserError, file_access
-from rlcli.games.synthesis import Synthesis
+from rlcli.synthesis import Synthesis
 from rlcli.runs import checkpoints, folder
 from rlcli.runs.states import SavedState
 from rlcli.settings.common import Settings

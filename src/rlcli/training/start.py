@@ -6,12 +6,12 @@ from typing import Any, NamedTuple, Self
 import jax
 import numpy as np
 
-from rlcli.agents.interface import Agent, Weights
-from rlcli.agents.scales import Moments, Scales
-from rlcli.agents.task import Part, Task
+from rlcli.rl.agent import Agent, Weights
+from rlcli.rl.normalisers import Moments, Scales
+from rlcli.rl.specs import Part, Task
 from rlcli.runs import checkpoints
 from rlcli.settings.common import Settings
-from rlcli.training.weights import fitted
+from rlcli.runs.weights import fitted
 
 # They change what the weights compute, and no shape would show it.
 INHERITED = ("activation", "input_gain", "frame_differences", "centre_steps", "normalise_input")

@@ -6,14 +6,14 @@ import jax
 import numpy as np
 from gymnasium.spaces import Box, Discrete, MultiDiscrete
 
-from rlcli.agents.task import Part, Task
+from rlcli.rl.specs import Part, Task
 from rlcli.games.interface import Game
 from rlcli.games.spaces import Leaf, is_continuous, map_parts, stored_type
 
 SMALLEST_GREY_IMAGE, BRIGHTEST = 8, 65_535  # a table that is narrower, or higher, is a vector
 
 
-def task_of(game: Game) -> Task:
+def spec_of(game: Game) -> Task:
     space = game.observation_space
     return Task(
         parts=map_parts(lambda leaf: _part(leaf, stacked=game.stack > 0), space),

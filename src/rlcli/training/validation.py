@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 
 import jax
 
-from rlcli.agents.interface import Weights
-from rlcli.training.compiled_evaluation import CompiledEvaluator
-from rlcli.training.episodes import Episode, lower_bound
-from rlcli.training.evaluation import ENDLESS_STEPS, Evaluator
+from rlcli.rl.agent import Weights
+from rlcli.evaluation.compiled import CompiledEvaluator
+from rlcli.evaluation.episodes import Episode, lower_bound
+from rlcli.evaluation.evaluator import ENDLESS_STEPS, Evaluator
 from rlcli.training.plan import Plan
-from rlcli.training.policy import Manner, Policy
-from rlcli.training.seeds import Stream
+from rlcli.evaluation.policy import EvalMode, Policy
+from rlcli.evaluation.seeds import Stream
 
 CONFIDENCE = 0.95
 BETWEEN_LOOKS = 4  # episodes of a proof, which is given up as soon as its mean falls short
@@ -39,7 +39,7 @@ class Validation(NamedTuple):
 class Validator:
     def __init__(self, plan: Plan, stop: Event) -> None:
         self.settings, self.game = plan.settings, plan.game
-        self.policy = Policy(plan.game, plan.agent, None, Manner.of(plan.settings))
+        self.policy = Policy(plan.game, plan.agent, None, EvalMode.of(plan.settings))
         self.evaluator = (
             CompiledEvaluator(plan.compiled, self.policy)
             if plan.compiled

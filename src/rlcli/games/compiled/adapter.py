@@ -10,7 +10,7 @@ from gymnasium.spaces import Box, Discrete, MultiDiscrete
 from jaxtyping import Array, Bool, PRNGKeyArray
 
 from rlcli.games.compiled.interface import JaxGame
-from rlcli.games.compiled.playing import Playing, advance, begin
+from rlcli.games.compiled.episode import EpisodeState, advance, begin
 from rlcli.games.spaces import Leaf, map_parts, stored_type
 
 
@@ -21,10 +21,10 @@ class Compiled(NamedTuple):
     observation_space: gymnasium.Space[Any]
     max_steps: int | None
 
-    def begin(self, key: PRNGKeyArray) -> Playing:
+    def begin(self, key: PRNGKeyArray) -> EpisodeState:
         return begin(self.rules, key)
 
-    def advance(self, playing: Playing, choice: Array) -> Playing:
+    def advance(self, playing: EpisodeState, choice: Array) -> EpisodeState:
         space = self.rules.action_space
         if isinstance(space, Box):
             share = (jnp.clip(choice, -1, 1).reshape(space.shape) + 1) / 2
@@ -34,7 +34,7 @@ class Compiled(NamedTuple):
             action = choice + int(space.start)
         return advance(self.rules, playing, action, self.max_steps)
 
-    def observation(self, playing: Playing) -> Any:
+    def observation(self, playing: EpisodeState) -> Any:
         def as_array(leaf: Leaf, frames: Array) -> Array:
             if isinstance(leaf, Discrete | MultiDiscrete):
                 frames = frames - np.broadcast_to(leaf.start, frames.shape)
@@ -54,5 +54,5 @@ class Compiled(NamedTuple):
         parts = map_parts(part_fits, self.observation_space, observation)
         return jnp.array(jax.tree.leaves(parts)).all()
 
-    def metrics(self, playing: Playing) -> list[Array]:
+    def metrics(self, playing: EpisodeState) -> list[Array]:
         return [jnp.asarray(x, jnp.float32) for x in self.rules.metrics(playing.state).values()]

@@ -10,7 +10,7 @@ from gymnasium.spaces import Dict, Discrete, MultiDiscrete, Tuple
 from gymnasium.vector.utils import batch_space
 
 from rlcli.games.compiled.interface import JaxGame
-from rlcli.games.compiled.playing import Playing, advance, begin
+from rlcli.games.compiled.episode import EpisodeState, advance, begin
 
 
 class JaxEnv(gymnasium.Env[Any, Any]):
@@ -48,12 +48,12 @@ class JaxEnv(gymnasium.Env[Any, Any]):
     def get_action_meanings(self) -> tuple[str, ...]:
         return self.game.action_names
 
-    def _told(self, playing: Playing) -> tuple[Playing, list[Any]]:
+    def _told(self, playing: EpisodeState) -> tuple[EpisodeState, list[Any]]:
         metrics = self.game.metrics(playing.state)
         self.metric_names = tuple(metrics)  # in the game's order, which a compiled dict loses
         return playing, list(metrics.values())
 
-    def _enter(self, playing: Playing, metrics: list[Any]) -> tuple[Any, dict[str, Any]]:
+    def _enter(self, playing: EpisodeState, metrics: list[Any]) -> tuple[Any, dict[str, Any]]:
         self.playing, newest = playing, slice(None) if self.game.stack > 1 else 0
         observation = jax.tree.map(lambda frames: np.array(frames)[newest], playing.frames)
         return observation, dict(zip(self.metric_names, map(float, metrics), strict=True))

@@ -10,7 +10,7 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from rlcli.games.compiled.drawing import Canvas
 from rlcli.games.compiled.interface import JaxGame
-from rlcli.settings.built_in import FlappyBirdArgs
+from rlcli.games.compiled.settings import FlappyBirdArgs
 
 WIDTH, HEIGHT, GROUND = 288, 512, 404
 BIRD_X, BIRD_WIDTH, BIRD_HEIGHT, FLAP, FASTEST_FALL = 57, 34, 24, -9, 10

@@ -10,7 +10,7 @@ from jaxtyping import Array, Int, PRNGKeyArray
 
 from rlcli.games.compiled.drawing import Canvas
 from rlcli.games.compiled.interface import JaxGame
-from rlcli.settings.built_in import ForageArgs
+from rlcli.games.compiled.settings import ForageArgs
 
 SIDE, CELL_PIXELS = 5, 12
 MOVES = {"up": (-1, 0), "down": (1, 0), "left": (0, -1), "right": (0, 1)}

@@ -13,7 +13,7 @@ from rlcli.games.compiled import road
 from rlcli.games.compiled.drawing import Canvas
 from rlcli.games.compiled.interface import JaxGame
 from rlcli.games.compiled.road import AGENT_Y, GONE, LANES, PX, ROW, ROWS, Action, Cars
-from rlcli.settings.built_in import TrafficArgs
+from rlcli.games.compiled.settings import TrafficArgs
 
 FRAMES, CAR_ROWS, REVERSAL_COST = 4_000, 7, 1e-5
 TEMPER_COLOURS = ("#8fa3bf", "#e2725b", "#c9a0dc")

@@ -1,0 +1,136 @@
+"""What `rlcli compare` does."""
+
+import csv
+import json
+import re
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from textwrap import fill
+from typing import Any
+
+from rlcli.cli.views.console import console, errors, number, table, tracked
+from rlcli.experiments.comparison import Row, cautions, row_of
+from rlcli.experiments.final import final_of
+from rlcli.experiments.results import gather
+from rlcli.experiments.statistics import CONFIDENCE, Estimate
+from rlcli.experiments.settings import CompareSettings
+
+
+def run_compare(paths: Sequence[Path], settings: CompareSettings, form: str) -> None:
+    configurations, notes = gather(paths)
+    runs = [run.folder for configuration in configurations for run in configuration.runs]
+    finals = {run: final_of(run, settings) for run in tracked(runs, "Playing", len(runs))}
+    rows = [row_of(configuration, finals, settings.score) for configuration in configurations]
+    notes += cautions(rows)
+    method = (
+        f"A run's score is its last policy's mean over {settings.episodes} fresh episodes. "
+        f"In brackets: {CONFIDENCE:.0%} bootstrap intervals over seeds."
+    )
+    if any(row.target is not None for row in rows):
+        method += " Steps and minutes to the target are medians."
+    if form == "json":
+        report = {"episodes": settings.episodes, "seed": settings.seed, "notes": notes}
+        print(json.dumps(report | {"configurations": [_figures(r) | _runs(r) for r in rows]}))
+    elif form == "csv":
+        _print_csv(rows)
+    elif form == "markdown":
+        _print_markdown(rows, [method, *notes])
+    else:
+        _print_tables(rows)
+        console.print(method, style="dim", soft_wrap=False)
+    for note in notes * (form != "markdown"):
+        (console if form == "table" else errors).print(note, style="yellow", soft_wrap=False)
+
+
+def _figures(row: Row) -> dict[str, Any]:
+    figures: dict[str, Any] = {
+        "game": row.configuration.game,
+        "configuration": row.configuration.label,
+        "agent": row.configuration.runs[0].settings.agent,
+        "seeds": len(row.finals),
+        "steps": max(final.step for final in row.finals),
+    }
+    for name, estimate in {"mean": row.mean, "iqm": row.iqm, "human_normalised": row.human}.items():
+        names = (name, f"{name}_low", f"{name}_high")
+        figures |= dict(zip(names, estimate or Estimate(None), strict=True))
+    return figures | {
+        "target": row.target,
+        "reached": row.reached,
+        "steps_to_target": row.steps,
+        "minutes_to_target": row.minutes,
+        "protocol": row.finals[0].protocol,
+        "play": row.finals[0].manner,
+    }
+
+
+def _runs(row: Row) -> dict[str, Any]:
+    runs = [
+        {
+            "run": str(run.folder),
+            "seed": run.settings.seed,
+            "step": final.step,
+            "score": final.score,
+        }
+        for run, final in zip(row.configuration.runs, row.finals, strict=True)
+    ]
+    return {"runs": runs}
+
+
+def _cells(rows: Sequence[Row]) -> dict[str, list[str]]:
+    """Each column as people read it, but for those that are empty."""
+    columns = {
+        "configuration": [row.configuration.label for row in rows],
+        "seeds": [str(len(row.finals)) for row in rows],
+        "trained": [number(max(final.step for final in row.finals)) for row in rows],
+        "mean": [_with_interval(row.mean) for row in rows],
+        "IQM": [_with_interval(row.iqm) for row in rows],
+        "human": [f"{row.human.value:.0%}" if row.human else "-" for row in rows],
+        "target": [number(row.target) for row in rows],
+        "reached": ["-" if r.reached is None else f"{r.reached}/{len(r.finals)}" for r in rows],
+        "steps": [number(row.steps) for row in rows],
+        "minutes": [number(row.minutes) for row in rows],
+    }
+    return {heading: cells for heading, cells in columns.items() if set(cells) != {"-"}}
+
+
+def _with_interval(estimate: Estimate) -> str:
+    value, low, high = (number(x, decimals=1 if abs(estimate.value) >= 10 else 2) for x in estimate)
+    return value if estimate.low is None else f"{value}\n[{low}, {high}]"
+
+
+def _print_tables(rows: Sequence[Row]) -> None:
+    for game in dict.fromkeys(row.configuration.game for row in rows):
+        columns = _cells([row for row in rows if row.configuration.game == game])
+        if len(set(columns.get("target", ()))) == 1:
+            game = f"{game}, with a target of {columns.pop('target')[0]}"
+        sizes = zip(*map(columns.pop, ("configuration", "seeds", "trained")), strict=True)
+        labels = [f"{fill(label, 24)}\n{seeds} x {steps}" for label, seeds, steps in sizes]
+        columns = {"configuration\nseeds x trained": labels} | columns  # to fit 80 columns
+        shown = table(*columns, numbers=True)
+        shown.columns[0].no_wrap = True  # the intervals give way first
+        for cells in zip(*columns.values(), strict=True):
+            shown.add_row(*cells)
+        console.print(game, style="bold")
+        console.print(shown)
+
+
+def _print_markdown(rows: Sequence[Row], notes: Sequence[str]) -> None:
+    def text(words: str) -> str:
+        return re.sub(r"[\\|*`<]|\](?=\()|\b_|_\b", r"\\\g<0>", " ".join(words.split()))
+
+    columns = {"game": [row.configuration.game for row in rows]} | _cells(rows)
+    for cells in (columns, ["---"] * len(columns), *zip(*columns.values(), strict=True)):
+        print(f"| {' | '.join(map(text, cells))} |")
+    for note in notes:
+        print(f"\n{text(note)}")
+
+
+def _print_csv(rows: Sequence[Row]) -> None:
+    def cell(value: Any) -> Any:
+        """A protocol may begin with the name of a user's file, which must not become a formula."""
+        return re.sub(r"^[=+@-]", r"'\g<0>", value) if isinstance(value, str) else value
+
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    writer.writerow(_figures(rows[0]))
+    writer.writerows(map(cell, _figures(row).values()) for row in rows)

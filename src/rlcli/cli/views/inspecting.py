@@ -1,0 +1,65 @@
+"""What `rlcli inspect` does."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from rich.columns import Columns
+from rich.table import Table
+from rich.text import Text
+
+from rlcli.cli.views import reports
+from rlcli.cli.views.console import console, table
+from rlcli.cli.views.media import check_writable
+from rlcli.errors import UserError, writing
+from rlcli.experiments.figures import FORMATS, draw_network
+from rlcli.experiments.inspection import Inspection, inspect
+from rlcli.experiments.settings import InspectSettings
+from rlcli.settings.fields import as_flag_value
+from rlcli.evaluation.evaluation import Evaluation
+
+STATISTICS: dict[str, Any] = {"mean": np.mean, "std": np.std, "min": np.min, "max": np.max}
+
+
+def run_inspect(
+    checkpoint: Path | None,
+    settings: InspectSettings,
+    *,
+    out: Path | None,
+    npz: Path | None,
+    layers: Sequence[str],
+) -> None:
+    if layers and not npz:
+        raise UserError("--layer chooses what --npz writes.\nAdd --npz FILE.npz.")
+    for path, formats in ((out, FORMATS), (npz, (".npz",))):
+        if path:
+            check_writable(path, formats)
+    evaluation = Evaluation.open(checkpoint, settings)
+    inspection = inspect(evaluation, settings.step)
+    arrays = inspection.arrays(layers)
+    values = sorted(evaluation.checkpoint.settings.flat().items())
+    pairs = (Text.assemble((f"{k} ", "dim"), as_flag_value(v) or "none") for k, v in values)
+    console.print(reports.heading(evaluation), end="\n\n")
+    console.print(Columns(pairs, column_first=True, padding=(0, 2)), soft_wrap=False)
+    console.print(_layers(inspection), soft_wrap=False)
+    count = sum(array.size for layer in inspection.layers for array in layer.weights.values())
+    console.print(f"{count:,} parameters. Activations are at step {inspection.step} of an episode.")
+    if out:
+        draw_network(inspection, out)
+    console.print(f"Picture: {out}" if out else "For a picture, add --out FILE.png.")
+    if npz:
+        with writing(npz), npz.open("wb") as file:
+            np.savez(file, allow_pickle=False, **arrays)
+        console.print(f"Arrays: {npz}")
+
+
+def _layers(inspection: Inspection) -> Table:
+    rows = table("layer", "shape", *STATISTICS, numbers=True)
+    for layer in inspection.layers:
+        rows.add_row(layer.name, style="bold")
+        for part, array in (layer.weights | {"activations": layer.activations}).items():
+            if array is not None:
+                figures = (f"{of(array):.3g}" for of in STATISTICS.values())
+                rows.add_row(f"  {part}", "x".join(map(str, array.shape)), *figures)
+    return rows

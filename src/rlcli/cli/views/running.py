@@ -1,0 +1,103 @@
+"""What `rlcli run` does: one live table in a terminal, and a line for each change elsewhere."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
+from pathlib import Path
+from typing import get_args
+
+from rich.console import Group, RenderableType
+from rich.live import Live
+from rich.text import Text
+
+from rlcli.cli.views.console import console, errors, is_live, number, quoted, table
+from rlcli.experiments.cluster import Cluster
+from rlcli.experiments.processes import Processes
+from rlcli.experiments.running import Standing, State, Workers, run_all
+from rlcli.experiments.schedule import Job, Schedule
+from rlcli.process import cores
+from rlcli.experiments.settings import Resources
+from rlcli.training.interrupts import stop_on_signal
+
+STYLES = {"running": "cyan", "failed": "bold red", "finished": "green", "interrupted": "yellow"}
+ORDER = get_args(State).index
+AROUND_ROWS = 7  # lines of the screen that the table's frame and summary take
+
+
+def run_experiment(path: Path, out: Path | None, resources: Resources, *, dry_run: bool) -> int:
+    schedule = Schedule.read(path, out, here=resources.ray is None)
+    if dry_run:
+        _list(schedule)
+        return 0
+    workers = _workers(schedule.jobs, resources)
+    with stop_on_signal() as stop, schedule.claimed():
+        standings = _follow(run_all(schedule.jobs, workers, stop))
+    console.print(_table(standings), _summary(standings), soft_wrap=False)
+    failed = [standing for standing in standings if standing.state == "failed"]
+    for standing in failed:
+        errors.print(f"\n{standing.job.folder} failed:", style="bold red")
+        errors.print(standing.fault)
+    if stop.cause:
+        console.print("Give the same command again to go on.")
+        return 128 + stop.cause
+    if len(failed) < len(standings):
+        for command in ("compare", "plot"):
+            console.print(f"  rlcli {command} {quoted(schedule.out)}", style="cyan")
+    return 1 if failed else 0
+
+
+def _list(schedule: Schedule) -> None:
+    for job in schedule.jobs:
+        plan = "skip" if job.has_finished() else "resume" if job.record() else "train"
+        what = f"{job.settings.agent} on {job.settings.game}, {job.settings.total_steps:,} steps"
+        console.print(f"{plan:6} {job.folder}  {what}")
+    console.print(f"Runs: {len(schedule.jobs):,}. All their settings are valid.")
+
+
+def _workers(jobs: Sequence[Job], resources: Resources) -> Workers:
+    if resources.ray is not None:
+        cluster = Cluster(resources.ray, resources.cpus or 1, resources.gpus or 0)
+        if not cluster.has_room:
+            errors.print("No node has those --cpus and --gpus: the runs wait until one joins.")
+        return cluster
+    left = [job for job in jobs if not job.has_finished()]
+    count = resources.jobs or min([cores(), *(job.room for job in left)])
+    return Processes(max(min(count, len(left)), 1))
+
+
+def _follow(updates: Iterator[list[Standing]]) -> list[Standing]:
+    live = Live(console=console, auto_refresh=False, transient=True)
+    told: dict[Path, State] = {}
+    with live if is_live else nullcontext():
+        for standings in updates:
+            if is_live:
+                live.update(_screenful(standings), refresh=True)
+                continue
+            for job, state, *_ in standings:
+                if state != told.get(job.folder, "waiting"):
+                    told[job.folder] = state
+                    console.print(f"{state:11} {job.folder}")
+    return standings
+
+
+def _screenful(standings: list[Standing]) -> RenderableType:
+    """If they do not all fit, those under way come first."""
+    shown = standings
+    if len(standings) > (rows := max(console.height - AROUND_ROWS, 1)):
+        shown = sorted(standings, key=lambda each: ORDER(each.state))[:rows]
+    return Group(_table(shown), _summary(standings))
+
+
+def _table(standings: Sequence[Standing]) -> RenderableType:
+    runs = table("run", "seed", "state", "step", "of", "best validation", numbers=True)
+    for job, state, step, best, _ in standings:
+        figures = map(number, (step, job.settings.total_steps, best))
+        runs.add_row(
+            job.label, str(job.settings.seed), Text(state, STYLES.get(state, "")), *figures
+        )
+    return runs
+
+
+def _summary(standings: Sequence[Standing]) -> Text:
+    counts = Counter(standing.state for standing in standings)
+    return Text(", ".join(f"{counts[state]:,} {state}" for state in sorted(counts, key=ORDER)))

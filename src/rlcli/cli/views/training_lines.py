@@ -1,0 +1,124 @@
+"""What training prints as it starts, after each epoch, and as it ends. Mappings are by seed."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from statistics import fmean
+from typing import Any
+
+from rich.text import Text
+
+from rlcli.cli.views.console import duration, number, quoted
+from rlcli.runs import folder
+from rlcli.evaluation.episodes import mean_score, of_known
+from rlcli.training.events import Epoch, Finished, Ready, Started
+from rlcli.training.plan import Plan
+from rlcli.evaluation.policy import EvalMode
+
+
+def mean_validation(epochs: Iterable[Epoch]) -> float | None:
+    return of_known(fmean, (epoch.validation.score for epoch in epochs if epoch.validation))
+
+
+def opening(plan: Plan, started: Mapping[int, Started]) -> Text:
+    settings, first, last = plan.settings, min(started), max(started)
+    cap = min(filter(None, (settings.validation_max_steps, plan.game.max_steps)))
+    validation = (
+        f"{settings.validation_episodes} episodes every {settings.epoch_steps:,} steps, "
+        f"{EvalMode.of(settings)}, cut off at {cap:,} steps"
+    )
+    seeds = f"seed {first}" if first == last else f"seeds {first} to {last}"
+    compiled = "Compiled: training plays the game's JAX version (--no-compiled turns that off)\n"
+    return Text.assemble(
+        (f"Training {settings.agent} on {settings.game}", "bold"),
+        f" for {settings.total_steps:,} steps",
+        f" or {duration(settings.max_seconds)}" if settings.max_seconds else "",
+        "" if settings.stop_at is None else f", or until it scores {settings.stop_at:g}",
+        f" (preset {settings.preset}, {seeds}, {plan.device.device_kind})\n",
+        f"Protocol: {plan.protocol}\n",
+        compiled if plan.compiled else "",
+        f"Validation: {validation if settings.validation_episodes else 'off'}\n",
+        f"Run: {started[first].folder}"
+        if first == last
+        else f"Runs: {started[first].folder.parent}",
+    )
+
+
+def epoch_line(epochs: Sequence[Epoch]) -> Text:
+    """For several seeds, their mean and range."""
+    epoch, trained = epochs[0], of_known(fmean, (mean_score(e.episodes) for e in epochs))
+    line = Text(
+        f"epoch {epoch.number:>2}  step {epoch.step:>7,}  {duration(epoch.seconds):>5}  "
+        f"{epoch.steps_per_second:>5,.0f} steps/s  train {number(trained):>6}"
+    )
+    if validations := [epoch.validation for epoch in epochs if epoch.validation]:
+        line.append(f"  validation {number(mean_validation(epochs)):>6}")
+    if len(validations) > 1:
+        scores = [validation.score for validation in validations]
+        line.append(f" ({number(min(scores))} to {number(max(scores))})")
+    elif validations:
+        cut_off = sum(episode.truncated for episode in validations[0].episodes)
+        line.append(f" ({cut_off} cut off)" if cut_off else "", "yellow")
+        line.append(" best" if epoch.best else "", "green")
+    return line
+
+
+def resuming(plan: Plan, ready: Ready, exact: bool) -> Text:
+    text = Text(f"Resumed at step {ready.step:,}.", "bold")
+    if not ready.exact:
+        text.append(
+            f"\n{plan.game.name} did not replay to the same state from its seeds and actions. "
+            "The run goes on from fresh episodes, and is no longer exact.",
+            "yellow",
+        )
+    elif not exact:
+        text.append(
+            "\nIt is no longer exact: its libraries have changed, or its game once did not replay.",
+            "yellow",
+        )
+    return text
+
+
+def closing(
+    plan: Plan, finished: Mapping[int, Finished], last: Mapping[int, Epoch], seconds: float
+) -> Text:
+    text, (first, *others) = Text(), finished.values()
+    for seed, event in finished.items():
+        record = folder.record(event.folder)
+        ending = f"{_outcome(plan, record)} at step {record['step']:,}"
+        if others:
+            text.append(f"Seed {seed}: {ending}. ")
+        else:
+            text.append(f"{ending}, after {duration(seconds)}.\n", "bold")
+        if (score := record.get("best_validation_reward")) is not None:
+            text.append(
+                f"Best validation: {number(score)} over {record['best_validation_episodes']} "
+                f"episodes, at step {record['best_step']:,}."
+            )
+        text.rstrip()
+        text.append("\n")
+    episodes = [episode for epoch in last.values() for episode in epoch.episodes]
+    for name in plan.game.metric_names if episodes else ():
+        if all(episode.metrics[name] is None for episode in episodes):
+            text.append(f"The game's info held no {name} in the last epoch.\n", "yellow")
+    where = (
+        f"Runs: {first.folder.parent}, after {duration(seconds)}"
+        if others
+        else f"Run: {first.folder}"
+    )
+    text.append(f"{where}\nNext:\n")
+    if first.interrupted_by:
+        text.append(f"  rlcli resume {quoted(folder.root_of(first.folder))}\n", "cyan")
+    for command in ("test", "display"):
+        text.append(f"  rlcli {command} --checkpoint {quoted(first.folder)}\n", "cyan")
+    text.rstrip()
+    return text
+
+
+def _outcome(plan: Plan, record: Mapping[str, Any]) -> str:
+    stop_at = plan.settings.stop_at
+    if record["state"] == "interrupted":
+        return "Interrupted, and saved,"
+    if stop_at is None:
+        return "Finished"
+    if record.get("reached"):
+        return f"Confirmed a score of {stop_at:g} or more"
+    return f"Finished without confirming a score of {stop_at:g}"

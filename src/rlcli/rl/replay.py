@@ -1,0 +1,119 @@
+"""A functional replay buffer that stores each frame once.
+
+Every environment writes to its own ring of slots. A slot holds a frame and the step played from
+it. The last frame of an episode, and the newest frame of a ring, have no such step: these
+unplayed slots are what stacks and n-step windows stop at.
+
+The buffer is updated in place when the compiled call donates it, and adds before it samples.
+"""
+
+from functools import partial
+from typing import NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
+
+from rlcli.rl.agent import Observation, Rollout
+from rlcli.rl.priorities import Priorities
+from rlcli.rl.returns import n_step_return
+from rlcli.rl.specs import Task
+
+GUESSES = 3  # at a time: mostly enough for a whole batch
+
+
+class Batch(NamedTuple):
+    """`reward` is summed over the window, and `discount` weighs the value that follows it."""
+
+    observation: Observation
+    action: Int[Array, "batch"]
+    reward: Float[Array, "batch"]
+    discount: Float[Array, "batch"]
+    next_observation: Observation
+
+
+class Replay(NamedTuple):
+    frame: Observation  # each part as [env, slot, *frame]
+    action: Int[Array, "env slot"]
+    reward: Float[Array, "env slot"]
+    terminated: Bool[Array, "env slot"]
+    played: Bool[Array, "env slot"]
+    newest: Int[Array, "env"]
+    priorities: Priorities  # over env x slot; 0 for every slot that must not be drawn
+
+    @classmethod
+    def empty(cls, task: Task, envs: int, capacity: int) -> Self:
+        shape = (envs, capacity // envs)
+        return cls(
+            frame=jax.tree.map(lambda part: jnp.zeros(shape + part.shape, part.dtype), task.parts),
+            action=jnp.zeros(shape, jnp.int32),
+            reward=jnp.zeros(shape, jnp.float32),
+            terminated=jnp.zeros(shape, bool),
+            played=jnp.zeros(shape, bool),
+            newest=jnp.zeros(envs, jnp.int32),
+            priorities=Priorities.zeros(shape[0] * shape[1]),
+        )
+
+    def add(self, rollout: Rollout, priority: ArrayLike = 1.0) -> Self:
+        envs, slots = self.played.shape
+        env, stack = jnp.arange(envs)[None], jax.tree.leaves(rollout.observation)[0].shape[2]
+        width = 1 + rollout.ended
+        here = (self.newest[None] + jnp.cumsum(width, axis=0) - width) % slots
+        after = (here + 1) % slots
+        newest = (self.newest + width.sum(axis=0)) % slots
+        # The oldest slots have just lost the earlier frames of their stacks.
+        spoilt = (after[-1:] + jnp.arange(stack)[:, None]) % slots
+
+        # Within an episode, `after` is the next step's `here`, which is why it is written first.
+        def write(frames: Array, seen: Array, led_to: Array) -> Array:
+            return frames.at[env, after].set(led_to[:, :, -1]).at[env, here].set(seen[:, :, -1])
+
+        priorities = self.priorities.set(env * slots + jnp.concatenate([after, spoilt]), 0.0)
+        return self._replace(
+            frame=jax.tree.map(write, self.frame, rollout.observation, rollout.next_observation),
+            action=self.action.at[env, here].set(rollout.action),
+            reward=self.reward.at[env, here].set(rollout.reward),
+            terminated=self.terminated.at[env, here].set(rollout.terminated),
+            played=self.played.at[env, after].set(False).at[env, here].set(True),
+            newest=newest,
+            priorities=priorities.set(env * slots + here, priority),
+        )
+
+    def draw_evenly(self, key: PRNGKeyArray, size: int) -> Int[Array, "size"]:
+        """Guess slots until each is one that may be drawn: the replay's size costs nothing."""
+        envs, slots = self.played.shape
+        filled = jnp.where(self.played[:, -2:].any(), slots, self.newest.max() + 1)
+
+        def guess(attempt: tuple[Array, Array]) -> tuple[Array, Array]:
+            number, found = attempt
+            bits = jax.random.bits(jax.random.fold_in(key, number), (2, GUESSES, size)) >> 1
+            env, slot = bits.astype(jnp.int32)
+            for index in env % envs * slots + slot % filled:
+                found = jnp.where((found < 0) & (self.priorities.get(index) > 0), index, found)
+            return number + 1, found
+
+        none = jnp.zeros((), jnp.int32), jnp.full(size, -1, jnp.int32)
+        return jax.lax.while_loop(lambda attempt: attempt[1].min() < 0, guess, none)[1]
+
+    def read(self, index: Int[Array, "batch"], *, stack: int, n_step: int, gamma: float) -> Batch:
+        return jax.vmap(partial(self._transition, stack=stack, n_step=n_step, gamma=gamma))(index)
+
+    def _transition(self, index: Int[Array, ""], *, stack: int, n_step: int, gamma: float) -> Batch:
+        slots = self.played.shape[1]
+        env, slot = jnp.divmod(index, slots)
+        window = (slot + jnp.arange(n_step)) % slots
+        reward, discount, length = n_step_return(
+            rewards=self.reward[env, window],
+            terminated=self.terminated[env, window],
+            played=self.played[env, window],
+            gamma=gamma,
+        )
+        observation, next_observation = (self._stack(env, slot + n, stack) for n in (0, length))
+        return Batch(observation, self.action[env, slot], reward, discount, next_observation)
+
+    def _stack(self, env: Int[Array, ""], slot: Int[Array, ""], stack: int) -> Observation:
+        slots = self.played.shape[1]
+        earlier = self.played[env, (slot - jnp.arange(1, stack)) % slots]
+        in_episode = (jnp.cumsum(~earlier) == 0).sum()
+        stacked = (slot - jnp.minimum(jnp.arange(stack)[::-1], in_episode)) % slots
+        return jax.tree.map(lambda frames: frames[env, stacked], self.frame)

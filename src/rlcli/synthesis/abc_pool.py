@@ -1,0 +1,143 @@
+"""Transforms and measures circuits, on as many ABCs as there are threads that ask."""
+
+import hashlib
+import re
+import threading
+from collections.abc import Callable, Hashable
+from concurrent.futures import Future
+from contextlib import closing
+from itertools import count
+from pathlib import Path
+from typing import Any, TypeVar
+
+from rlcli.errors import UserError
+from rlcli.synthesis.circuit import Circuit
+from rlcli.synthesis.design import DESIGN, LIBRARY, read_design, read_library
+from rlcli.synthesis.programs import Abc, AbcError, AbcLostError, abc_program
+from rlcli.synthesis.scratch import scratch_folder
+from rlcli.synthesis.settings import SynthesisArgs
+
+T = TypeVar("T")
+TINY = "read_truth 6996e8e8; strash"
+AIG_FIGURES = r"and = *(\d+) +lev = *(\d+)"
+MAPPED_FIGURES = {
+    "fpga": r" nd = *(\d+).* lev = *(\d+)",
+    "cells": r"Area = *([\d.]+).* Delay = *([\d.]+)",
+}
+COMMENT = re.compile(rb"c\n[^\n]*\nThis file was written by ABC.*", re.DOTALL)
+
+
+class AbcPool:
+    """Each circuit is a file, named by its content. Nothing is computed twice.
+
+    `steps` counts the transformations that ABC has really run.
+    """
+
+    def __init__(self, args: SynthesisArgs) -> None:
+        self.args, self.program = args, abc_program(args.abc)
+        self.folder = scratch_folder(self)
+        self.setup = f"read_lib {LIBRARY}" if args.library else ""
+        period = f" -D {args.clock_period}" if args.clock_period else ""
+        self.mapping = (
+            f"map{period}; topo; stime" if args.library else f"if -K {args.lut_inputs}; print_stats"
+        )
+        self._lock, self._numbers = threading.Lock(), count()
+        self._known: dict[Hashable, Future[Any]] = {}
+        self._all: list[Abc] = []
+        self._idle: list[Abc] = []
+
+        with closing(Abc(self.program, self.folder)) as reader:
+            read_design(args, reader)
+            if args.library:
+                read_library(args, reader)
+        with closing(self):
+            self.initial = self._once(_digest(self.folder / DESIGN), lambda: self._measure(DESIGN))
+            for commands in args.commands:  # what ABC cannot run is refused now
+                self._write(TINY, commands).unlink()
+        if not self.initial.gates:
+            raise UserError(f"{args.design} has no logic to optimise.")
+        self.has_latches = (self.folder / DESIGN).read_bytes().split(maxsplit=4)[3] != b"0"
+        self.limit = args.max_levels or args.clock_period or self.initial.delay
+
+    @property
+    def steps(self) -> int:
+        return sum(isinstance(key, tuple) for key in list(self._known))
+
+    def transform(self, circuit: Circuit, commands: str) -> Circuit:
+        if self.has_latches and "&" in commands:  # they would change the latches' first values
+            return circuit
+        return self._once((circuit.file, commands), lambda: self._transform(circuit, commands))
+
+    def run(self, commands: str, seconds: float | None = None) -> str:
+        """With no `seconds` of its own, an ABC that dies or hangs is replaced, once."""
+        with self._lock:
+            if not self._idle:
+                self._all.append(Abc(self.program, self.folder, self.setup))
+                self._idle.append(self._all[-1])
+            abc = self._idle.pop()
+        try:
+            return abc.run(commands, seconds or self.args.step_seconds)
+        except AbcLostError:
+            if seconds:
+                raise
+            return abc.run(commands, self.args.step_seconds)
+        finally:
+            with self._lock:
+                self._idle += [] if abc.closed else [abc]
+
+    def close(self) -> None:
+        """End every ABC. What is known stays, and the next command starts another."""
+        with self._lock:
+            for abc in self._all:
+                abc.close()
+            self._all, self._idle = [], []
+
+    def _once(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """A thread that asks for what another is computing waits for it."""
+        ours: Future[T] = Future()
+        if (known := self._known.setdefault(key, ours)) is ours:
+            try:
+                ours.set_result(compute())
+            except BaseException as error:
+                del self._known[key]
+                ours.set_exception(error)
+        return known.result()
+
+    def _transform(self, circuit: Circuit, commands: str) -> Circuit:
+        draft = self._write(f"read_aiger {circuit.file}", commands)
+        name = _digest(draft)
+        result = self._once(name, lambda: self._measure(draft.rename(self.folder / name).name))
+        draft.unlink(missing_ok=True)
+        return result
+
+    def _write(self, reading: str, commands: str) -> Path:
+        draft = self.folder / f"draft{next(self._numbers)}.aig"
+        try:
+            said = self.run(f"{reading}; {commands}; write_aiger -s {draft.name}")
+            if not draft.exists():
+                raise AbcError(said)
+        except AbcError as error:
+            raise UserError(
+                f"The transformation {commands!r} failed: {error}\nIt must be ABC's, and leave an "
+                "AIG. Change --game-arg transformations, or step_seconds if it is slow."
+            ) from error
+        return draft
+
+    def _measure(self, file: str) -> Circuit:
+        try:
+            said = self.run(f"read_aiger {file}; print_stats; {self.mapping}")
+            aig, mapped = (
+                re.search(p, said) for p in (AIG_FIGURES, MAPPED_FIGURES[self.args.target])
+            )
+            if not (aig and mapped):
+                raise AbcError(said)
+        except AbcError as error:
+            onto = self.args.library or "LUTs"
+            raise UserError(f"ABC cannot map {self.args.design} onto {onto}:\n{error}") from error
+        number = float if self.args.library else int
+        return Circuit(file, number(mapped[1]), number(mapped[2]), int(aig[1]), int(aig[2]))
+
+
+def _digest(path: Path) -> str:
+    """A file's name for its content, less the closing comment with its time."""
+    return f"{hashlib.sha256(COMMENT.sub(b'', path.read_bytes())).hexdigest()[:24]}.aig"
