@@ -1,1 +1,7 @@
-"""Flax modules."""
+"""Flax modules for agents, ours and yours. Every name here is public."""
+
+from rlcli.networks.actor_critic import ActorCritic
+from rlcli.networks.q_network import QNetwork
+from rlcli.networks.torso import Torso
+
+__all__ = ["ActorCritic", "QNetwork", "Torso"]

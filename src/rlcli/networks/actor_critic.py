@@ -1,6 +1,7 @@
-"""A policy and a value from the observations of one environment, in order."""
+"""A policy and a state's value from an observation, with or without an LSTM."""
 
-from typing import Any, NamedTuple
+import math
+from typing import Any, NamedTuple, Self
 
 import flax.linen as nn
 import jax
@@ -8,59 +9,113 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from rlcli.networks.dense import Dense, hidden_layers
-from rlcli.networks.torso import Inputs, torso
-from rlcli.settings.actor_critic import ActorCriticSettings
-
-Carry = tuple[Float[Array, "cells"], ...]  # an LSTM's two states, or nothing
+from rlcli.networks.torso import Inputs, Torso
+from rlcli.rl import Carry, Categorical, Distribution, EnvSpec, Gaussian
+from rlcli.settings.policy import PolicySettings
+from rlcli.spaces.actions import ActionSpec
 
 
 class Outputs(NamedTuple):
-    """`policy` holds logits, or the means of continuous actions. `memory` follows each step."""
+    """`carry` is the LSTMs' state after each step."""
 
-    policy: Float[Array, "time actions"]
-    value: Float[Array, "time"]
-    memory: Any
-
-
-class ForgetfulLSTM(nn.Module):
-    """One step of an LSTM, which hands on a blank state where an episode has ended."""
-
-    @nn.compact
-    def __call__(self, carry: Carry, x: Array, ended: Bool[Array, ""]) -> tuple[Carry, Carry]:
-        after, _ = nn.OptimizedLSTMCell(len(carry[0]), name="cell")(carry, x)  # type: ignore[arg-type]
-        return jax.tree.map(lambda state: jnp.where(ended, 0, state), after), after
+    policy: Distribution
+    value: Float[Array, "batch"]
+    carry: Carry
 
 
-class Tower(nn.Module):
-    settings: ActorCriticSettings
-    widths: tuple[int, ...]
+class ActorCritic(nn.Module):
+    """A policy head and a value head, on one `shared` trunk or on one each.
+
+    A continuous policy is a Gaussian whose deviation starts at `initial_std`, is learned, and does
+    not depend on the state. An `lstm_size` above 0 ends each trunk with an LSTM.
+    """
+
+    torso: Torso
+    actions: ActionSpec
+    hidden: tuple[int, ...]
+    critic_hidden: tuple[int, ...] | None = None
+    shared: bool = False
+    initial_std: float = 1.0
+    lstm_size: int = 0
+
+    @classmethod
+    def from_settings(
+        cls, settings: PolicySettings, spec: EnvSpec, torso: Torso, **others: Any
+    ) -> Self:
+        widths = settings.hidden, settings.critic_hidden
+        return cls(torso, spec.actions, *widths, settings.shared, **others)
+
+    @nn.nowrap
+    def initial_carry(self, envs: int) -> Carry:
+        """Return the LSTMs' state at the start of an episode."""
+        zeros = jnp.zeros((envs, self.lstm_size))
+        return dict.fromkeys(self._trunks(), (zeros, zeros)) if self.lstm_size else ()
 
     @nn.compact
     def __call__(
-        self, inputs: Inputs, carry: Carry, ended: Bool[Array, "time"]
-    ) -> tuple[Float[Array, "time features"], Carry]:
-        x = hidden_layers(torso(inputs, self.settings), self.widths, self.settings)
-        if not carry:
+        self,
+        inputs: Inputs,
+        train: bool = False,
+        carry: Carry = None,
+        done: Bool[Array, "time env"] | None = None,
+    ) -> Outputs:
+        """With `done`, the batch is a flattened [time, env], and `carry` is that of its first step.
+
+        Without it, each row is a single step, from its own row of `carry`.
+        """
+        features, after, layers = [], {}, self.torso.layers
+        for name, hidden in self._trunks().items():
+            trunk = Trunk(self.torso, hidden, self.lstm_size, name=name)
+            x, after[name] = trunk(inputs, train, carry[name] if carry else None, done)
+            features.append(x)
+        logits = Dense(self.actions.size, layers, gain=0.01, name="policy")(features[0])
+        value = Dense(1, layers, gain=1, name="value")(features[-1])[:, 0]
+        return Outputs(self._policy(logits), value, after if self.lstm_size else ())
+
+    @nn.nowrap
+    def _trunks(self) -> dict[str, tuple[int, ...]]:
+        """Return the widths of each trunk's dense layers, the actor's first."""
+        critic = self.hidden if self.critic_hidden is None else self.critic_hidden
+        return {"shared": self.hidden} if self.shared else {"actor": self.hidden, "critic": critic}
+
+    @nn.nowrap
+    def _policy(self, logits: Float[Array, "batch actions"]) -> Distribution:
+        if not self.actions.continuous:
+            return Categorical.from_logits(logits)
+        start = nn.initializers.constant(math.log(self.initial_std))
+        log_std = self.param("log_std", start, (self.actions.size,))
+        return Gaussian(mean=logits, log_std=jnp.broadcast_to(log_std, logits.shape))
+
+
+class Trunk(nn.Module):
+    """A torso, dense layers, and perhaps an LSTM. It returns features, and the carry after them."""
+
+    torso: Torso
+    hidden: tuple[int, ...]
+    lstm_size: int
+
+    @nn.compact
+    def __call__(
+        self, inputs: Inputs, train: bool, carry: Carry, done: Bool[Array, "time env"] | None
+    ) -> tuple[Float[Array, "batch features"], Carry]:
+        x = hidden_layers(self.torso(inputs, train), self.hidden, self.torso.layers)
+        if not self.lstm_size:
             return x, ()
-        lstm = nn.scan(ForgetfulLSTM, variable_broadcast="params", split_rngs={"params": False})
-        _, (cell, hidden) = lstm(name="lstm")(carry, x, ended)
+        done = jnp.zeros((1, len(x)), bool) if done is None else done
+        shape = (done.shape[1], self.lstm_size)
+        carry = tuple(state.reshape(shape) for state in carry or (jnp.zeros(shape),) * 2)
+        lstm = nn.scan(ResettingLSTM, variable_broadcast="params", split_rngs={"params": False})
+        _, states = lstm(self.lstm_size, name="lstm")(carry, x.reshape(*done.shape, -1), done)
+        cell, hidden = (state.reshape(len(x), -1) for state in states)
         return hidden, (cell, hidden)
 
 
-class ActorCriticNetwork(nn.Module):
-    settings: ActorCriticSettings
-    actions: int
+class ResettingLSTM(nn.Module):
+    """One step of an LSTM, which hands on zeros where an episode is done."""
+
+    size: int
 
     @nn.compact
-    def __call__(
-        self, inputs: Inputs, memory: dict[str, Carry], ended: Bool[Array, "time"]
-    ) -> Outputs:
-        """`memory` has a carry for each tower: `shared`, or `actor` and `critic`."""
-        settings, features, after = self.settings, {}, {}
-        for name, carry in memory.items():
-            own = settings.critic_hidden if name == "critic" else None
-            tower = Tower(settings, settings.hidden if own is None else own, name=name)
-            features[name], after[name] = tower(inputs, carry, ended)
-        actor, critic = (features["shared" if settings.shared else n] for n in ("actor", "critic"))
-        policy = Dense(self.actions, settings, gain=0.01, name="policy")(actor)
-        return Outputs(policy, Dense(1, settings, gain=1, name="value")(critic)[:, 0], after)
+    def __call__(self, carry: Carry, x: Array, done: Bool[Array, "env"]) -> tuple[Carry, Carry]:
+        after, _ = nn.OptimizedLSTMCell(self.size, name="cell")(carry, x)
+        return jax.tree.map(lambda state: jnp.where(done[:, None], 0, state), after), after

@@ -12,43 +12,52 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Shaped
 
-from rlcli.networks.dense import biased, kernel_of
-from rlcli.networks.image import Image, differences
-from rlcli.settings.network import Convolution, NetworkSettings
+from rlcli.networks.dense import LayerConfig, add_bias, make_kernel
+from rlcli.rl import Image
+from rlcli.settings.network import Convolution
 
 Maps = Float[Array, "batch rows columns filters"]
 FEW_BLOCKS = 4  # up to here, a product for each block of a filter beats copying out its patches
 
 
 class Conv(nn.Module):
-    """A row of its kernel runs over a filter's blocks, a block's pixels, and their channels."""
+    """A convolution of feature maps, or of an image whose channels come first.
+
+    A row of its kernel runs over a filter's blocks, a block's pixels, and their channels.
+    """
 
     layer: Convolution
-    settings: NetworkSettings
+    config: LayerConfig
+    frame_differences: bool = False
 
     @nn.compact
     def __call__(self, x: Image | Maps) -> Maps:
         layer = self.layer
         channels = math.prod(x.pixels.shape[1:3]) if isinstance(x, Image) else x.shape[-1]
-        kernel = kernel_of(self, layer.filters, layer.height * layer.width * channels)
+        kernel = make_kernel(self, layer.filters, layer.height * layer.width * channels)
         kernel = kernel.reshape(layer.filters, -1, layer.side**2, channels)
         if isinstance(x, Image):
             mean = jnp.broadcast_to(x.mean, (1, *x.pixels.shape[1:]))
             pixels, mean = (y.reshape(len(y), -1, *y.shape[-2:], 1) for y in (x.pixels, mean))
             seen = (blocks(pixels, layer) - blocks(mean, layer)) * x.gain
-            if self.settings.frame_differences:  # they are linear, so the kernel can take them
+            if self.frame_differences:  # they are linear, so the kernel can take them
                 mix = differences(jnp.eye(channels).reshape(channels, x.pixels.shape[1], -1))
                 kernel = kernel @ mix.reshape(1, 1, channels, channels).mT
             kernel = kernel.mT
         else:
             seen = blocks(x[:, None], layer)
-        return biased(self, _slide(seen, kernel.reshape(*kernel.shape[:2], -1), layer))
+        return add_bias(self, _slide(seen, kernel.reshape(*kernel.shape[:2], -1), layer))
+
+
+def differences(x: Float[Array, "batch stack *frame"]) -> Float[Array, "batch stack *frame"]:
+    """Return each frame less the next, and half the newest: what moves is set apart."""
+    return jnp.concatenate([x[:, :-1] - x[:, 1:], x[:, -1:] / 2], axis=1)
 
 
 def blocks(
     x: Shaped[Array, "batch planes height width depth"], layer: Convolution
 ) -> Shaped[Array, "batch down across block"]:
-    """A block runs over planes, then its pixels, then their depth.
+    """Cut images into blocks. A block runs over planes, then its pixels, then their depth.
 
     Where the strides would not reach the bottom or the right edge, zeros are added there, so
     that no pixel goes unseen.
@@ -71,7 +80,7 @@ def blocks(
 def filters_of(
     kernel: Float[ArrayLike, "filters patch"], layer: Convolution
 ) -> Float[Array, "filters channels height width"]:
-    """A kernel in the order of the pixels that it weighs."""
+    """Return a kernel in the order of the pixels that it weighs."""
     filters, height, width, side = layer.filters, layer.height, layer.width, layer.side
     kernel = jnp.reshape(kernel, (filters, height // side, width // side, side, side, -1))
     return kernel.transpose(0, 5, 1, 3, 2, 4).reshape(filters, -1, height, width)

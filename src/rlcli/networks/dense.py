@@ -1,14 +1,12 @@
 """Fully connected layers."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
-
-from rlcli.settings.network import NetworkSettings
 
 RELU_GAIN = 2**0.5
 LARGE_KERNEL = 100_000
@@ -20,22 +18,32 @@ INITIALISERS: dict[str, Callable[[float], nn.initializers.Initializer]] = {
 }
 
 
+class LayerConfig(NamedTuple):
+    """What all layers of a network have in common."""
+
+    activation: str = "relu"
+    initialiser: str = "lecun"
+    biases: bool = True
+
+
 class Dense(nn.Module):
+    """A fully connected layer, whose kernel is [outputs, inputs]."""
+
     outputs: int
-    settings: NetworkSettings
+    config: LayerConfig
     gain: float = RELU_GAIN
 
     @nn.compact
     def __call__(self, x: Float[Array, "batch inputs"]) -> Float[Array, "batch outputs"]:
-        kernel = kernel_of(self, self.outputs, x.shape[-1], self.gain)
-        return biased(self, product(x, kernel))
+        kernel = make_kernel(self, self.outputs, x.shape[-1], self.gain)
+        return add_bias(self, product(x, kernel))
 
 
 @jax.custom_vjp
 def product(
     x: Float[Array, "batch inputs"], kernel: Float[Array, "outputs inputs"]
 ) -> Float[Array, "batch outputs"]:
-    """`x @ kernel.T` and its gradient, in the forms that XLA runs fastest on a CPU.
+    """Compute `x @ kernel.T` and its gradient, in the forms that XLA runs fastest on a CPU.
 
     It repacks a product's right side at every call, and has only a slow kernel for a transposed
     left side. The barriers keep it from rewriting these forms into those.
@@ -51,34 +59,37 @@ product.defvjp(
 )
 
 
-def kernel_of(layer: Any, outputs: int, inputs: int, gain: float = RELU_GAIN) -> Array:
-    """A layer's kernel. `gain` scales an orthogonal start.
+def make_kernel(layer: Any, outputs: int, inputs: int, gain: float = RELU_GAIN) -> Array:
+    """Declare a layer's kernel. `gain` scales an orthogonal start.
 
     On a CPU, XLA finds the gradient of [outputs, inputs] about twice as fast as that of Flax's
     own layout, in the narrow layers that convolutions make.
     """
-    return layer.param("kernel", INITIALISERS[layer.settings.initialiser](gain), (outputs, inputs))
+    return layer.param("kernel", INITIALISERS[layer.config.initialiser](gain), (outputs, inputs))
 
 
-def biased(layer: Any, y: Float[Array, "*batch outputs"]) -> Float[Array, "*batch outputs"]:
-    if not layer.settings.biases:
+def add_bias(layer: Any, y: Float[Array, "*batch outputs"]) -> Float[Array, "*batch outputs"]:
+    if not layer.config.biases:
         return y
     return y + jnp.broadcast_to(layer.param("bias", nn.initializers.zeros, y.shape[-1]), y.shape)
 
 
 def hidden_layers(
-    x: Float[Array, "batch inputs"], widths: Sequence[int], settings: NetworkSettings
+    x: Float[Array, "batch inputs"], widths: Sequence[int], config: LayerConfig
 ) -> Float[Array, "batch features"]:
     for index, width in enumerate(widths):
-        x = getattr(nn, settings.activation)(Dense(width, settings, name=f"hidden_{index}")(x))
+        x = getattr(nn, config.activation)(Dense(width, config, name=f"hidden_{index}")(x))
     return x
 
 
 class MLP(nn.Module):
-    settings: NetworkSettings
+    """Hidden layers, then a linear output."""
+
+    hidden: tuple[int, ...]
     outputs: int
+    config: LayerConfig
 
     @nn.compact
     def __call__(self, x: Float[Array, "batch features"]) -> Float[Array, "batch outputs"]:
-        x = hidden_layers(x, self.settings.hidden, self.settings)
-        return Dense(self.outputs, self.settings, gain=1, name="output")(x)
+        x = hidden_layers(x, self.hidden, self.config)
+        return Dense(self.outputs, self.config, gain=1, name="output")(x)

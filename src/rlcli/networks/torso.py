@@ -1,58 +1,91 @@
-"""From an observation to features: a branch for each part, chosen by its shape."""
+"""From a batch of observations to features: a branch for each part, or the user's own module."""
 
+import inspect
 import math
 import re
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Literal, Self
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from gymnasium import Space
+from gymnasium.spaces import Dict, Tuple
 from jaxtyping import Array, Float
 
-from rlcli.networks.convolution import Conv, Maps
-from rlcli.networks.dense import hidden_layers
-from rlcli.networks.image import Image, differences
+from rlcli.errors import UserError
+from rlcli.networks.convolution import Conv, Maps, differences
+from rlcli.networks.dense import LayerConfig, hidden_layers
+from rlcli.rl import EnvSpec, Image
 from rlcli.settings.network import Convolution, NetworkSettings
 
-Inputs = Any  # a pytree, of an `Image` or [batch, features] for each part
+Inputs = Any  # what `Normaliser.observations` returns
+
+
+@dataclass(frozen=True, eq=False)
+class Torso:
+    """The layers before an agent's heads. Call it inside a compact method of a Flax module.
+
+    They are the user's `module`, if `--torso` names one, and else those that the settings describe.
+    `layers` says how rlcli's dense layers are made, for heads that are to match.
+    """
+
+    spec: EnvSpec
+    layers: LayerConfig
+    convolutions: tuple[Convolution, ...] | Literal["auto"]
+    branch: tuple[int, ...]
+    profiles: bool
+    frame_differences: bool
+    module: nn.Module | None = None
+
+    @classmethod
+    def from_settings(
+        cls, settings: NetworkSettings, spec: EnvSpec, module: nn.Module | None = None
+    ) -> Self:
+        layers = LayerConfig(settings.activation, settings.initialiser, settings.biases)
+        images = settings.profiles, settings.frame_differences
+        return cls(spec, layers, settings.convolutions, settings.branch, *images, module)
+
+    def __call__(self, inputs: Inputs, train: bool = False) -> Float[Array, "batch features"]:
+        if self.module is not None:
+            return _call_own(self.module, _as_observed(self.spec.observation_space, inputs), train)
+        features = [  # a branch is named for the place of its part, as in `torso-camera`
+            Branch(self, name="-".join(["torso", *map(key_name, path)]))(part)
+            for path, part in jax.tree.leaves_with_path(inputs, lambda x: isinstance(x, Image))
+        ]
+        return jnp.concatenate(features, axis=1)
 
 
 class Branch(nn.Module):
-    settings: NetworkSettings
+    """The features of one part of an observation: convolutions for an image, else dense layers."""
+
+    torso: Torso
 
     @nn.compact
-    def __call__(self, part: Image | Float[Array, "batch inputs"]) -> Float[Array, "batch _"]:
-        """Of an image: the last convolution's maps, beside the first one's profiles if asked."""
-        settings = self.settings
+    def __call__(self, part: Image | Float[Array, "batch *shape"]) -> Float[Array, "batch _"]:
+        torso = self.torso
         if not isinstance(part, Image):
-            return hidden_layers(part, settings.branch, settings)
-        batch, *_, height, width = part.pixels.shape
-        auto = settings.convolutions == "auto"
-        layers: Any = fitted(max(height, width)) if auto else settings.convolutions
+            return hidden_layers(part.reshape(len(part), -1), torso.branch, torso.layers)
+        image = part.channels_first()
+        batch, *_, height, width = image.pixels.shape
+        auto = torso.convolutions == "auto"
+        layers: Any = auto_convolutions(max(height, width)) if auto else torso.convolutions
         if not layers:
-            values = differences(part.values()) if settings.frame_differences else part.values()
+            values = differences(image.values()) if torso.frame_differences else image.values()
             return values.reshape(batch, -1)
-        x: Any = part
+        x: Any = image
         beside = []
         for index, layer in enumerate(layers):
-            x = nn.relu(Conv(layer, settings, name=f"convolution_{index}")(x))
-            x = pooled(x) if layer.pool else x
-            if settings.profiles and index == 0:
+            conv = Conv(layer, torso.layers, torso.frame_differences, name=f"convolution_{index}")
+            x = nn.relu(conv(x))
+            x = max_pool(x) if layer.pool else x
+            if torso.profiles and index == 0:
                 beside.append(profiles(x))
         return jnp.concatenate([x.reshape(batch, -1), *beside], axis=1)
 
 
-def torso(inputs: Inputs, settings: NetworkSettings) -> Float[Array, "batch features"]:
-    """A branch is named for the place of its part, as in `torso-camera`."""
-    features = [
-        Branch(settings, name="-".join(["torso", *map(key_name, path)]))(part)
-        for path, part in jax.tree.leaves_with_path(inputs, lambda node: isinstance(node, Image))
-    ]
-    return jnp.concatenate(features, axis=1)
-
-
-def fitted(side: int) -> list[Convolution]:
-    """Layers that bring an image's longer side down to 12 or less, most of it cheaply."""
+def auto_convolutions(side: int) -> list[Convolution]:
+    """Return layers that bring an image's longer side down to 12 or less, most of it cheaply."""
     layers: list[Convolution] = []
     while side > 12:
         stride = 4 if side > 32 else 2
@@ -62,7 +95,7 @@ def fitted(side: int) -> list[Convolution]:
 
 
 def profiles(maps: Maps) -> Float[Array, "batch features"]:
-    """Each filter's response, summed down every column and along every row.
+    """Sum each filter's response down every column and along every row.
 
     A flattened map gives every place its own weights, so what is learned of a ball at one height
     must be learned again at the next. A profile says "in this column" with one number.
@@ -71,14 +104,38 @@ def profiles(maps: Maps) -> Float[Array, "batch features"]:
     return sums.reshape(len(maps), -1) / 2
 
 
-def pooled(maps: Maps) -> Float[Array, "batch _ _ filters"]:
-    """The largest of each 2 by 2. Maps follow a ReLU, so zeros can fill out an odd side."""
+def max_pool(maps: Maps) -> Float[Array, "batch _ _ filters"]:
+    """Keep the largest of each 2 by 2. Maps follow a ReLU, so zeros can fill out an odd side."""
     batch, rows, columns, filters = maps.shape
     maps = jnp.pad(maps, ((0, 0), (0, rows % 2), (0, columns % 2), (0, 0)))
     return maps.reshape(batch, (rows + 1) // 2, 2, (columns + 1) // 2, 2, filters).max(axis=(2, 4))
 
 
 def key_name(key: Any) -> str:
-    """A step of a pytree's path, fit for the name of a file: a user's key may hold anything."""
+    """Return a step of a pytree's path, fit for a file's name: a user's key may hold anything."""
     text = jax.tree_util.keystr((key,), simple=True)
     return re.sub(r"[^\w-]", lambda odd: f"-{ord(odd[0]):x}-", text, flags=re.ASCII)
+
+
+def _as_observed(space: Space[Any], inputs: Inputs) -> Any:
+    """Return plain arrays, nested as the game nests its observations."""
+    match space:
+        case Dict():
+            return {key: _as_observed(part, inputs[str(key)]) for key, part in space.items()}
+        case Tuple():
+            return tuple(_as_observed(part, inputs[str(n)]) for n, part in enumerate(space))
+    return inputs.values() if isinstance(inputs, Image) else inputs
+
+
+def _call_own(module: nn.Module, observation: Any, train: bool) -> Float[Array, "batch features"]:
+    """Call a user's module, with the flag `train` or `training` if it takes one."""
+    flags = inspect.signature(module.__call__).parameters.keys() & {"train", "training"}
+    features = module.copy(name="torso")(observation, **dict.fromkeys(flags, train))
+    batch, shape = len(jax.tree.leaves(observation)[0]), getattr(features, "shape", ())
+    if len(shape) != 2 or shape[0] != batch:
+        raise UserError(
+            f"The torso {type(module).__name__} must return an array of [batch, features]. "
+            f"For a batch of {batch} it gave {shape or type(features).__name__}.\n"
+            "Flatten its output: x.reshape(len(x), -1)."
+        )
+    return features

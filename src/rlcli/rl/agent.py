@@ -1,88 +1,97 @@
-"""What the training loop knows of an agent."""
+"""What an agent is given, what it gives back, and what rlcli asks of its class."""
 
-from typing import Any, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
-from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, ScalarLike, Shaped
+import optax
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, ScalarLike, Shaped
 
-from rlcli.rl.normalisers import Scales
+from rlcli.rl.weights import Weights
+from rlcli.settings.common import Settings
+from rlcli.spaces.actions import ActionSpec
+from rlcli.spaces.spec import Observation
 
-State = Any  # one pytree of all that an agent knows, with the `step` that it has learned up to
-Parameters = Any  # a network's
-Observation = Any  # a pytree of arrays, as the `Task` describes it
-Memory = Any  # what a policy carries from one step of an episode to the next
-
-
-class Weights(NamedTuple):
-    """The part of the state that acting needs."""
-
-    network: Parameters
-    scales: Scales
+State = Any  # one pytree of all that an agent knows, with a field `weights`
+Carry = Any  # what a recurrent policy hands from one step of an episode to the next
+Figures = dict[str, Any]  # named scalars, for progress.csv and TensorBoard
 
 
 class Rollout(NamedTuple):
-    """Consecutive steps of several environments, each array beginning [time, env].
+    """Consecutive steps of several environments. Each array begins [time, env].
 
-    `terminated` says that no value follows the step, and `ended` that the environment was reset
-    after it. A time-out is ended alone; a lost life is terminated alone. `next_observation` is
-    what the step led to, even at an ending. `memory` is what each step was decided with.
+    `terminated` and `truncated` are Gymnasium's, and a reset follows either. `discount` is 1 where
+    the next state has a value, and 0 after a termination or a lost life. `next_observation` is what
+    the step led to, even at an ending. `reward` is the game's own, and `carry` is what each step
+    was decided with.
     """
 
     observation: Observation
     action: Shaped[Array, "time env *action"]
     reward: Float[Array, "time env"]
     terminated: Bool[Array, "time env"]
-    ended: Bool[Array, "time env"]
+    truncated: Bool[Array, "time env"]
+    discount: Float[Array, "time env"]
     next_observation: Observation
-    memory: Memory = ()
+    carry: Carry = ()
+
+    @property
+    def done(self) -> Bool[Array, "time env"]:
+        """Whether the environment was reset after the step."""
+        return self.terminated | self.truncated
 
 
 class Decision(NamedTuple):
-    """`scores` holds each action's value, probability or mean, and `value` the state's."""
+    """What `act` returns.
 
-    action: Shaped[Array, "*action"]
-    scores: Float[Array, "actions"]
-    value: Float[Array, ""]
-    memory: Memory
+    `scores` holds each action's value, probability or mean, for `display`. `value` is the state's,
+    in the game's own units.
+    """
+
+    action: Shaped[Array, "batch *action"]
+    scores: Float[Array, "batch actions"]
+    value: Float[Array, "batch"]
+    carry: Carry = ()
 
 
-class Learned(NamedTuple):
-    """The number of updates that a rollout led to, and the sum of their losses."""
+class TrainState(NamedTuple):
+    """The state of an agent that needs no more than its weights, its optimiser's and a key."""
 
-    updates: Int[Array, ""]
-    loss: Float[Array, ""]
+    weights: Weights
+    optimiser_state: optax.OptState
+    key: PRNGKeyArray
 
 
 class Agent(Protocol):
-    """Three pure functions, `init`, `act` and `learn`, and views of the state that they share.
+    """Three pure functions over one state tree. rlcli builds it as `Agent(settings, spec, torso)`.
 
-    One that is `on_policy` must learn from a rollout before the next is played.
+    `Settings` is its model of settings, and `action_spaces` the kinds that it takes. If it is
+    `on_policy`, it learns from each rollout before the next is played; else it may be one behind.
+    `docs/own-agent.md` lists the members that it may add.
     """
 
-    on_policy: bool
+    Settings: ClassVar[type[Settings]]
+    action_spaces: ClassVar[tuple[type[ActionSpec], ...]]
+    on_policy: ClassVar[bool]
 
-    def init(self, key: PRNGKeyArray, start: Weights | None = None) -> State: ...
+    def init(self, key: PRNGKeyArray, weights: Weights | None = None) -> State:
+        """Return the first state, with fresh weights or with those of `--init-from`."""
 
     def act(
         self,
         weights: Weights,
-        memory: Memory,
         observation: Observation,
-        key: PRNGKeyArray,
+        carry: Carry,
+        keys: PRNGKeyArray,
+        *,
         epsilon: ScalarLike,
         sample: bool,
     ) -> Decision:
-        """A random action with chance `epsilon`; else the best or, with `sample`, a drawn one."""
+        """Choose an action for each of a batch of observations, each with its own key.
 
-    def learn(self, state: State, rollout: Rollout) -> tuple[State, Learned]: ...
+        It is random with chance `epsilon`. Else it is the best or, with `sample`, a drawn one.
+        """
 
-    def blank_memory(self) -> Memory:
-        """The memory that an episode starts with."""
+    def update(self, state: State, rollout: Rollout, step: Int[Array, ""]) -> tuple[State, Figures]:
+        """Learn from a rollout, which began after `step` steps of the run.
 
-    def epsilon(self, step: ArrayLike) -> Array | float | None:
-        """The share of random actions in training, for an agent that has one."""
-
-    def actor(self, state: State) -> Weights:
-        """The weights that gather experience."""
-
-    def policy(self, state: State) -> Weights:
-        """The weights that are validated and saved."""
+        The figures are means over its gradient steps, and the figure `updates` is their number.
+        """

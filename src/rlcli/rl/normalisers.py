@@ -1,14 +1,16 @@
-"""What an agent measures of its inputs and rewards, to bring both near to 1."""
+"""Running statistics that bring observations and rewards near to 1."""
 
 from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Shaped
+from flax import struct
+from jaxtyping import Array, Bool, Float, ScalarLike, Shaped
 
-from rlcli.rl.specs import Part, Task
-from rlcli.networks.image import Image
+from rlcli.rl.image import Image
 from rlcli.settings.common import Settings
+from rlcli.spaces.observations import ObservationPart
+from rlcli.spaces.spec import EnvSpec, Observation
 
 SMALLEST_VARIANCE, LARGEST_INPUT = 0.01, 10
 
@@ -21,7 +23,7 @@ class Moments(NamedTuple):
     variance: Float[Array, "*shape"]
 
     @classmethod
-    def of_nothing(cls, shape: tuple[int, ...] = ()) -> Self:
+    def empty(cls, shape: tuple[int, ...] = ()) -> Self:
         return cls(jnp.zeros(()), jnp.zeros(shape), jnp.ones(shape))
 
     def add(self, batch: Shaped[Array, "time env *shape"]) -> Self:
@@ -31,87 +33,105 @@ class Moments(NamedTuple):
         between = share * (1 - share) * shift**2
         return type(self)(self.seen + new, self.mean + share * shift, within + between)
 
-    def deviation(self) -> Float[Array, "*shape"]:
+    def std(self) -> Float[Array, "*shape"]:
         return jnp.sqrt(jnp.maximum(self.variance, SMALLEST_VARIANCE))
 
 
-class Scales(NamedTuple):
-    """Saved with the policy. `inputs` has `Moments` for each part of the observation."""
+class Normaliser(struct.PyTreeNode):
+    """Scales observations and rewards as the settings ask. It is saved with the policy.
+
+    The `update_*` methods return a new one. `inputs` has `Moments` for each part of an observation.
+    `returns` has those of `running_return`, each environment's discounted reward so far.
+    """
 
     inputs: Any
-    reward: Float[Array, ""]  # 0 until it has been measured
+    returns: Moments
+    running_return: Float[Array, "env"]
+    reward_scale: Float[Array, ""]  # 0 until it has been measured
 
+    spec: EnvSpec = struct.field(pytree_node=False)
+    normalise_input: bool = struct.field(pytree_node=False)
+    centre_steps: int = struct.field(pytree_node=False)
+    input_gain: float = struct.field(pytree_node=False)
+    reward_mode: str = struct.field(pytree_node=False)
+
+    @classmethod
+    def from_settings(cls, settings: Settings, spec: EnvSpec) -> Self:
+        return cls(
+            inputs=jax.tree.map(lambda part: Moments.empty(part.shape), spec.parts),
+            returns=Moments.empty(),
+            running_return=jnp.zeros(settings.envs),
+            reward_scale=jnp.zeros(()),
+            spec=spec,
+            normalise_input=settings.normalise_input,
+            centre_steps=settings.centre_steps,
+            input_gain=settings.input_gain,
+            reward_mode=settings.reward,
+        )
+
+    @property
     def reward_unit(self) -> Float[Array, ""]:
-        """The reward that the network calls 1."""
-        return jnp.where(self.reward > 0, self.reward, 1.0)
+        """The reward that the network calls 1. Values times this are in the game's own units."""
+        return jnp.where(self.reward_scale > 0, self.reward_scale, 1.0)
 
+    def clip(self, reward: Float[Array, "*batch"]) -> Float[Array, "*batch"]:
+        """Clip rewards if the settings say so. A replay stores these, since `reward_unit` moves."""
+        return jnp.clip(reward, -1, 1) if self.reward_mode == "clip" else reward
 
-class Returns(NamedTuple):
-    """The discounted reward so far in each environment, and the moments of all such sums."""
+    def rewards(self, reward: Float[Array, "*batch"]) -> Float[Array, "*batch"]:
+        """Return rewards as an agent learns from them: clipped or scaled."""
+        return self.clip(reward) / self.reward_unit
 
-    so_far: Float[Array, "env"]
-    moments: Moments
+    def observations(self, observation: Observation) -> Any:
+        """Return a batch as a torso takes it: an `Image`, floats or one-hot rows for each part."""
 
+        def scaled(part: ObservationPart, moments: Moments, x: Array) -> Image | Array:
+            if part.kind == "image":
+                gain = self.input_gain / part.full_scale
+                return Image(x, moments.mean[None, None], gain, stacked=self.spec.frames > 0)
+            if part.kind == "category":
+                columns = x.reshape(-1, len(part.choices)).T
+                one_hot = jnp.hstack(list(map(jax.nn.one_hot, columns, part.choices)))
+                return one_hot.reshape(len(x), -1)
+            if self.normalise_input:
+                x = (x - moments.mean[None, None]) / moments.std()[None, None]
+                x = jnp.clip(x, -LARGEST_INPUT, LARGEST_INPUT)
+            else:
+                x = x / part.full_scale
+            return x if self.spec.frames else x[:, 0]
 
-class Scaler:
-    """Measures and applies the scales that the settings ask for."""
+        return jax.tree.map(scaled, self.spec.parts, self.inputs, observation)
 
-    def __init__(self, settings: Settings, task: Task) -> None:
-        self.settings, self.parts = settings, task.parts
+    def update_observations(self, observation: Observation) -> Self:
+        """Add a rollout's observations to the statistics."""
 
-    def neutral(self) -> Scales:
-        inputs = jax.tree.map(lambda part: Moments.of_nothing(part.shape), self.parts)
-        return Scales(inputs, jnp.zeros(()))
-
-    def no_returns(self) -> Returns:
-        return Returns(jnp.zeros(self.settings.envs), Moments.of_nothing())
-
-    def measure_inputs(self, scales: Scales, observation: Any) -> Scales:
-        def measure(part: Part, moments: Moments, x: Shaped[Array, "time env stack *_"]) -> Moments:
-            if part.kind == "image" and self.settings.centre_steps:
-                wanted = moments.seen < self.settings.centre_steps
-                return jax.lax.cond(wanted, moments.add, lambda _: moments, x[:, :, -1])
-            if part.kind == "vector" and self.settings.normalise_input:
-                return moments.add(x[:, :, -1])
+        def add(part: ObservationPart, moments: Moments, x: Array) -> Moments:
+            newest_frames = x[:, :, -1]
+            if part.kind == "image" and self.centre_steps:
+                wanted = moments.seen < self.centre_steps
+                return jax.lax.cond(wanted, moments.add, lambda _: moments, newest_frames)
+            if part.kind == "vector" and self.normalise_input:
+                return moments.add(newest_frames)
             return moments
 
-        return scales._replace(inputs=jax.tree.map(measure, self.parts, scales.inputs, observation))
+        return self.replace(inputs=jax.tree.map(add, self.spec.parts, self.inputs, observation))
 
-    def measure_rewards(
-        self,
-        scales: Scales,
-        returns: Returns,
-        reward: Float[Array, "time env"],
-        ended: Bool[Array, "time env"],
-    ) -> tuple[Scales, Returns]:
-        if self.settings.reward == "scale":
-            return scales._replace(reward=jnp.maximum(scales.reward, abs(reward).max())), returns
-        if self.settings.reward != "normalise":
-            return scales, returns
+    def update_rewards(
+        self, reward: Float[Array, "time env"], done: Bool[Array, "time env"], gamma: ScalarLike
+    ) -> Self:
+        """Add a rollout's rewards to the statistics."""
+        if self.reward_mode == "scale":
+            return self.replace(reward_scale=jnp.maximum(self.reward_scale, abs(reward).max()))
+        if self.reward_mode != "normalise":
+            return self
 
         def add(so_far: Array, step: tuple[Array, Array]) -> tuple[Array, Array]:
-            total = self.settings.gamma * so_far + step[0]
-            return jnp.where(step[1], 0, total), total
+            reward, done = step
+            total = gamma * so_far + reward
+            return jnp.where(done, 0, total), total
 
-        so_far, totals = jax.lax.scan(add, returns.so_far, (reward, ended))
-        moments = returns.moments.add(totals)
-        return scales._replace(reward=moments.deviation()), Returns(so_far, moments)
-
-    def inputs(self, scales: Scales, observation: Any) -> Any:
-        """A batch of observations as the network takes them."""
-
-        def scaled(part: Part, moments: Moments, x: Shaped[Array, "batch stack *_"]) -> Any:
-            if part.kind == "image":
-                pixels, mean = part.for_network(x), part.for_network(moments.mean[None, None])
-                return Image(pixels, mean, self.settings.input_gain / part.full_scale)
-            if part.kind == "vector" and self.settings.normalise_input:
-                x = (x - moments.mean[None, None]) / moments.deviation()[None, None]
-                x = jnp.clip(x, -LARGEST_INPUT, LARGEST_INPUT)
-            elif part.kind == "vector":
-                x = x / part.full_scale
-            return part.for_network(x)
-
-        return jax.tree.map(scaled, self.parts, scales.inputs, observation)
-
-    def clipped(self, reward: Float[Array, "*batch"]) -> Float[Array, "*batch"]:
-        return jnp.clip(reward, -1, 1) if self.settings.reward == "clip" else reward
+        running_return, totals = jax.lax.scan(add, self.running_return, (reward, done))
+        returns = self.returns.add(totals)
+        return self.replace(
+            returns=returns, running_return=running_return, reward_scale=returns.std()
+        )

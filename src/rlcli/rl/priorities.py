@@ -13,6 +13,8 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 
 class Priorities(NamedTuple):
+    """A priority for each index. One of 0 is never drawn."""
+
     blocks: Float[Array, "block place"]
 
     @classmethod
@@ -29,14 +31,27 @@ class Priorities(NamedTuple):
         )
 
     def largest(self) -> Float[Array, ""]:
-        """What a new transition gets, so that it is soon drawn; 1 while there are none."""
+        """Return the largest priority, or 1 if there is none. A new transition gets it."""
         largest = self.blocks.max()
         return jnp.where(largest > 0, largest, 1.0)
 
-    def draw(self, key: PRNGKeyArray, size: int) -> Int[Array, "size"]:
+    def sample(self, key: PRNGKeyArray, size: int) -> Int[Array, "size"]:
+        """Draw indices with replacement."""
         for_block, for_place = jax.random.uniform(key, (2, size))
         block = jax.vmap(_pick, in_axes=(None, 0))(self.blocks.sum(axis=1), for_block)
         return block * len(self.blocks) + jax.vmap(_pick)(self.blocks[block], for_place)
+
+
+def importance_weights(
+    priority: Float[Array, "batch"], exponent: ArrayLike
+) -> Float[Array, "batch"]:
+    """Return the weights that undo drawing by priority (Schaul et al. 2016, section 3.4).
+
+    Their mean is 1, where the paper makes their maximum 1: so the size of an update does not
+    hang on the one least likely transition of the batch.
+    """
+    weights = priority ** jnp.negative(exponent)
+    return weights / weights.mean()
 
 
 def _pick(weights: Float[Array, "n"], quantile: Float[Array, ""]) -> Int[Array, ""]:

@@ -12,52 +12,56 @@ from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, ScalarLike, Shaped
 
-from rlcli.rl.agent import Observation, Rollout
+from rlcli.rl.agent import Rollout
 from rlcli.rl.priorities import Priorities
 from rlcli.rl.returns import n_step_return
-from rlcli.rl.specs import Task
+from rlcli.spaces.spec import EnvSpec, Observation
 
 GUESSES = 3  # at a time: mostly enough for a whole batch
 
 
-class Batch(NamedTuple):
-    """`reward` is summed over the window, and `discount` weighs the value that follows it."""
+class Transitions(NamedTuple):
+    """A minibatch. `reward` is summed over n steps, and `discount` weighs the value after them."""
 
     observation: Observation
-    action: Int[Array, "batch"]
+    action: Shaped[Array, "batch *action"]
     reward: Float[Array, "batch"]
     discount: Float[Array, "batch"]
     next_observation: Observation
 
 
 class Replay(NamedTuple):
+    """A replay buffer, for uniform or prioritised draws. Its methods return a new one."""
+
     frame: Observation  # each part as [env, slot, *frame]
-    action: Int[Array, "env slot"]
+    action: Shaped[Array, "env slot *action"]
     reward: Float[Array, "env slot"]
-    terminated: Bool[Array, "env slot"]
+    terminal: Bool[Array, "env slot"]  # no value follows the step
     played: Bool[Array, "env slot"]
     newest: Int[Array, "env"]
     priorities: Priorities  # over env x slot; 0 for every slot that must not be drawn
 
     @classmethod
-    def empty(cls, task: Task, envs: int, capacity: int) -> Self:
+    def empty(cls, spec: EnvSpec, *, envs: int, capacity: int) -> Self:
+        """Make a buffer for `capacity` frames over all environments."""
         shape = (envs, capacity // envs)
         return cls(
-            frame=jax.tree.map(lambda part: jnp.zeros(shape + part.shape, part.dtype), task.parts),
-            action=jnp.zeros(shape, jnp.int32),
+            frame=jax.tree.map(lambda part: jnp.zeros(shape + part.shape, part.dtype), spec.parts),
+            action=spec.actions.zeros(*shape),
             reward=jnp.zeros(shape, jnp.float32),
-            terminated=jnp.zeros(shape, bool),
+            terminal=jnp.zeros(shape, bool),
             played=jnp.zeros(shape, bool),
             newest=jnp.zeros(envs, jnp.int32),
             priorities=Priorities.zeros(shape[0] * shape[1]),
         )
 
     def add(self, rollout: Rollout, priority: ArrayLike = 1.0) -> Self:
+        """Store a rollout over the oldest frames, and give each of its steps this `priority`."""
         envs, slots = self.played.shape
         env, stack = jnp.arange(envs)[None], jax.tree.leaves(rollout.observation)[0].shape[2]
-        width = 1 + rollout.ended
+        width = 1 + rollout.done
         here = (self.newest[None] + jnp.cumsum(width, axis=0) - width) % slots
         after = (here + 1) % slots
         newest = (self.newest + width.sum(axis=0)) % slots
@@ -73,14 +77,14 @@ class Replay(NamedTuple):
             frame=jax.tree.map(write, self.frame, rollout.observation, rollout.next_observation),
             action=self.action.at[env, here].set(rollout.action),
             reward=self.reward.at[env, here].set(rollout.reward),
-            terminated=self.terminated.at[env, here].set(rollout.terminated),
+            terminal=self.terminal.at[env, here].set(rollout.discount == 0),
             played=self.played.at[env, after].set(False).at[env, here].set(True),
             newest=newest,
             priorities=priorities.set(env * slots + here, priority),
         )
 
-    def draw_evenly(self, key: PRNGKeyArray, size: int) -> Int[Array, "size"]:
-        """Guess slots until each is one that may be drawn: the replay's size costs nothing."""
+    def sample_uniform(self, key: PRNGKeyArray, size: int) -> Int[Array, "size"]:
+        """Draw indices uniformly, by rejection, so that the replay's size costs nothing."""
         envs, slots = self.played.shape
         filled = jnp.where(self.played[:, -2:].any(), slots, self.newest.max() + 1)
 
@@ -95,21 +99,24 @@ class Replay(NamedTuple):
         none = jnp.zeros((), jnp.int32), jnp.full(size, -1, jnp.int32)
         return jax.lax.while_loop(lambda attempt: attempt[1].min() < 0, guess, none)[1]
 
-    def read(self, index: Int[Array, "batch"], *, stack: int, n_step: int, gamma: float) -> Batch:
+    def read(
+        self, index: Int[Array, "batch"], *, stack: int, n_step: int, gamma: ScalarLike
+    ) -> Transitions:
+        """Return the n-step transitions at these indices, with observations of `stack` frames."""
         return jax.vmap(partial(self._transition, stack=stack, n_step=n_step, gamma=gamma))(index)
 
-    def _transition(self, index: Int[Array, ""], *, stack: int, n_step: int, gamma: float) -> Batch:
+    def _transition(self, index: Int[Array, ""], *, stack: int, n_step: int, gamma: ScalarLike) -> Transitions:
         slots = self.played.shape[1]
         env, slot = jnp.divmod(index, slots)
         window = (slot + jnp.arange(n_step)) % slots
         reward, discount, length = n_step_return(
-            rewards=self.reward[env, window],
-            terminated=self.terminated[env, window],
+            reward=self.reward[env, window],
+            terminal=self.terminal[env, window],
             played=self.played[env, window],
             gamma=gamma,
         )
         observation, next_observation = (self._stack(env, slot + n, stack) for n in (0, length))
-        return Batch(observation, self.action[env, slot], reward, discount, next_observation)
+        return Transitions(observation, self.action[env, slot], reward, discount, next_observation)
 
     def _stack(self, env: Int[Array, ""], slot: Int[Array, ""], stack: int) -> Observation:
         slots = self.played.shape[1]

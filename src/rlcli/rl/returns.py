@@ -1,92 +1,91 @@
-"""Learning rules, each for one transition or one sequence; `jax.vmap` makes batches of them."""
+"""Returns and advantages. Time is the first axis, and any further axes are a batch."""
+
+from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, ScalarLike
+
+
+def discounted_returns(
+    reward: Float[Array, "time *batch"], discount: Float[Array, "time *batch"]
+) -> Float[Array, "time *batch"]:
+    """Return G_t = r_t + discount_t G_(t+1), where nothing follows the last step."""
+
+    def add(later: Array, step: tuple[Array, Array]) -> tuple[Array, Array]:
+        reward, discount = step
+        total = reward + discount * later
+        return total, total
+
+    return jax.lax.scan(add, jnp.zeros(reward.shape[1:]), (reward, discount), reverse=True)[1]
+
+
+def gae(
+    *,
+    reward: Float[Array, "time *batch"],
+    value: Float[Array, "time *batch"],
+    next_value: Float[Array, "time *batch"],
+    discount: Float[Array, "time *batch"],
+    done: Bool[Array, "time *batch"],
+    lambda_: ScalarLike,
+) -> Float[Array, "time *batch"]:
+    """Return generalised advantage estimates (Schulman et al. 2016, equation 16).
+
+    `discount` is gamma, or 0 where no value follows the step. `done` cuts the trace but keeps the
+    bootstrap, as a time limit must. The result plus `value` is the lambda-return.
+    """
+    td_error = reward + discount * next_value - value
+    advantage = discounted_returns(td_error, jnp.where(done, 0, discount * lambda_))
+    return jax.lax.stop_gradient(advantage)
+
+
+def next_values(
+    value_of: Callable[[Any], Array],
+    next_state: Any,
+    value: Float[Array, "time env"],
+    truncated: Bool[Array, "time env"],
+) -> Float[Array, "time env"]:
+    """Return `value_of(next_state)` for each step of a rollout, at the least cost.
+
+    A step leads to the state of the next one, whose `value` is known, unless a time limit cut in.
+    After a termination the result is the next episode's, which a discount of 0 drops.
+    """
+    last = jax.tree.map(lambda x: x[-1:], next_state)
+    return jax.lax.cond(
+        truncated.any(),
+        lambda: value_of(next_state),
+        lambda: jnp.concatenate([value[1:], value_of(last)]),
+    )
 
 
 def n_step_return(
     *,
-    rewards: Float[Array, "n"],
-    terminated: Bool[Array, "n"],
+    reward: Float[Array, "n"],
+    terminal: Bool[Array, "n"],
     played: Bool[Array, "n"],
-    gamma: float,
+    gamma: ScalarLike,
 ) -> tuple[Float[Array, ""], Float[Array, ""], Int[Array, ""]]:
-    """The discounted reward of a window, the weight of the value after it, and its length.
+    """Return a window's discounted reward, the discount of the value after it, and its length.
 
-    The window stops after a termination, where that weight is 0, and before a step that was not
-    played, as at a time-out, where it is not (Sutton and Barto 2018, equation 7.1).
+    The window stops after a `terminal` step, where that discount is 0. It also stops before a step
+    that was not `played`, as at a time limit, and then bootstraps (Sutton and Barto 2018, 7.1).
     """
-    after_termination = jnp.cumsum(terminated) > terminated
-    inside = jnp.cumsum(after_termination | ~played) == 0
-    length = inside.sum()
-    total = jnp.where(inside, gamma ** jnp.arange(len(rewards)) * rewards, 0).sum()
-    return total, jnp.where((inside & terminated).any(), 0, gamma**length), length
+    after_terminal = jnp.cumsum(terminal) > terminal
+    inside = jnp.cumsum(after_terminal | ~played) == 0
+    length, powers = inside.sum(), gamma ** jnp.arange(len(reward) + 1.0)
+    total = jnp.where(inside, powers[:-1] * reward, 0).sum()
+    return total, jnp.where((inside & terminal).any(), 0, powers[length]), length
 
 
-def q_target(
-    *,
-    reward: Float[Array, ""],
-    discount: Float[Array, ""],
-    chooser: Float[Array, "actions"],
-    valuer: Float[Array, "actions"],
-) -> Float[Array, ""]:
-    """One set of next values picks the action and another values it (van Hasselt et al. 2016).
+def standardise(
+    advantage: Float[Array, "*shape"], valid: Bool[Array, "*shape"] | None = None
+) -> Float[Array, "*shape"]:
+    """Give the `valid` advantages a mean of 0 and a deviation of 1. Equal ones all become 0.
 
-    Given the same set twice, this is the target of DQN (Mnih et al. 2015).
+    A single advantage is left as it is: as 0, it would teach the policy nothing.
     """
-    return reward + discount * valuer[chooser.argmax()]
-
-
-def importance_weights(priority: Float[Array, "batch"], exponent: float) -> Float[Array, "batch"]:
-    """Weights that undo drawing by priority (Schaul et al. 2016, section 3.4).
-
-    Their mean is 1, where the paper makes their maximum 1: so the size of an update does not
-    hang on the one least likely transition of the batch.
-    """
-    weights = priority**-exponent
-    return weights / weights.mean()
-
-
-def discounted_sums(
-    values: Float[Array, "time"], *, discounts: Float[Array, "time"]
-) -> Float[Array, "time"]:
-    """Each value plus its discount times the next sum. Nothing follows the last."""
-
-    def add(later: Array, step: tuple[Array, Array]) -> tuple[Array, Array]:
-        total = step[0] + step[1] * later
-        return total, total
-
-    return jax.lax.scan(add, jnp.zeros(()), (values, discounts), reverse=True)[1]
-
-
-def generalised_advantages(
-    *,
-    rewards: Float[Array, "time"],
-    values: Float[Array, "time"],
-    next_values: Float[Array, "time"],
-    terminated: Bool[Array, "time"],
-    ended: Bool[Array, "time"],
-    gamma: float,
-    lambda_: float,
-) -> Float[Array, "time"]:
-    """GAE (Schulman et al. 2016, equation 16). With a lambda of 1: n-step returns less values.
-
-    Either kind of ending cuts the trace, and only a termination drops the value that follows.
-    """
-    errors = rewards + jnp.where(terminated, 0, gamma * next_values) - values
-    return discounted_sums(errors, discounts=jnp.where(terminated | ended, 0, gamma * lambda_))
-
-
-def standardised(x: Float[Array, "*shape"], valid: Bool[Array, "*shape"]) -> Float[Array, "*shape"]:
-    """With a mean of 0 and a deviation of 1 over what is valid. Equal values all become 0."""
     # Taking one of the values off first leaves exact zeros, where a mean would leave its rounding.
-    x = x - x.max(where=valid, initial=-jnp.inf)
-    return (x - x.mean(where=valid)) / (x.std(where=valid) + 1e-8)
-
-
-def clipped_objective(
-    *, ratio: Float[Array, "*batch"], advantage: Float[Array, "*batch"], clip: ArrayLike
-) -> Float[Array, "*batch"]:
-    """What PPO maximises (Schulman et al. 2017, equation 7)."""
-    return jnp.minimum(ratio * advantage, jnp.clip(ratio, 1 - clip, 1 + clip) * advantage)
+    shifted = advantage - advantage.max(where=valid, initial=-jnp.inf)
+    standard = (shifted - shifted.mean(where=valid)) / (shifted.std(where=valid) + 1e-8)
+    return jnp.where((advantage.size if valid is None else valid.sum()) > 1, standard, advantage)

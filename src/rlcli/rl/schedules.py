@@ -1,0 +1,19 @@
+"""Values that change as a run goes on. Unlike Optax's, their lengths may be traced."""
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float, ScalarLike
+
+
+def linear_schedule(
+    start: ScalarLike, end: ScalarLike, *, step: ScalarLike, steps: ScalarLike
+) -> Float[Array, ""]:
+    """Go from `start` to `end` as `step` goes from 0 to `steps`, and stay there."""
+    progress = jnp.clip(step / jnp.maximum(steps, 1), 0, 1)
+    return (1 - progress) * start + progress * end
+
+
+def linear_decay(
+    start: ScalarLike, decay: ScalarLike, *, step: ScalarLike, steps: ScalarLike
+) -> Float[Array, ""]:
+    """Lose the share `decay` of `start` as `step` goes from 0 to `steps`."""
+    return linear_schedule(start, jnp.multiply(start, 1 - decay), step=step, steps=steps)

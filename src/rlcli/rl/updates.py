@@ -1,0 +1,96 @@
+"""Gradient steps, and the loops that take many of them from one rollout."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Float, Int, PRNGKeyArray, ScalarLike
+
+from rlcli.rl.agent import Figures, State
+from rlcli.rl.weights import Params, Weights
+
+Loss = tuple[Float[Array, ""], Weights, Figures]  # the weights are those from `forward_train`
+
+
+def gradient_step(
+    state: State,
+    loss: Callable[[Weights], Loss],
+    optimiser: optax.GradientTransformation,
+    learning_rate: ScalarLike,
+    *,
+    stale_params: Params | None = None,
+) -> tuple[State, Figures]:
+    """Take one step down the gradient of `loss`, in a state with `weights` and `optimiser_state`.
+
+    The gradient is taken at the current parameters, or at `stale_params`. The loss's figures come
+    back with `loss`, `gradient_norm` (before clipping) and `learning_rate`.
+    """
+    params = state.weights.params
+
+    def loss_of(params: Params) -> tuple[Array, tuple[Weights, Figures]]:
+        value, weights, figures = loss(state.weights.with_params(params))
+        return value, (weights, figures)
+
+    (value, (weights, figures)), gradient = jax.value_and_grad(loss_of, has_aux=True)(
+        params if stale_params is None else stale_params
+    )
+    direction, optimiser_state = optimiser.update(gradient, state.optimiser_state, params)
+    params = optax.apply_updates(params, optax.tree.scale(learning_rate, direction))
+    weights = weights.with_params(params)._replace(dropout_seed=weights.dropout_seed + 1)
+    own = {"loss": value, "gradient_norm": optax.tree.norm(gradient), "learning_rate": learning_rate}
+    return state._replace(weights=weights, optimiser_state=optimiser_state), figures | own
+
+
+def scan_updates(
+    update: Callable[[State, Any], tuple[State, Figures]], state: State, inputs: Any
+) -> tuple[State, Figures]:
+    """Call `update(state, x)` for each row of `inputs`. Return the mean figures, and `updates`."""
+    state, figures = jax.lax.scan(update, state, inputs)
+    count = len(jax.tree.leaves(inputs)[0])
+    return state, jax.tree.map(jnp.mean, figures) | {"updates": count}
+
+
+def loop_updates(
+    update: Callable[[State, Array], tuple[State, Figures]],
+    state: State,
+    first: ScalarLike,
+    last: ScalarLike,
+) -> tuple[State, Figures]:
+    """Call `update(state, number)` from `first` to before `last`, which may both be traced.
+
+    Return the mean figures, and `updates`. A call that takes no gradient step gives `updates` as 0.
+    """
+    update = jax.jit(update)  # so that it is traced once, for its shapes and for the loop
+
+    def add(number: Array, carry: tuple[State, Array]) -> tuple[State, Array]:
+        state, figures = update(carry[0], number)
+        updates = figures.get("updates", 1)
+        return state, carry[1] + updates * jnp.array([1, *(figures[name] for name in names)], float)
+
+    first = jnp.asarray(first, jnp.int32)
+    names = [name for name in update.eval_shape(state, first)[1] if name != "updates"]
+    state, totals = jax.lax.fori_loop(first, last, add, (state, jnp.zeros(1 + len(names))))
+    means = totals[1:] / jnp.maximum(totals[0], 1)
+    return state, {"updates": totals[0], **dict(zip(names, means, strict=True))}
+
+
+def flatten_steps(steps: Any) -> Any:
+    """Turn arrays of [time, env, ...] into [env x time, ...]."""
+    return jax.tree.map(lambda x: x.swapaxes(0, 1).reshape(-1, *x.shape[2:]), steps)
+
+
+def minibatch_indices(
+    key: PRNGKeyArray, size: int, *, minibatch_size: int, epochs: int
+) -> Int[Array, "minibatch minibatch_size"]:
+    """Shuffle `size` steps for each epoch, and cut them up. What fills no minibatch is left out."""
+    orders = jnp.tile(jnp.arange(size), (epochs, 1))
+    orders = jax.random.permutation(key, orders, axis=1, independent=True)
+    minibatch_size = min(minibatch_size, size)
+    return orders[:, : size - size % minibatch_size].reshape(-1, minibatch_size)
+
+
+def take(steps: Any, index: Int[Array, "minibatch_size"]) -> Any:
+    """Return those rows of every array."""
+    return jax.tree.map(lambda x: x[index], steps)

@@ -1,0 +1,1 @@
+"""Gymnasium's spaces, in the terms that an agent is built from."""

@@ -1,0 +1,111 @@
+"""From the observations of a Gymnasium space to the plain arrays that an agent takes."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal, Self
+
+import numpy as np
+from gymnasium import Space
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
+
+from rlcli.errors import UserError
+
+Leaf = Box[Any] | Discrete[Any] | MultiDiscrete[Any] | MultiBinary
+SMALLEST_GREY_IMAGE, BRIGHTEST = 8, 65_535  # a table that is narrower, or higher, is a vector
+
+
+@dataclass(frozen=True)
+class ObservationPart:
+    """One array of an observation, without its axis of stacked frames.
+
+    Its values are divided by `full_scale`. Each entry of a `category` counts from 0, up to its
+    number of `choices`.
+    """
+
+    kind: Literal["image", "vector", "category"]
+    shape: tuple[int, ...]
+    dtype: str
+    full_scale: float = 1
+    choices: tuple[int, ...] = ()
+
+    @classmethod
+    def of(cls, leaf: Leaf, *, stacked: bool) -> Self:
+        """Describe a space. If it is `stacked`, its first axis runs over frames."""
+        dtype, whole = np.dtype(stored_type(leaf)).name, leaf.shape or ()
+        shape = whole[stacked:]
+        if isinstance(leaf, Discrete | MultiDiscrete):
+            choices = np.ravel(leaf.n if isinstance(leaf, Discrete) else leaf.nvec)
+            return cls("category", shape, dtype, 1, tuple(choices[: math.prod(shape)].tolist()))
+        highest = float(leaf.high.max()) if isinstance(leaf, Box) else 1
+        is_image = len(whole) > 2 or (len(shape) == 2 and min(shape) >= SMALLEST_GREY_IMAGE)
+        is_image &= highest <= BRIGHTEST or len(shape) > 2
+        full_scale = highest if (is_image or dtype == "uint8") and 1 < highest <= BRIGHTEST else 1
+        return cls("image" if is_image else "vector", shape, dtype, full_scale)
+
+
+def map_parts(function: Callable[..., Any], space: Space[Any], *values: Any) -> Any:
+    """Call `function(leaf, *parts)` on every leaf of a space, and nest the results in dicts.
+
+    Keys become text, which sorts, so neither their order nor their type can matter.
+    """
+    match space:
+        case Box() | Discrete() | MultiDiscrete() | MultiBinary():
+            return function(space, *values)
+        case Dict() if len(space):
+            parts = _by_text(space.spaces)
+            values = tuple(map(_by_text, values))
+            return {key: map_parts(function, parts[key], *(v[key] for v in values)) for key in parts}
+        case Tuple() if len(space):
+            return {
+                str(index): map_parts(function, part, *(value[index] for value in values))
+                for index, part in enumerate(space)
+            }
+    raise UserError(
+        f"No agent can observe {space}.\nWrap the game so that it gives Box, Discrete, "
+        "MultiDiscrete or MultiBinary, alone or in a Dict or Tuple."
+    )
+
+
+def stored_type(leaf: Leaf) -> type[np.generic]:
+    """Return the type in which rollouts and the replay hold this part."""
+    if isinstance(leaf, Discrete | MultiDiscrete):
+        return np.int32
+    return (
+        np.uint8 if leaf.dtype in (np.uint8, bool) or isinstance(leaf, MultiBinary) else np.float32
+    )
+
+
+def as_arrays(space: Space[Any], observation: Any, *, batched: bool = False) -> Any:
+    """Copy each part, with categories counted from 0. Raise `UserError` if one does not fit."""
+    try:
+        return map_parts(lambda leaf, x: _as_array(leaf, x, batched), space, observation)
+    except UserError:
+        raise
+    except (LookupError, TypeError, ValueError) as error:
+        raise UserError(f"An observation does not fit the space {space}: {error!r}.") from error
+
+
+def _by_text(mapping: Any) -> dict[str, Any]:
+    return {str(key): mapping[key] for key in mapping}
+
+
+def _as_array(leaf: Leaf, value: Any, batched: bool) -> np.ndarray:
+    array, kind = np.asarray(value), stored_type(leaf)
+    is_whole = kind is np.float32 or array.dtype.kind != "f" or not (array % 1).any()
+    if array.ndim < batched or array.shape[batched:] != leaf.shape or not is_whole:
+        raise UserError(
+            f"{'Each observation of a batch' if batched else 'An observation'} must be "
+            f"{leaf.dtype} of shape {leaf.shape}, as its space says, "
+            f"not {array.dtype} of shape {array.shape[batched:]}."
+        )
+    if isinstance(leaf, Discrete | MultiDiscrete):
+        array = array - leaf.start
+        if ((array < 0) | (array >= (leaf.n if isinstance(leaf, Discrete) else leaf.nvec))).any():
+            raise UserError(f"The observation {value} is outside its space {leaf}.")
+    with np.errstate(over="ignore"):
+        array = array.astype(kind)
+    if kind is np.float32 and not np.isfinite(array).all():
+        index = np.argwhere(~np.isfinite(array))[0].tolist()
+        raise UserError(f"The observation is not finite: {array[*index]} at {index} of {leaf}.")
+    return array

@@ -1,0 +1,59 @@
+"""All that an agent knows of a game: the shapes of what it sees, and of what it does."""
+
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from gymnasium import Space
+
+from rlcli.spaces.actions import action_spec
+from rlcli.spaces.observations import ObservationPart, as_arrays, map_parts
+
+Observation = Any  # a pytree like `EnvSpec.parts`, of arrays [*batch, stack, *frame]
+
+
+class EnvSpec:
+    """A game's spaces, as an agent takes them.
+
+    `parts` is one `ObservationPart`, or nested dicts of them. Each array of an observation is a
+    stack of `stack` frames, oldest first, and an episode's first frame fills it. `frames` is the
+    length of that axis in the game's own observations, or 0 if they lack it.
+    """
+
+    def __init__(
+        self, observation_space: Space[Any], action_space: Space[Any], frames: int = 0
+    ) -> None:
+        self.observation_space, self.action_space = observation_space, action_space
+        self.frames, self.stack = frames, frames or 1
+        self.parts = map_parts(partial(ObservationPart.of, stacked=frames > 0), observation_space)
+        self.actions = action_spec(action_space)
+
+    def __str__(self) -> str:
+        return f"observations of {self.observation_space} and actions of {self.action_space}"
+
+    def fits(self, other: "EnvSpec") -> bool:
+        """Return whether a network that was made for one of the two works on the other."""
+        ours, theirs = (
+            (spec.parts, spec.stack, type(spec.actions), spec.actions.size)
+            for spec in (self, other)
+        )
+        return ours == theirs
+
+    def zero_observation(self, *batch: int) -> Observation:
+        return jax.tree.map(
+            lambda part: jnp.zeros((*batch, self.stack, *part.shape), part.dtype), self.parts
+        )
+
+    def batch_shape(self, observation: Observation) -> tuple[int, ...]:
+        """Return the leading axes of an observation, such as (time, env)."""
+        part, array = jax.tree.leaves(self.parts)[0], jax.tree.leaves(observation)[0]
+        return array.shape[: -1 - len(part.shape)]
+
+    def from_env(self, observation: Any, *, batched: bool = False) -> Observation:
+        """Check what the game gave, and return it as an agent takes it."""
+        arrays = as_arrays(self.observation_space, observation, batched=batched)
+        if self.frames:
+            return arrays
+        return jax.tree.map(partial(np.expand_dims, axis=int(batched)), arrays)
