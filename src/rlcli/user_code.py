@@ -1,30 +1,53 @@
 """An exception in a user's code, told with their traceback and not ours."""
 
+import os
+import sysconfig
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
 from itertools import dropwhile
 from pathlib import Path
 
-import gymnasium
-import jax
-
 from rlcli.errors import UserError
 
-_GYMNASIUM = Path(gymnasium.__file__).parent
-# What lies between rlcli and a game: its own frames, Gymnasium's wrappers, and importing.
-PLUMBING = (
-    str(Path(__file__).parent),
-    *(str(_GYMNASIUM / name) for name in ("core.py", "wrappers", "utils", "envs/registration.py")),
-    str(Path(traceback.__file__).parent / "importlib"),
-    "<frozen importlib",
-    str(Path(jax.__file__).parent),
-)
 
-
-def user_traceback(error: Exception, game: str, doing: str) -> UserError:
+def user_traceback(error: BaseException, culprit: str, doing: str) -> UserError:
+    """Return "<culprit> failed <doing>", with the traceback from the user's first frame on."""
     # Gymnasium repeats a constructor's error as its own, without the user's frames.
     if isinstance(error.__cause__, TypeError) and "environment creator" in str(error):
         error = error.__cause__
-    told = traceback.TracebackException.from_exception(error)
-    frames = dropwhile(lambda frame: frame.filename.startswith(PLUMBING), told.stack)
+    told, plumbing = traceback.TracebackException.from_exception(error), _plumbing()
+    frames = dropwhile(lambda frame: frame.filename.startswith(plumbing), told.stack)
     told.stack = traceback.StackSummary.from_list(list(frames))
-    return UserError(f"{game} failed {doing}.\n{''.join(told.format()).rstrip()}")
+    if type(error.__cause__).__name__.startswith(("Simplified", "Unfiltered")):  # JAX's own frames
+        told.__cause__ = None
+    return UserError(f"{culprit} failed {doing}.\n{''.join(told.format()).rstrip()}")
+
+
+@contextmanager
+def user_code(culprit: str, doing: str) -> Iterator[None]:
+    """Raise whatever goes wrong inside, unless it is a `UserError` already, as `user_traceback`."""
+    try:
+        yield
+    except UserError:
+        raise
+    except Exception as error:
+        raise user_traceback(error, culprit, doing) from error
+
+
+def _plumbing() -> tuple[str, ...]:
+    """Return the files that lie between rlcli and a user's code."""
+
+    def home(package: str) -> Path:
+        spec = find_spec(package)
+        assert spec and spec.origin
+        return Path(spec.origin).parent
+
+    gymnasium, stdlib = home("gymnasium"), Path(sysconfig.get_path("stdlib"))
+    return (
+        *(f"{home(package)}{os.sep}" for package in ("rlcli", "jax", "flax")),
+        *(str(gymnasium / name) for name in ("core.py", "wrappers", "utils", "envs/registration.py")),
+        *(str(stdlib / name) for name in ("importlib", "contextlib.py")),
+        "<frozen importlib",
+    )

@@ -1,47 +1,101 @@
-"""The agents by name, and the presets of each."""
+"""The agents by name: ours, and a user's own. The built-in ones are listed without importing JAX."""
 
 import tomllib
 from functools import cache
 from importlib.resources import files
+from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
-from rlcli.errors import unknown
-from rlcli.settings.actor_critic import A2CSettings, A3CSettings, PGSettings, PPOSettings
+from rlcli import plugins
+from rlcli.agents.a2c.settings import A2CSettings
+from rlcli.agents.a3c.settings import A3CSettings
+from rlcli.agents.dqn.settings import DQNSettings
+from rlcli.agents.pg.settings import PGSettings
+from rlcli.agents.ppo.settings import PPOSettings
+from rlcli.errors import UserError, unknown
+from rlcli.received import Received
 from rlcli.settings.common import Settings
-from rlcli.settings.dqn import DQNSettings
+from rlcli.settings.layers import Presets
+
+REQUIRED = ("Settings", "action_spaces", "on_policy", "init", "act", "update")
 
 
 class AgentKind(NamedTuple):
+    """An agent before it is built. `entry_point` is its class, or the name of a built-in one."""
+
+    name: str
     summary: str
+    entry_point: Any
     settings: type[Settings]
+    presets: Presets
 
+    @property
+    def is_built_in(self) -> bool:
+        return isinstance(self.entry_point, str)
 
-AGENTS = {
-    "dddqn": AgentKind("Dueling double DQN, with n-step returns and priorities.", DQNSettings),
-    "dqn": AgentKind("DQN: the same with a plain head and a max target.", DQNSettings),
-    "a2c": AgentKind("Advantage actor-critic; discrete or continuous actions.", A2CSettings),
-    "a3c": AgentKind("A3C on a fixed schedule; feed-forward or LSTM.", A3CSettings),
-    "pg": AgentKind("REINFORCE: the policy gradient of whole episodes.", PGSettings),
-    "ppo": AgentKind("Proximal policy optimisation; discrete or continuous actions.", PPOSettings),
-}
-
-
-def model_of(agent: str) -> type[Settings]:
-    if agent not in AGENTS:
-        raise unknown("agent", agent, AGENTS)
-    return AGENTS[agent].settings
+    def load(self) -> Any:
+        """Return its class."""
+        return resolve_name(self.entry_point) if self.is_built_in else self.entry_point
 
 
 @cache
-def presets_of(agent: str) -> dict[str, dict[str, Any]]:
-    """Each preset has a `summary`, and a table of settings for each scope that it suits.
-
-    One that `extends` another file lays its tables over that file's preset of the same name.
-    """
-    presets = tomllib.loads((files("rlcli.settings") / f"presets/{agent}.toml").read_text("utf-8"))
+def _read_presets(file: str) -> dict[str, dict[str, Any]]:
+    """Read a file of presets. One that `extends` another file lays its tables over that file's."""
+    presets = tomllib.loads((files("rlcli.agents") / file).read_text("utf-8"))
     for name, preset in presets.items():
         if parent := preset.pop("extends", None):
-            for scope, table in presets_of(parent)[name].items():
+            for scope, table in _read_presets(parent)[name].items():
                 if scope != "summary":
                     preset[scope] = table | preset.get(scope, {})
     return presets
+
+
+def _built_in(
+    name: str, where: str, settings: type[Settings], summary: str, presets: str = "presets.toml"
+) -> AgentKind:
+    folder, cls = where.split(":")
+    entry_point = f"rlcli.agents.{folder}.agent:{cls}"
+    return AgentKind(name, summary, entry_point, settings, _read_presets(f"{folder}/{presets}"))
+
+
+AGENTS = {
+    kind.name: kind
+    for kind in (
+        _built_in(
+            "dddqn",
+            "dqn:DQN",
+            DQNSettings,
+            "Dueling double DQN, with n-step returns and priorities.",
+            presets="dddqn_presets.toml",
+        ),
+        _built_in("dqn", "dqn:DQN", DQNSettings, "DQN: the same with a plain head and a max target."),
+        _built_in("a2c", "a2c:A2C", A2CSettings, "Advantage actor-critic; discrete or continuous actions."),
+        _built_in("a3c", "a3c:A3C", A3CSettings, "A3C on a fixed schedule; feed-forward or LSTM."),
+        _built_in("pg", "pg:Reinforce", PGSettings, "REINFORCE: the policy gradient of whole episodes."),
+        _built_in("ppo", "ppo:PPO", PPOSettings, "Proximal policy optimisation; discrete or continuous actions."),
+    )
+}
+
+
+def find_agent(given: Any, received: Received | None = None) -> AgentKind:
+    """Return the agent that a name or a class stands for. A stored name comes with `received`."""
+    if isinstance(given, str) and given in AGENTS:
+        return AGENTS[given]
+    if isinstance(given, str) and not plugins.is_name(given):
+        remedy = f"The choices are: {', '.join(AGENTS)}. For your own, write file.py:Name."
+        raise unknown("agent", given, AGENTS, remedy)
+    plugin = plugins.load(given, "agent", received)
+    cls = plugin.target
+    if not isinstance(cls, type) or plugin.args or plugin.kwargs:
+        raise UserError(f"{plugin.name} is not an agent's class.\nName the class, with no arguments.")
+    if missing := [member for member in REQUIRED if not hasattr(cls, member)]:
+        raise UserError(
+            f"{plugin.name} is not an agent: it has no {', '.join(missing)}.\n"
+            "docs/own-agent.md says what an agent's class holds."
+        )
+    agent: Any = cls
+    if not (isinstance(agent.Settings, type) and issubclass(agent.Settings, Settings)):
+        raise UserError(f"{plugin.name}.Settings must be a subclass of rlcli.settings.Settings.")
+    summary = (cls.__doc__ or cls.__name__).strip().partition("\n")[0]
+    presets = {"default": {}, **getattr(cls, "presets", {})}
+    return AgentKind(plugin.name, summary, cls, agent.Settings, presets)

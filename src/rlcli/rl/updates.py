@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, Float, Int, PRNGKeyArray, ScalarLike
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, ScalarLike
 
 from rlcli.rl.agent import Figures, State
 from rlcli.rl.weights import Params, Weights
@@ -82,7 +82,7 @@ def flatten_steps(steps: Any) -> Any:
 
 
 def minibatch_indices(
-    key: PRNGKeyArray, size: int, *, minibatch_size: int, epochs: int
+    key: PRNGKeyArray, size: int, minibatch_size: int, *, epochs: int
 ) -> Int[Array, "minibatch minibatch_size"]:
     """Shuffle `size` steps for each epoch, and cut them up. What fills no minibatch is left out."""
     orders = jnp.tile(jnp.arange(size), (epochs, 1))
@@ -91,6 +91,6 @@ def minibatch_indices(
     return orders[:, : size - size % minibatch_size].reshape(-1, minibatch_size)
 
 
-def take(steps: Any, index: Int[Array, "minibatch_size"]) -> Any:
-    """Return those rows of every array."""
+def take(steps: Any, index: ArrayLike) -> Any:
+    """Return that row, or those rows, of every array."""
     return jax.tree.map(lambda x: x[index], steps)

@@ -1,10 +1,11 @@
 """The settings that every agent has."""
 
 import re
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from rlcli.settings.columns import COLUMN_NAME
 from rlcli.settings.fields import Count, Fraction, Items, Model, PathText, Positive, Real, setting
 from rlcli.settings.network import NetworkSettings
 
@@ -12,8 +13,8 @@ RUN, VALIDATION, LEARNING, OPTIMISER = "Run", "Validation", "Learning", "Optimis
 
 
 def _metric(name: str) -> str:
-    """It heads a column of a CSV file, where it must be neither a formula nor several cells."""
-    if not re.fullmatch(r"\w[\w./-]*", name):
+    """Check that a metric's name can head a column of a CSV file."""
+    if not re.fullmatch(COLUMN_NAME, name):
         raise ValueError("a metric's name is letters, digits and _ . / -")
     return name
 
@@ -22,16 +23,22 @@ Metrics = Annotated[tuple[Annotated[str, AfterValidator(_metric)], ...], Items]
 
 
 class SeedCount(Model):
-    """It is no setting of a run: each seed's folder is an ordinary run of its own."""
+    """The option `--seeds`. It is no setting of a run: each seed's folder is an ordinary run."""
 
     seeds: Annotated[Positive, Field(le=1_024)] | None
 
 
 class Settings(NetworkSettings):
+    """The settings of every agent. An agent's own model is a subclass, and each field is a flag."""
+
+    without_flag: ClassVar = ("agent", "game", "preset", "game_args", "wrappers", "torso")
+
     agent: str
     game: str
     preset: str = "default"
     game_args: dict[str, Any] = Field(default_factory=dict)
+    wrappers: tuple[str, ...] = ()
+    torso: str | None = None
 
     steps: Positive = setting(100_000, RUN, "STEPS", "Length of the run, over all environments.")
     max_seconds: Real | None = setting(
@@ -108,6 +115,9 @@ class Settings(NetworkSettings):
     rmsprop_epsilon_inside: bool = setting(
         True, OPTIMISER, "", "Add RMSProp's epsilon inside the square root."
     )
+    rmsprop_centred: bool = setting(
+        False, OPTIMISER, "", "Divide by the gradient's deviation, not by its root mean square."
+    )
 
     @model_validator(mode="after")
     def _stopping_needs_validation(self) -> Self:
@@ -116,11 +126,11 @@ class Settings(NetworkSettings):
         return self
 
     def changed(self, **values: Any) -> Self:
-        """A copy with other values, which are checked."""
+        """Return a copy with other values, which are checked."""
         return self.parse(self.model_dump(mode="json") | values)
 
     def flat(self) -> dict[str, Any]:
-        """Plain values, with each game argument as a key of its own, such as `game_args.stack`."""
+        """Return plain values, with a key for each game argument, such as `game_args.stack`."""
         values = self.model_dump(mode="json")
         args = {f"game_args.{key}": value for key, value in values.pop("game_args").items()}
         return values | args
@@ -128,6 +138,11 @@ class Settings(NetworkSettings):
     @property
     def rollout_size(self) -> int:
         return self.envs * self.rollout_steps
+
+    @property
+    def update_size(self) -> int:
+        """Steps that a gradient step takes beside the rollout, for the estimate of memory."""
+        return getattr(self, "batch_size", 0)
 
     @property
     def total_steps(self) -> int:

@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Mapping
-from typing import Annotated, Any, NamedTuple, Self
+from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
@@ -41,9 +41,12 @@ PathText = Annotated[
 ]
 
 
-def setting(default: Any, group: str, unit: str, description: str, **bounds: Any) -> Any:
-    """A field, with the heading and the unit under which the help shows it."""
-    shown: dict[str, Any] = {"group": group, "unit": unit}
+def setting(default: Any, group: str, unit: str, description: str, *, also: str = "", **bounds: Any) -> Any:
+    """Define a field, with the heading and the unit under which the help shows it.
+
+    `also` is a second name that its flag and key answer to. `bounds` are pydantic's, such as `gt`.
+    """
+    shown: dict[str, Any] = {"group": group, "unit": unit, "also": also}
     return Field(default, description=description, json_schema_extra=shown, **bounds)
 
 
@@ -51,25 +54,27 @@ class Setting(NamedTuple):
     name: str
     default: Any
     description: str
-    group: str
-    unit: str
+    group: str = "Agent"
+    unit: str = "VALUE"
+    also: str = ""
 
 
 class Model(BaseModel):
     """A frozen set of values, which refuses unknown keys and non-finite numbers."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+    without_flag: ClassVar[tuple[str, ...]] = ()
 
     @classmethod
     def settings(cls) -> list[Setting]:
-        """The fields that were made by `setting`."""
-        return [
-            Setting(
-                name, field.default, str(field.description), str(extra["group"]), str(extra["unit"])
-            )
-            for name, field in cls.model_fields.items()
-            if isinstance(extra := field.json_schema_extra, dict)
-        ]
+        """Return the fields that get a flag, as the help shows them."""
+        settings = []
+        for name, field in cls.model_fields.items():
+            shown: Any = field.json_schema_extra or {}
+            default = None if field.is_required() else field.get_default(call_default_factory=True)
+            if name not in cls.without_flag:
+                settings.append(Setting(name, default, field.description or "", **shown))
+        return settings
 
     @classmethod
     def check_keys(cls, values: Mapping[str, Any], kind: str, remedy: str = "") -> None:
@@ -96,7 +101,7 @@ class Model(BaseModel):
 
 
 def as_flag_value(value: Any) -> str:
-    """A value as one would type it."""
+    """Return a value as one would type it."""
     if value is None:
         return ""
     if isinstance(value, list | tuple):

@@ -6,13 +6,16 @@ from pathlib import Path
 from typing import Any
 
 from rlcli.errors import UserError, file_access, unknown
-from rlcli.settings.agents import model_of, presets_of
+from rlcli.settings.common import Settings
 
 Values = Mapping[str, Any]
+# Each preset has a `summary`, and a table of settings for each scope that it suits.
+Presets = Mapping[str, Mapping[str, Any]]
+LISTS = {"wrapper": "wrappers", "callback": "callbacks"}  # by their flags, which repeat
 
 
 def merge(*layers: Values) -> dict[str, Any]:
-    """Game arguments are layered one by one, like the settings."""
+    """Lay each layer over those before it. Game arguments are layered one by one too."""
     merged: dict[str, Any] = {}
     for layer in layers:
         game_args = layer.get("game_args", {})
@@ -22,17 +25,14 @@ def merge(*layers: Values) -> dict[str, Any]:
     return merged
 
 
-def preset(agent: str, name: str, scopes: Sequence[str]) -> dict[str, Any]:
-    """The preset's values for a game, whose `scopes` run from its family to its own name."""
+def preset(presets: Presets, name: str, scopes: Sequence[str]) -> dict[str, Any]:
+    """Return a preset's values for a game, whose `scopes` run from its family to its own name."""
     scopes = ["any", *scopes]
-    presets = presets_of(agent)
     if name not in presets:
         raise unknown("preset", name, presets)
-    if presets[name].keys().isdisjoint(scopes):
+    if name != "default" and presets[name].keys().isdisjoint(scopes):
         games = ", ".join(scope for scope in presets[name] if scope != "summary")
-        raise UserError(
-            f"The preset {name} of {agent} is only for {games}.\nLeave out --preset for this game."
-        )
+        raise UserError(f"The preset {name} is only for {games}.\nLeave out --preset for this game.")
     return merge(*(presets[name].get(scope, {}) for scope in scopes))
 
 
@@ -44,19 +44,27 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise UserError(f"{path} is not TOML in UTF-8: {error}.") from error
 
 
-def read_config(path: Path, agent: str) -> dict[str, Any]:
-    values = read_toml(path)
-    if values.get("agent", agent) != agent:
-        raise UserError(f"{path} is for the agent {values['agent']}, not for {agent}.")
-    check_keys(agent, values, f"It stands in {path}. ")
-    return values
+def checked(model: type[Settings], values: Values, remedy: str) -> dict[str, Any]:
+    """Return a user's values under their first names. Refuse an unknown key, with this `remedy`."""
+    first_names = LISTS | {each.also: each.name for each in model.settings() if each.also}
+    layer: dict[str, Any] = {}
+    for key, value in values.items():
+        name = key if key in model.model_fields else first_names.get(key, key)
+        if name not in (*model.model_fields, "callbacks"):
+            hint = "A network of your own is a --torso. " if name == "network" else ""
+            raise unknown("setting", key, [*model.model_fields, "callbacks"], hint + remedy)
+        if name in layer and value is not None:
+            raise UserError(f"The setting {name} is given twice, under two names.\nKeep one.")
+        if value is not None:
+            layer[name] = as_list(value) if name in LISTS.values() else value
+    return layer
 
 
-def check_keys(agent: str, values: Values, origin: str = "") -> None:
-    remedy = f"{origin}`rlcli train {agent} --help` lists the settings."
-    model_of(agent).check_keys(values, "setting", remedy)
+def as_list(value: Any) -> list[Any]:
+    """Return wrappers or callbacks as a list, even if one was given alone."""
+    return list(value) if isinstance(value, list | tuple) else [value]
 
 
 def underscored(values: Values) -> dict[str, Any]:
-    """A key may be spelled like its flag."""
+    """Return the values with underscores in their keys: a key may be spelled like its flag."""
     return {key.replace("-", "_"): value for key, value in values.items()}

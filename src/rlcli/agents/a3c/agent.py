@@ -1,35 +1,134 @@
-"""A3C (Mnih et al. 2016), with its staleness on a fixed schedule.
+"""A3C (Mnih et al. 2016), feed-forward or with an LSTM, with its staleness on a fixed schedule.
 
 Each environment is a worker. All start a rollout with the same weights and take their gradients
 there. The gradients are then applied in turn, so that of worker i is i updates old.
 """
 
+from functools import partial
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, ScalarLike
 
-from rlcli.agents.actor_critic import ActorCritic, PolicyState
-from rlcli.rl.agent import Learned, Memory, Rollout
-from rlcli.settings.actor_critic import A3CSettings
+from rlcli import rl
+from rlcli.agents.a3c.settings import A3CSettings
+from rlcli.networks import ActorCritic, Torso
 
 
-class A3C(ActorCritic[A3CSettings]):
-    def blank_memory(self) -> Memory:
-        blank = jnp.zeros(self.settings.lstm_size)
-        carry = (blank, blank) if self.settings.network == "lstm" else ()
-        return dict.fromkeys(super().blank_memory(), carry)
+class Batch(NamedTuple):
+    """Steps in order, with what they teach. `carry` is what each was decided with."""
 
-    def improve(self, state: PolicyState, rollout: Rollout) -> tuple[PolicyState, Learned]:
-        settings, start = self.settings, state.weights
+    observation: rl.Observation
+    action: Int[Array, "time worker"]
+    done: Bool[Array, "time worker"]
+    carry: rl.Carry
+    advantage: Float[Array, "time worker"]
+    value_target: Float[Array, "time worker"]
 
-        def apply(
-            state: PolicyState, worker: tuple[Rollout, Float[Array, ""]]
-        ) -> tuple[PolicyState, Float[Array, ""]]:
-            own, rate_share = worker
-            alone = jax.tree.map(lambda x: x[None], own)
-            experience = self.bootstrapped(start, alone, settings.gae_lambda)
-            return self.descend(state, experience, taken_at=start.network, rate_share=rate_share)
 
-        rate_shares = jnp.geomspace(1, 1 / settings.learning_rate_spread, settings.envs)[::-1]
-        state, losses = jax.lax.scan(apply, state, (rollout, rate_shares))
-        return state, Learned(jnp.array(settings.envs), losses.sum())
+class A3C:
+    Settings = A3CSettings
+    action_spaces = (rl.DiscreteActions,)
+    on_policy = True
+    hyperparameters = (
+        *rl.COMMON_HYPERPARAMETERS,
+        *("gae_lambda", "value_weight", "entropy_weight", "learning_rate_spread"),
+    )
+
+    def __init__(self, settings: A3CSettings, spec: rl.EnvSpec, torso: Torso) -> None:
+        self.settings, self.spec = settings, spec
+        lstm_size = settings.lstm_size if settings.network == "lstm" else 0
+        self.network = ActorCritic.from_settings(settings, spec, torso, lstm_size=lstm_size)
+        self.optimiser = rl.make_optimiser(settings)
+
+    def init(self, key: PRNGKeyArray, weights: rl.Weights | None = None) -> rl.TrainState:
+        key, network_key = jax.random.split(key)
+        normaliser = rl.Normaliser.from_settings(self.settings, self.spec)
+        weights = weights or rl.init_weights(self.network, network_key, normaliser)
+        return rl.TrainState(weights, self.optimiser.init(weights.params), key)
+
+    def initial_carry(self, envs: int) -> rl.Carry:
+        """Return the LSTM's state at the start of an episode."""
+        return self.network.initial_carry(envs)
+
+    def act(
+        self,
+        weights: rl.Weights,
+        observation: rl.Observation,
+        carry: rl.Carry,
+        keys: PRNGKeyArray,
+        *,
+        epsilon: ScalarLike,
+        sample: bool,
+    ) -> rl.Decision:
+        policy, value, carry = rl.forward(self.network, weights, observation, carry=carry)
+        action = rl.choose_action(policy, keys, self.spec.actions, epsilon=epsilon, sample=sample)
+        return rl.Decision(action, policy.scores(), value * weights.normaliser.reward_unit, carry)
+
+    def loss(self, weights: rl.Weights, batch: Batch) -> rl.Loss:
+        """Return one worker's policy-gradient loss, plus the critic's, less an entropy bonus."""
+        settings, advantage = self.settings, batch.advantage
+        if settings.standardise:
+            advantage = rl.standardise(advantage)
+        (policy, value, _), weights = rl.forward_train(
+            self.network, weights, batch.observation, carry=rl.take(batch.carry, 0), done=batch.done
+        )
+
+        log_prob = policy.log_prob(batch.action)
+        policy_loss = rl.policy_gradient_loss(log_prob=log_prob, advantage=advantage).mean()
+        value_loss = rl.value_loss(value=value, target=batch.value_target).mean()
+        entropy = policy.entropy().mean()
+        loss = policy_loss + settings.value_weight * value_loss - settings.entropy_weight * entropy
+        figures = {"policy_loss": policy_loss, "value_loss": value_loss, "entropy": entropy}
+        return loss * (value.size if settings.sum_losses else 1), weights, figures
+
+    def update(
+        self, state: rl.TrainState, rollout: rl.Rollout, step: Int[Array, ""]
+    ) -> tuple[rl.TrainState, rl.Figures]:
+        """Apply each worker's gradient in turn, all taken at the weights that played the rollout."""
+        settings, weights = self.settings, state.weights
+        normaliser = weights.normaliser.update_rewards(rollout.reward, rollout.done, settings.gamma)
+        state = state._replace(weights=weights._replace(normaliser=normaliser))
+
+        network = partial(rl.forward, self.network, weights)
+        _, value, next_carry = network(
+            rollout.observation, carry=rl.take(rollout.carry, 0), done=rollout.done
+        )
+
+        def value_of(next_state: tuple[rl.Observation, rl.Carry]) -> Array:
+            observation, carry = next_state
+            return network(observation, carry=carry).value
+
+        next_state = rollout.next_observation, next_carry
+        advantage = rl.gae(
+            reward=normaliser.rewards(rollout.reward),
+            value=value,
+            next_value=rl.next_values(value_of, next_state, value, rollout.truncated),
+            discount=settings.gamma * rollout.discount,
+            done=rollout.done,
+            lambda_=settings.gae_lambda,
+        )
+        value_target = advantage + value
+        batch = Batch(
+            rollout.observation, rollout.action, rollout.done, rollout.carry, advantage, value_target
+        )
+
+        learning_rate = rl.linear_decay(
+            settings.learning_rate, settings.learning_rate_decay, step=step, steps=settings.total_steps
+        )
+        # The last worker has the full rate, and the first has it divided by the spread.
+        rates = learning_rate / settings.learning_rate_spread ** jnp.linspace(0, 1, settings.envs)[::-1]
+
+        def learn(state: rl.TrainState, worker: Array) -> tuple[rl.TrainState, rl.Figures]:
+            loss = partial(self.loss, batch=jax.tree.map(lambda x: x[:, worker, None], batch))
+            return rl.gradient_step(
+                state, loss, self.optimiser, rates[worker], stale_params=weights.params
+            )
+
+        state, figures = rl.scan_updates(learn, state, jnp.arange(settings.envs))
+        figures["explained_variance"] = rl.explained_variance(value=value, target=value_target)
+
+        # Only now, so that learning has seen the inputs that acting saw.
+        normaliser = normaliser.update_observations(rollout.observation)
+        return state._replace(weights=state.weights._replace(normaliser=normaliser)), figures

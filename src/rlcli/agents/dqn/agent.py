@@ -1,4 +1,7 @@
-"""Deep Q-learning. Double targets, dueling streams, n-step returns and priorities are settings."""
+"""Deep Q-learning (Mnih et al. 2015).
+
+Double targets, dueling streams, n-step returns and prioritised replay are settings.
+"""
 
 from functools import partial
 from typing import NamedTuple
@@ -6,178 +9,168 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, ScalarLike
+from jaxtyping import Array, Float, Int, PRNGKeyArray, ScalarLike
 
-from rlcli.rl.agent import (
-    Decision,
-    Learned,
-    Memory,
-    Observation,
-    Parameters,
-    Rollout,
-    Weights,
-)
-from rlcli.rl.optimisers import Optimiser
-from rlcli.rl.replay import Batch, Replay
-from rlcli.rl.returns import importance_weights, q_target
-from rlcli.rl.normalisers import Returns, Scaler, Scales
-from rlcli.rl.specs import Task
-from rlcli.networks.q_network import QNetwork
-from rlcli.networks.torso import Inputs
-from rlcli.settings.dqn import DQNSettings
+from rlcli import rl
+from rlcli.agents.dqn.settings import DQNSettings
+from rlcli.networks import QNetwork, Torso
 
 SMALLEST_ERROR = 1e-3  # keeps a transition that is predicted perfectly in the draw
 
 
 class DQNState(NamedTuple):
-    online: Parameters
-    target: Parameters
-    average: Parameters
-    optimiser: optax.OptState
-    scales: Scales
-    returns: Returns
-    replay: Replay
-    step: Int[Array, ""]
+    weights: rl.Weights  # of the online network
+    target: rl.Variables
+    average: rl.Variables  # a moving average of the online network
+    optimiser_state: optax.OptState
+    replay: rl.Replay
     key: PRNGKeyArray
 
 
 class DQN:
+    Settings = DQNSettings
+    action_spaces = (rl.DiscreteActions,)
     on_policy = False
+    value_based = True
+    hyperparameters = (
+        *rl.COMMON_HYPERPARAMETERS,
+        *("tau", "importance_exponent", "epsilon_start", "epsilon_end", "epsilon_steps"),
+    )
 
-    def __init__(self, settings: DQNSettings, task: Task) -> None:
-        self.settings, self.task = settings, task
-        self.network, self.scaler = QNetwork(settings, task.actions), Scaler(settings, task)
-        learning_steps = settings.total_steps - settings.warmup_steps
-        self.optimiser = Optimiser(settings, span=learning_steps // settings.update_steps)
+    def __init__(self, settings: DQNSettings, spec: rl.EnvSpec, torso: Torso) -> None:
+        self.settings, self.spec = settings, spec
+        self.network = QNetwork(torso, settings.hidden, spec.actions.size, settings.dueling)
+        self.optimiser = rl.make_optimiser(settings)
 
-    def init(self, key: PRNGKeyArray, start: Weights | None = None) -> DQNState:
-        key, network_key = jax.random.split(key)
-        if start is None:
-            scales = self.scaler.neutral()
-            inputs = self.scaler.inputs(scales, self.task.blank(1))
-            start = Weights(self.network.init(network_key, inputs)["params"], scales)
+    def init(self, key: PRNGKeyArray, weights: rl.Weights | None = None) -> DQNState:
+        settings, (key, network_key) = self.settings, jax.random.split(key)
+        normaliser = rl.Normaliser.from_settings(settings, self.spec)
+        weights = weights or rl.init_weights(self.network, network_key, normaliser)
         return DQNState(
-            online=start.network,
-            target=start.network,
-            average=start.network,
-            optimiser=self.optimiser.init(start.network),
-            scales=start.scales,
-            returns=self.scaler.no_returns(),
-            replay=Replay.empty(self.task, self.settings.envs, self.settings.replay_size),
-            step=jnp.zeros((), jnp.int32),
+            weights=weights,
+            target=weights.variables,
+            average=weights.variables,
+            optimiser_state=self.optimiser.init(weights.params),
+            replay=rl.Replay.empty(self.spec, envs=settings.envs, capacity=settings.replay_size),
             key=key,
         )
 
+    def epsilon(self, step: ScalarLike) -> Array:
+        """Return the share of random actions in training: all in the warm-up, then ever fewer."""
+        settings, since = self.settings, step - self.settings.warmup_steps
+        falling = rl.linear_schedule(
+            settings.epsilon_start, settings.epsilon_end, step=since, steps=settings.epsilon_steps
+        )
+        return jnp.where(jnp.less(since, 0), 1, falling)
+
+    def eval_weights(self, state: DQNState) -> rl.Weights:
+        """Return the weights that are validated and saved."""
+        if self.settings.average_steps:
+            return state.weights._replace(variables=state.average)
+        return state.weights
+
     def act(
         self,
-        weights: Weights,
-        memory: Memory,
-        observation: Observation,
-        key: PRNGKeyArray,
+        weights: rl.Weights,
+        observation: rl.Observation,
+        carry: rl.Carry,
+        keys: PRNGKeyArray,
+        *,
         epsilon: ScalarLike,
         sample: bool,
-    ) -> Decision:
-        inputs = self.scaler.inputs(weights.scales, jax.tree.map(lambda x: x[None], observation))
-        q = self._q(weights.network, inputs)[0] * weights.scales.reward_unit()
-        explore_key, action_key = jax.random.split(key)
-        random_action = jax.random.randint(action_key, (), 0, self.task.actions)
-        action = jnp.where(jax.random.uniform(explore_key) < epsilon, random_action, q.argmax())
-        return Decision(action, scores=q, value=q.max(), memory=memory)
+    ) -> rl.Decision:
+        q = rl.forward(self.network, weights, observation) * weights.normaliser.reward_unit
+        return rl.Decision(rl.epsilon_greedy(q, keys, epsilon), scores=q, value=q.max(axis=-1))
 
-    def learn(self, state: DQNState, rollout: Rollout) -> tuple[DQNState, Learned]:
-        settings, before = self.settings, state.step
-        scales = self.scaler.measure_inputs(state.scales, rollout.observation)
-        scales, returns = self.scaler.measure_rewards(
-            scales, state.returns, rollout.reward, rollout.ended
+    def td_target(self, state: DQNState, minibatch: rl.Transitions) -> Float[Array, "batch"]:
+        """Return the n-step reward plus the discounted value of the state after it."""
+        target_weights = state.weights._replace(variables=state.target)
+        q_next_target = rl.forward(self.network, target_weights, minibatch.next_observation)
+        reward = minibatch.reward / state.weights.normaliser.reward_unit
+        if not self.settings.double:
+            return rl.q_learning_target(
+                reward=reward, discount=minibatch.discount, q_next_target=q_next_target
+            )
+        return rl.double_q_target(
+            reward=reward,
+            discount=minibatch.discount,
+            q_next_online=rl.forward(self.network, state.weights, minibatch.next_observation),
+            q_next_target=q_next_target,
         )
-        rollout = rollout._replace(reward=self.scaler.clipped(rollout.reward))
-        newest = state.replay.priorities.largest() if settings.priority_exponent else 1.0
-        replay = state.replay.add(rollout, priority=newest)
-        step = before + rollout.reward.size
-        state = state._replace(scales=scales, returns=returns, replay=replay, step=step)
-
-        first, last = self._updates_due(before), self._updates_due(step)
-        state, loss = jax.lax.fori_loop(first, last, self._update, (state, jnp.zeros(())))
-        if settings.average_steps:
-            # A run shorter than the average would otherwise save mostly its initial weights.
-            span = jnp.minimum(settings.average_steps, (step - settings.warmup_steps) / 10)
-            newest_share = rollout.reward.size / jnp.maximum(span, rollout.reward.size)
-            average = optax.incremental_update(state.online, state.average, newest_share)
-            state = state._replace(average=average)
-        return state, Learned(updates=last - first, loss=loss)
-
-    def blank_memory(self) -> Memory:
-        return ()
-
-    def epsilon(self, step: ArrayLike) -> Array:
-        settings, since = self.settings, jnp.asarray(step) - self.settings.warmup_steps
-        fallen = jnp.minimum(since / settings.epsilon_steps, 1)
-        falling = (1 - fallen) * settings.epsilon_start + fallen * settings.epsilon_end
-        return jnp.where(since < 0, 1, falling)
-
-    def actor(self, state: DQNState) -> Weights:
-        return Weights(state.online, state.scales)
-
-    def policy(self, state: DQNState) -> Weights:
-        return Weights(state.average if self.settings.average_steps else state.online, state.scales)
 
     def loss(
-        self, online: Parameters, state: DQNState, batch: Batch, weights: Float[Array, "batch"]
-    ) -> tuple[Float[Array, ""], Float[Array, "batch"]]:
-        """The loss of `online`, and the temporal-difference errors behind it."""
-        inputs = partial(self.scaler.inputs, state.scales)
-        next_inputs = inputs(batch.next_observation)
-        valuer = self._q(state.target, next_inputs)
-        target = jax.vmap(q_target)(
-            reward=batch.reward / state.scales.reward_unit(),
-            discount=batch.discount,
-            chooser=self._q(state.online, next_inputs) if self.settings.double else valuer,
-            valuer=valuer,
-        )
-        q = self._q(online, inputs(batch.observation))
-        errors = target - q[jnp.arange(len(q)), batch.action]
+        self,
+        weights: rl.Weights,
+        minibatch: rl.Transitions,
+        td_target: Float[Array, "batch"],
+        importance: Float[Array, "batch"],
+    ) -> rl.Loss:
+        """Return the Huber or squared loss of the TD errors, with the size of each error."""
+        q, weights = rl.forward_train(self.network, weights, minibatch.observation)
+        td_error = td_target - rl.q_of(q, minibatch.action)
         penalty = optax.huber_loss if self.settings.loss == "huber" else optax.squared_error
-        return (weights * penalty(errors)).mean(), errors
+        return (importance * penalty(td_error)).mean(), weights, {"td_error": abs(td_error)}
 
-    def _q(self, parameters: Parameters, inputs: Inputs) -> Float[Array, "batch actions"]:
-        return jnp.asarray(self.network.apply({"params": parameters}, inputs))
-
-    def _updates_due(self, step: Int[Array, ""]) -> Int[Array, ""]:
-        return jnp.maximum(step - self.settings.warmup_steps, 0) // self.settings.update_steps
-
-    def _update(
-        self, number: Int[Array, ""], carry: tuple[DQNState, Float[Array, ""]]
-    ) -> tuple[DQNState, Float[Array, ""]]:
-        settings, (state, total_loss) = self.settings, carry
-        key, draw_key = jax.random.split(state.key)
-        replay, size, stack = state.replay, settings.batch_size, self.task.stack
+    def learn(self, state: DQNState, number: Int[Array, ""]) -> tuple[DQNState, rl.Figures]:
+        """Take gradient step `number` of the run, on a minibatch from the replay."""
+        settings, replay = self.settings, state.replay
+        key, sample_key = jax.random.split(state.key)
         if settings.priority_exponent:
-            index = replay.priorities.draw(draw_key, size)
-            weights = importance_weights(replay.priorities.get(index), settings.importance_exponent)
+            index = replay.priorities.sample(sample_key, settings.batch_size)
+            priority = replay.priorities.get(index)
+            importance = rl.importance_weights(priority, settings.importance_exponent)
         else:
-            index, weights = replay.draw_evenly(draw_key, size), jnp.ones(size)
-        batch = replay.read(index, stack=stack, n_step=settings.n_step, gamma=settings.gamma)
+            index = replay.sample_uniform(sample_key, settings.batch_size)
+            importance = jnp.ones(settings.batch_size)
+        minibatch = replay.read(
+            index, stack=self.spec.stack, n_step=settings.n_step, gamma=settings.gamma
+        )
 
-        with_gradient = jax.value_and_grad(self.loss, has_aux=True)
-        (loss, errors), gradient = with_gradient(state.online, state, batch, weights)
-        online, optimiser = self.optimiser.step(state.online, state.optimiser, gradient, at=number)
+        learning_rate = rl.linear_decay(
+            settings.learning_rate,
+            settings.learning_rate_decay,
+            step=number,
+            steps=self._updates_due(settings.total_steps),
+        )
+        td_target = self.td_target(state, minibatch)
+        loss = partial(self.loss, minibatch=minibatch, td_target=td_target, importance=importance)
+        state, figures = rl.gradient_step(state, loss, self.optimiser, learning_rate)
+
         if settings.priority_exponent:
-            priority = (jnp.abs(errors) + SMALLEST_ERROR) ** settings.priority_exponent
+            priority = (figures["td_error"] + SMALLEST_ERROR) ** settings.priority_exponent
             replay = replay._replace(priorities=replay.priorities.set(index, priority))
-        target = self._moved_target(online, state.target, number)
-        state = state._replace(
-            online=online, target=target, optimiser=optimiser, replay=replay, key=key
-        )
-        return state, total_loss + loss
+        figures["td_error"] = figures["td_error"].mean()
 
-    def _moved_target(
-        self, online: Parameters, target: Parameters, number: Int[Array, ""]
-    ) -> Parameters:
-        """The target, moved once for each of its periods that ended with update `number`."""
-        settings = self.settings
-        start = number * settings.update_steps
-        periods = (start % settings.target_steps + settings.update_steps) // settings.target_steps
-        # Unlike a `cond`, a loop that does not run leaves the weights in their place.
-        return jax.lax.fori_loop(
-            0, periods, lambda _, old: optax.incremental_update(online, old, settings.tau), target
+        # The target moves once for each of its periods that ended with this step. Unlike a `cond`,
+        # a loop that does not run leaves the weights in their place.
+        start = number * settings.update_steps % settings.target_steps
+        periods = (start + settings.update_steps) // settings.target_steps
+        move = partial(rl.soft_update, state.weights.variables, tau=settings.tau)
+        target = jax.lax.fori_loop(0, periods, lambda _, target: move(target), state.target)
+        return state._replace(target=target, replay=replay, key=key), figures
+
+    def update(
+        self, state: DQNState, rollout: rl.Rollout, step: Int[Array, ""]
+    ) -> tuple[DQNState, rl.Figures]:
+        """Store the rollout in the replay, then take the gradient steps that have come due."""
+        settings, size = self.settings, rollout.reward.size
+        normaliser = state.weights.normaliser.update_observations(rollout.observation)
+        normaliser = normaliser.update_rewards(rollout.reward, rollout.done, settings.gamma)
+        priority = state.replay.priorities.largest() if settings.priority_exponent else 1.0
+        state = state._replace(
+            weights=state.weights._replace(normaliser=normaliser),
+            replay=state.replay.add(rollout._replace(reward=normaliser.clip(rollout.reward)), priority),
         )
+
+        first, last = self._updates_due(step), self._updates_due(step + size)
+        state, figures = rl.loop_updates(self.learn, state, first, last)
+
+        if settings.average_steps:
+            # A run shorter than the average would otherwise save mostly its initial weights.
+            span = jnp.minimum(settings.average_steps, (step + size - settings.warmup_steps) / 10)
+            tau = size / jnp.maximum(span, size)
+            state = state._replace(average=rl.soft_update(state.weights.variables, state.average, tau))
+        return state, figures
+
+    def _updates_due(self, step: ScalarLike) -> Int[Array, ""]:
+        return jnp.maximum(step - self.settings.warmup_steps, 0) // self.settings.update_steps

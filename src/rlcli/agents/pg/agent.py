@@ -1,77 +1,110 @@
-"""Learning from whole episodes, whose returns never bootstrap: REINFORCE, and A2C in that form."""
+"""REINFORCE (Williams 1992): the policy gradient of whole episodes."""
 
 from functools import partial
+from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
+import optax
+from jaxtyping import Array, Int, PRNGKeyArray, ScalarLike
 
-from rlcli.agents.actor_critic import ActorCritic, Experience, PolicyState
-from rlcli.rl.distributions import Categorical, Distribution
-from rlcli.rl.episode_buffer import Episodes
-from rlcli.rl.agent import Learned, Rollout, Weights
-from rlcli.rl.returns import discounted_sums
-from rlcli.settings.actor_critic import A2CSettings, PGSettings
+from rlcli import rl
+from rlcli.agents.pg.settings import PGSettings
+from rlcli.networks import ActorCritic, Torso
 
 
-class MonteCarlo(ActorCritic[A2CSettings | PGSettings]):
-    def init(self, key: PRNGKeyArray, start: Weights | None = None) -> PolicyState:
-        episodes = Episodes.empty(
-            self.task,
-            envs=self.settings.envs,
-            rollout_steps=self.settings.rollout_steps,
-            rows=self.settings.update_episodes,
-            longest=self.settings.episode_steps,
+class ReinforceState(NamedTuple):
+    weights: rl.Weights
+    optimiser_state: optax.OptState
+    key: PRNGKeyArray
+    episodes: rl.EpisodeBuffer
+
+
+class Reinforce:
+    Settings = PGSettings
+    action_spaces = (rl.DiscreteActions,)
+    on_policy = True
+    hyperparameters = (*rl.COMMON_HYPERPARAMETERS, "value_weight", "entropy_weight")
+
+    def __init__(self, settings: PGSettings, spec: rl.EnvSpec, torso: Torso) -> None:
+        self.settings, self.spec = settings, spec
+        self.network = ActorCritic.from_settings(settings, spec, torso)
+        self.optimiser = rl.make_optimiser(settings)
+
+    def init(self, key: PRNGKeyArray, weights: rl.Weights | None = None) -> ReinforceState:
+        settings, (key, network_key) = self.settings, jax.random.split(key)
+        normaliser = rl.Normaliser.from_settings(settings, self.spec)
+        weights = weights or rl.init_weights(self.network, network_key, normaliser)
+        episodes = rl.EpisodeBuffer.empty(
+            self.spec,
+            envs=settings.envs,
+            rollout_steps=settings.rollout_steps,
+            episodes=settings.update_episodes,
+            longest=settings.episode_steps,
         )
-        return super().init(key, start)._replace(episodes=episodes)
+        return ReinforceState(weights, self.optimiser.init(weights.params), key, episodes)
 
-    def epsilon(self, step: ArrayLike) -> float | None:
-        return getattr(self.settings, "epsilon", None)
+    def epsilon(self, step: ScalarLike) -> float:
+        """Return the share of random actions in training, which is constant."""
+        return self.settings.epsilon
 
-    def improve(self, state: PolicyState, rollout: Rollout) -> tuple[PolicyState, Learned]:
-        episodes, lengths = state.episodes.add(rollout)
-        times, envs = jnp.nonzero(lengths, size=lengths.size)
-        state = state._replace(episodes=())
+    def act(
+        self,
+        weights: rl.Weights,
+        observation: rl.Observation,
+        carry: rl.Carry,
+        keys: PRNGKeyArray,
+        *,
+        epsilon: ScalarLike,
+        sample: bool,
+    ) -> rl.Decision:
+        policy, value, _ = rl.forward(self.network, weights, observation)
+        action = rl.choose_action(policy, keys, self.spec.actions, epsilon=epsilon, sample=sample)
+        return rl.Decision(action, policy.scores(), value * weights.normaliser.reward_unit)
 
-        def take(
-            index: Int[Array, ""], carry: tuple[PolicyState, Episodes, Learned]
-        ) -> tuple[PolicyState, Episodes, Learned]:
-            (state, episodes, learned), time, env = carry, times[index], envs[index]
-            episodes = episodes.keep(env, ago=len(lengths) - 1 - time, length=lengths[time, env])
-            full = episodes.lengths.all()
-            state, loss = jax.lax.cond(
-                full,
-                lambda: self.descend(state, self.experience(state.weights, episodes)),
-                lambda: (state, jnp.zeros(())),
-            )
-            episodes = episodes._replace(lengths=jnp.where(full, 0, episodes.lengths))
-            return state, episodes, Learned(learned.updates + full, learned.loss + loss)
+    def loss(self, weights: rl.Weights, episodes: rl.Episodes) -> rl.Loss:
+        """Return the policy-gradient loss, plus the critic's, less an entropy bonus.
 
-        carry = state, episodes, Learned(jnp.array(0), jnp.zeros(()))
-        state, episodes, learned = jax.lax.fori_loop(0, jnp.count_nonzero(lengths), take, carry)
-        return state._replace(episodes=episodes), learned
+        Without `baseline` the critic is trained only so that it can report a state's value.
+        """
+        settings, (observation, action, reward, valid) = self.settings, episodes
+        returns = rl.discounted_returns(weights.normaliser.rewards(reward), settings.gamma * valid)
+        (policy, value, _), weights = rl.forward_train(self.network, weights, observation)
+        advantage = returns - jax.lax.stop_gradient(value) if settings.baseline else returns
+        if settings.standardise:
+            advantage = rl.standardise(advantage, valid)
 
-    def experience(self, weights: Weights, episodes: Episodes) -> Experience:
-        (observation, action, reward), valid = episodes.whole, episodes.valid()
-        reward = jnp.where(valid, reward / weights.scales.reward_unit(), 0)
-        returns = jax.vmap(discounted_sums)(reward, discounts=self.settings.gamma * valid)
-        consider = partial(self.consider, weights, memory=self.blank_memory())
-        policy, value, memory = jax.vmap(jax.vmap(consider))(observation)
-        return Experience(
-            observation=observation,
-            memory=memory,
-            action=action,
-            ended=~valid,
-            valid=valid,
-            advantage=returns - value if getattr(self.settings, "baseline", True) else returns,
-            target=returns,
-            log_probability=policy.log_probability(action),
+        # It is the mixture with random actions that chose, and so the one to differentiate.
+        log_prob = policy.mixed(settings.epsilon).log_prob(action)
+        policy_loss = rl.policy_gradient_loss(log_prob=log_prob, advantage=advantage).mean(where=valid)
+        value_loss = rl.value_loss(value=value, target=returns).mean(where=valid)
+        entropy = policy.entropy().mean(where=valid)
+        loss = policy_loss + settings.value_weight * value_loss - settings.entropy_weight * entropy
+        figures = {
+            "policy_loss": policy_loss,
+            "value_loss": value_loss,
+            "entropy": entropy,
+            "explained_variance": rl.explained_variance(value=value, target=returns, valid=valid),
+        }
+        return loss * (valid.sum() if settings.sum_losses else 1), weights, figures
+
+    def update(
+        self, state: ReinforceState, rollout: rl.Rollout, step: Int[Array, ""]
+    ) -> tuple[ReinforceState, rl.Figures]:
+        """Gather the rollout's steps, and take a gradient step whenever enough episodes are over."""
+        settings, weights = self.settings, state.weights
+        normaliser = weights.normaliser.update_rewards(rollout.reward, rollout.done, settings.gamma)
+        weights = weights._replace(normaliser=normaliser)
+        learning_rate = rl.linear_decay(
+            settings.learning_rate, settings.learning_rate_decay, step=step, steps=settings.total_steps
         )
 
-    def objective(
-        self, policy: Distribution, experience: Experience, step: Int[Array, ""]
-    ) -> Float[Array, "sequence time"]:
-        """It is the mixture with random actions that chose, and so the one to differentiate."""
-        if isinstance(policy, Categorical):
-            policy = policy.mixed(self.epsilon(0) or 0)
-        return super().objective(policy, experience, step)
+        def learn(learner: rl.TrainState, episodes: rl.Episodes) -> tuple[rl.TrainState, rl.Figures]:
+            loss = partial(self.loss, episodes=episodes)
+            return rl.gradient_step(learner, loss, self.optimiser, learning_rate)
+
+        learner = rl.TrainState(weights, state.optimiser_state, state.key)
+        episodes, (weights, optimiser_state, key), figures = state.episodes.feed(rollout, learn, learner)
+
+        # Only now, so that learning has seen the inputs that acting saw.
+        weights = weights._replace(normaliser=normaliser.update_observations(rollout.observation))
+        return ReinforceState(weights, optimiser_state, key, episodes), figures

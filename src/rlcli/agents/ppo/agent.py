@@ -1,42 +1,131 @@
 """Proximal policy optimisation (Schulman et al. 2017): many clipped updates from each rollout."""
 
+from functools import partial
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, Int, PRNGKeyArray, ScalarLike, Shaped
 
-from rlcli.agents.actor_critic import ActorCritic, Experience, PolicyState
-from rlcli.rl.distributions import Distribution
-from rlcli.rl.agent import Learned, Rollout
-from rlcli.rl.returns import clipped_objective
-from rlcli.settings.actor_critic import PPOSettings
+from rlcli import rl
+from rlcli.agents.ppo.settings import PPOSettings
+from rlcli.networks import ActorCritic, Torso
 
 
-class PPO(ActorCritic[PPOSettings]):
-    def improve(self, state: PolicyState, rollout: Rollout) -> tuple[PolicyState, Learned]:
-        size, passes = rollout.reward.size, self.settings.passes
-        experience = self.bootstrapped(state.weights, rollout, self.settings.gae_lambda)
-        steps = jax.tree.map(lambda x: x.reshape(1, size, *x.shape[2:]), experience)
+class Batch(NamedTuple):
+    """Steps with what they teach. `log_prob` is the action's when it was played."""
 
-        def update(state: PolicyState, batch: Int[Array, "batch"]) -> tuple[PolicyState, Array]:
-            return self.descend(state, jax.tree.map(lambda x: x[:, batch], steps))
+    observation: rl.Observation
+    action: Shaped[Array, "*batch _"]
+    log_prob: Float[Array, "*batch"]
+    advantage: Float[Array, "*batch"]
+    value_target: Float[Array, "*batch"]
 
-        if (batch_size := self.settings.batch_size) >= size:  # there is nothing to shuffle
-            state, losses = jax.lax.scan(lambda s, _: self.descend(s, steps), state, length=passes)
-        else:
-            key, shuffle_key = jax.random.split(state.key)
-            orders = jnp.tile(jnp.arange(size), (passes, 1))
-            orders = jax.random.permutation(shuffle_key, orders, axis=1, independent=True)
-            # What does not fill a batch is left out of that pass.
-            batches = orders[:, : size - size % batch_size].reshape(-1, batch_size)
-            state, losses = jax.lax.scan(update, state._replace(key=key), batches)
-        return state, Learned(jnp.array(len(losses)), losses.sum())
 
-    def objective(
-        self, policy: Distribution, experience: Experience, step: Int[Array, ""]
-    ) -> Float[Array, "sequence time"]:
-        settings = self.settings
-        return clipped_objective(
-            ratio=jnp.exp(policy.log_probability(experience.action) - experience.log_probability),
-            advantage=experience.advantage,
-            clip=settings.clip_range * (1 - settings.clip_decay * step / settings.total_steps),
+class PPO:
+    Settings = PPOSettings
+    action_spaces = (rl.DiscreteActions, rl.BoxActions)
+    on_policy = True
+    hyperparameters = (
+        *rl.COMMON_HYPERPARAMETERS,
+        *("gae_lambda", "clip_range", "clip_decay", "value_weight", "entropy_weight"),
+    )
+
+    def __init__(self, settings: PPOSettings, spec: rl.EnvSpec, torso: Torso) -> None:
+        self.settings, self.spec = settings, spec
+        self.network = ActorCritic.from_settings(
+            settings, spec, torso, initial_std=settings.initial_std
         )
+        self.optimiser = rl.make_optimiser(settings)
+
+    def init(self, key: PRNGKeyArray, weights: rl.Weights | None = None) -> rl.TrainState:
+        key, network_key = jax.random.split(key)
+        normaliser = rl.Normaliser.from_settings(self.settings, self.spec)
+        weights = weights or rl.init_weights(self.network, network_key, normaliser)
+        return rl.TrainState(weights, self.optimiser.init(weights.params), key)
+
+    def act(
+        self,
+        weights: rl.Weights,
+        observation: rl.Observation,
+        carry: rl.Carry,
+        keys: PRNGKeyArray,
+        *,
+        epsilon: ScalarLike,
+        sample: bool,
+    ) -> rl.Decision:
+        policy, value, _ = rl.forward(self.network, weights, observation)
+        action = rl.choose_action(policy, keys, self.spec.actions, epsilon=epsilon, sample=sample)
+        return rl.Decision(action, policy.scores(), value * weights.normaliser.reward_unit)
+
+    def loss(self, weights: rl.Weights, minibatch: Batch, clip_range: ScalarLike) -> rl.Loss:
+        """Return the clipped surrogate loss, plus the critic's, less an entropy bonus (eq. 9)."""
+        settings, advantage = self.settings, minibatch.advantage
+        if settings.standardise:
+            advantage = rl.standardise(advantage)
+        (policy, value, _), weights = rl.forward_train(self.network, weights, minibatch.observation)
+        log_ratio = policy.log_prob(minibatch.action) - minibatch.log_prob
+        ratio = jnp.exp(log_ratio)
+
+        policy_loss = rl.clipped_surrogate_loss(
+            ratio=ratio, advantage=advantage, clip_range=clip_range
+        ).mean()
+        value_loss = rl.value_loss(value=value, target=minibatch.value_target).mean()
+        entropy = policy.entropy().mean()
+        loss = policy_loss + settings.value_weight * value_loss - settings.entropy_weight * entropy
+        figures = {
+            "policy_loss": policy_loss,
+            "value_loss": value_loss,
+            "entropy": entropy,
+            "approx_kl": rl.approx_kl(log_ratio).mean(),
+            "clip_fraction": (abs(ratio - 1) > clip_range).mean(),
+        }
+        return loss * (value.size if settings.sum_losses else 1), weights, figures
+
+    def update(
+        self, state: rl.TrainState, rollout: rl.Rollout, step: Int[Array, ""]
+    ) -> tuple[rl.TrainState, rl.Figures]:
+        """Estimate the rollout's advantages, then learn from it for some epochs of minibatches."""
+        settings, weights = self.settings, state.weights
+        normaliser = weights.normaliser.update_rewards(rollout.reward, rollout.done, settings.gamma)
+        state = state._replace(weights=weights._replace(normaliser=normaliser))
+
+        network = partial(rl.forward, self.network, weights)
+        policy, value, _ = network(rollout.observation)
+        advantage = rl.gae(
+            reward=normaliser.rewards(rollout.reward),
+            value=value,
+            next_value=rl.next_values(
+                lambda x: network(x).value, rollout.next_observation, value, rollout.truncated
+            ),
+            discount=settings.gamma * rollout.discount,
+            done=rollout.done,
+            lambda_=settings.gae_lambda,
+        )
+        log_prob, value_target = policy.log_prob(rollout.action), advantage + value
+        batch = rl.flatten_steps(
+            Batch(rollout.observation, rollout.action, log_prob, advantage, value_target)
+        )
+
+        decayed = partial(rl.linear_decay, step=step, steps=settings.total_steps)
+        learning_rate = decayed(settings.learning_rate, settings.learning_rate_decay)
+        clip_range = decayed(settings.clip_range, settings.clip_decay)
+
+        def learn(state: rl.TrainState, index: Array) -> tuple[rl.TrainState, rl.Figures]:
+            minibatch = rl.take(batch, index) if shuffles else batch
+            loss = partial(self.loss, minibatch=minibatch, clip_range=clip_range)
+            return rl.gradient_step(state, loss, self.optimiser, learning_rate)
+
+        indices = jnp.arange(settings.update_epochs)
+        if shuffles := settings.batch_size < value.size:  # else one minibatch is the whole rollout
+            key, shuffle_key = jax.random.split(state.key)
+            state = state._replace(key=key)
+            indices = rl.minibatch_indices(
+                shuffle_key, value.size, settings.batch_size, epochs=settings.update_epochs
+            )
+        state, figures = rl.scan_updates(learn, state, indices)
+        figures["explained_variance"] = rl.explained_variance(value=value, target=value_target)
+
+        # Only now, so that learning has seen the inputs that acting saw.
+        normaliser = normaliser.update_observations(rollout.observation)
+        return state._replace(weights=state.weights._replace(normaliser=normaliser)), figures

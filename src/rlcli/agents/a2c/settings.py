@@ -1,0 +1,17 @@
+"""The settings of a2c."""
+
+from typing import Literal
+
+from rlcli.settings.common import LEARNING
+from rlcli.settings.fields import setting
+from rlcli.settings.policy import Bootstrapping, Continuous, PolicySettings, WholeEpisodes
+
+
+class A2CSettings(WholeEpisodes, Continuous, Bootstrapping, PolicySettings):
+    returns: Literal["gae", "monte-carlo"] = setting(
+        "gae", LEARNING, "gae|monte-carlo", "Learn from each rollout, or from whole episodes."
+    )
+
+    @property
+    def update_size(self) -> int:
+        return self.update_episodes * self.episode_steps if self.returns == "monte-carlo" else 0

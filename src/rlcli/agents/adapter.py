@@ -1,0 +1,117 @@
+"""An agent as the engines and the evaluator call it: with its optional members filled in."""
+
+import re
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+from jaxtyping import Array, Float, Int, PRNGKeyArray, ScalarLike
+
+from rlcli import rl
+from rlcli.agents.registry import AgentKind
+from rlcli.errors import UserError
+from rlcli.networks import Torso
+from rlcli.rl.agent import State
+from rlcli.settings.columns import COLUMN_NAME
+from rlcli.settings.common import Settings
+from rlcli.user_code import user_code
+
+Hyperparameters = dict[str, Any]
+
+
+class UpdateFigures(struct.PyTreeNode):
+    """What `update` reported, as one array: the number of `updates`, then a mean for each name."""
+
+    values: Float[Array, "*rollouts figures"]
+    names: tuple[str, ...] = struct.field(pytree_node=False)
+
+    @classmethod
+    def of(cls, figures: rl.Figures) -> Self:
+        names = tuple(sorted(figures.keys() - {"updates"}))
+        for name in names:
+            if not re.fullmatch(COLUMN_NAME, name):
+                raise UserError(f"The figure {name!r} must be named in letters, digits and _ . / -")
+        values = figures.get("updates", 1), *(jnp.mean(figures[name]) for name in names)
+        return cls(jnp.array(values, jnp.float32), names)
+
+    def loss(self) -> Any:
+        """Return the figure `loss`, or 0 if there is none or no update was made."""
+        if "loss" not in self.names:
+            return 0.0
+        xp: Any = jnp if isinstance(self.values, jax.Array) else np
+        return xp.where(self.values[0] > 0, self.values[1 + self.names.index("loss")], 0)
+
+
+class AgentAdapter:
+    """Builds an agent, anew inside each compiled program.
+
+    The settings that the agent lists as its `hyperparameters` are arguments of that program, and
+    reach the agent as traced values. So another learning rate costs no compilation.
+    """
+
+    def __init__(self, kind: AgentKind, settings: Settings, torso: Torso) -> None:
+        self.kind, self.settings, self.spec, self.torso = kind, settings, torso.spec, torso
+        self.cls = kind.load()
+        self.on_policy: bool = self.cls.on_policy
+        self.value_based: bool = getattr(self.cls, "value_based", False)
+        with user_code(kind.name, "as it was made"):
+            self.hyperparameters: Hyperparameters = {
+                name: _as_number(getattr(settings, name))
+                for name in getattr(self.cls, "hyperparameters", ())
+            }
+            self.agent = self.cls(settings, self.spec, torso)
+
+    def init(self, hyperparameters: Hyperparameters, key: PRNGKeyArray, weights: Any) -> State:
+        return self._traced(hyperparameters).init(key, weights)
+
+    def explore(
+        self,
+        hyperparameters: Hyperparameters,
+        weights: rl.Weights,
+        observation: rl.Observation,
+        carry: rl.Carry,
+        key: PRNGKeyArray,
+        step: Int[Array, ""],
+    ) -> rl.Decision:
+        """Make a decision of training in each environment. The run has one `key` for them all."""
+        agent, (envs,) = self._traced(hyperparameters), self.spec.batch_shape(observation)
+        keys = jax.vmap(jax.random.fold_in, (None, 0))(key, step + jnp.arange(envs))
+        epsilon = agent.epsilon(step) if hasattr(agent, "epsilon") else 0
+        return agent.act(weights, observation, carry, keys, epsilon=epsilon, sample=True)
+
+    def update(
+        self, hyperparameters: Hyperparameters, state: State, rollout: rl.Rollout, step: Array
+    ) -> tuple[State, UpdateFigures]:
+        state, figures = self._traced(hyperparameters).update(state, rollout, step)
+        return state, UpdateFigures.of(figures)
+
+    def initial_carry(self, envs: int) -> rl.Carry:
+        return self.agent.initial_carry(envs) if hasattr(self.agent, "initial_carry") else ()
+
+    def epsilon(self, step: ScalarLike) -> float | None:
+        """Return the share of random actions in training, for an agent that has one."""
+        return float(self.agent.epsilon(step)) if hasattr(self.agent, "epsilon") else None
+
+    def eval_weights(self, state: State) -> rl.Weights:
+        """Return the weights that are validated and saved."""
+        own = getattr(self.agent, "eval_weights", None)
+        return own(state) if own else state.weights
+
+    def state_shapes(self) -> State:
+        """Return the shapes of the agent's state, without making it."""
+        with user_code(self.kind.name, "in init()"):
+            state = jax.eval_shape(
+                lambda values: self.init(values, jax.random.key(0), None), self.hyperparameters
+            )
+        if not hasattr(state, "weights"):
+            raise UserError(f"The state that {self.kind.name}.init returns needs a field `weights`.")
+        return state
+
+    def _traced(self, hyperparameters: Hyperparameters) -> Any:
+        return self.cls(self.settings.model_copy(update=hyperparameters), self.spec, self.torso)
+
+
+def _as_number(value: float) -> np.number:
+    return np.int32(value) if isinstance(value, int) else np.float32(value)

@@ -1,0 +1,51 @@
+"""Tracing a user's agent or torso once, so that a mistake in it is named before a run begins."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from rlcli import rl
+from rlcli.agents.adapter import AgentAdapter
+from rlcli.errors import UserError
+from rlcli.rl.agent import State
+from rlcli.user_code import user_code
+
+
+def check_agent(agent: AgentAdapter, state: State) -> None:
+    """Raise `UserError` unless `act` and `update` work on a `state` of these shapes."""
+    name, envs, spec = agent.kind.name, agent.settings.envs, agent.spec
+
+    def act(hyperparameters: Any, weights: rl.Weights) -> tuple[Any, Any]:
+        observation, carry = spec.zero_observation(envs), agent.initial_carry(envs)
+        key, step = jax.random.key(0), jnp.zeros((), jnp.int32)
+        scores, value = jnp.zeros((envs, spec.actions.size)), jnp.zeros(envs)
+        wanted = rl.Decision(spec.actions.zeros(envs), scores, value, carry)
+        return agent.explore(hyperparameters, weights, observation, carry, key, step), wanted
+
+    def update(hyperparameters: Any, state: State) -> State:
+        shape = (agent.settings.rollout_steps, envs)
+        observation, zeros, no = spec.zero_observation(*shape), jnp.zeros(shape), jnp.zeros(shape, bool)
+        carry = jax.tree.map(lambda x: jnp.stack([x] * shape[0]), agent.initial_carry(envs))
+        action = spec.actions.zeros(*shape)
+        rollout = rl.Rollout(observation, action, zeros, no, no, zeros, observation, carry)
+        return agent.update(hyperparameters, state, rollout, jnp.zeros((), jnp.int32))[0]
+
+    with user_code(name, "in act()"):
+        decision, wanted = jax.eval_shape(act, agent.hyperparameters, state.weights)
+    _compare(decision, wanted, f"{name}.act must return an rl.Decision for {envs} observations")
+    with user_code(name, "in update()"):
+        updated = jax.eval_shape(update, agent.hyperparameters, state)
+    _compare(updated, state, f"{name}.update must return a state like the one that it was given")
+
+
+def _compare(given: Any, wanted: Any, rule: str) -> None:
+    def described(tree: Any) -> dict[str, str]:
+        leaves = jax.tree.leaves_with_path(tree)
+        return {jax.tree_util.keystr(path): f"{x.dtype}{list(x.shape)}" for path, x in leaves}
+
+    ours, theirs = described(wanted), described(given)
+    for path in ours | theirs:
+        if ours.get(path) != theirs.get(path):
+            found, needed = theirs.get(path, "missing"), ours.get(path, "nothing")
+            raise UserError(f"{rule}: {path.lstrip('.')} is {found}, where {needed} belongs.")

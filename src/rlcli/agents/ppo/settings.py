@@ -1,0 +1,28 @@
+"""The settings of ppo."""
+
+from rlcli.settings.common import LEARNING
+from rlcli.settings.fields import Fraction, Positive, Real, setting
+from rlcli.settings.policy import Bootstrapping, Continuous, PolicySettings
+
+
+class PPOSettings(Continuous, Bootstrapping, PolicySettings):
+    batch_size: Positive = setting(64, LEARNING, "TRANSITIONS", "Of one minibatch.", le=65_536)
+    passes: Positive = setting(
+        10,
+        LEARNING,
+        "COUNT",
+        "Epochs of shuffled minibatches over each rollout.",
+        also="update_epochs",
+        le=1_000,
+    )
+    clip_range: Real = setting(
+        0.2, LEARNING, "RATIO", "How far an action's probability gains by moving.", gt=0
+    )
+    clip_decay: Fraction = setting(
+        0.0, LEARNING, "0..1", "Share of that range that is lost, linearly, by the end of the run."
+    )
+
+    @property
+    def update_epochs(self) -> int:
+        """The field's name for `passes`, which stays the stored key."""
+        return self.passes

@@ -1,0 +1,1 @@
+"""A trained policy, and one batched way to play episodes with it."""
