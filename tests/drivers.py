@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from rlcli.games.compiled.forage import SIDE
-from rlcli.games.compiled.episode import advance, begin
+from rlcli.games.compiled.episode import step_episode, reset_episode
 from rlcli.games.compiled.road import Action
 
 RANDOM_DRIVE = jnp.array([Action.accelerate] * 4 + [Action.left, Action.right])
@@ -27,11 +27,11 @@ def played(game, player, episodes):
     """The score and the metrics of episodes that all last to the time limit."""
 
     def episode(key):
-        def step(playing, key):
-            return advance(game, playing, player(playing.state, key), game.max_steps), None
+        def step(episode, key):
+            return step_episode(game, episode, player(episode.state, key), game.max_steps), None
 
         keys = jax.random.split(key, game.max_steps + 1)
-        last, _ = jax.lax.scan(step, begin(game, keys[0]), keys[1:])
+        last, _ = jax.lax.scan(step, reset_episode(game, keys[0]), keys[1:])
         return {"score": last.score, **game.metrics(last.state)}
 
     return jax.vmap(episode)(jax.random.split(jax.random.key(0), episodes))

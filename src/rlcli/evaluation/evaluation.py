@@ -1,70 +1,100 @@
-"""A saved policy and the episodes that `test` or `display` is to play with it."""
+"""A saved policy and the episodes that `test`, `display` or `compare` is to play with it."""
 
-from collections.abc import Generator
+from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import NamedTuple, Self
+from statistics import fmean, pstdev
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from rlcli.errors import UserError
-from rlcli.runs import checkpoints, folder
-from rlcli.settings.actor_critic import ActorCriticSettings
-from rlcli.settings.common import Settings
-from rlcli.evaluation.settings import PlaySettings
-from rlcli.evaluation.episodes import Episode
-from rlcli.evaluation.evaluator import ENDLESS_STEPS, Evaluator, Moment, play
-from rlcli.evaluation.policy import EvalMode, Policy, restore
+from rlcli.evaluation import host
+from rlcli.evaluation.actor import EvalMode
+from rlcli.evaluation.episodes import Episode, mean_metrics
+from rlcli.evaluation.evaluator import ENDLESS_STEPS, Evaluator
+from rlcli.evaluation.loading import SavedPolicy
+from rlcli.evaluation.policy import Policy
 from rlcli.evaluation.seeds import Stream
+from rlcli.evaluation.settings import PlaySettings
+from rlcli.runs import folder
+from rlcli.runs.parts import Parts
 
 
 class Scene(NamedTuple):
     """A moment of episode `number`, counted from 1, with the picture that it led to, if any."""
 
     number: int
-    moment: Moment
+    moment: host.Moment
     picture: np.ndarray | None
 
 
 class Evaluation(NamedTuple):
-    folder: Path
-    checkpoint: checkpoints.Checkpoint
+    saved: SavedPolicy
     policy: Policy
     seeds: list[int]
     max_steps: int
 
     @classmethod
-    def open(cls, path: Path | None, settings: PlaySettings) -> Self:
-        """With no path, take the newest run."""
-        found, checkpoint = checkpoints.find(path or folder.newest())
-        policy = restore(
-            found, checkpoint, settings.game_args, _manner(checkpoint.settings, settings)
-        )
-        cap = min(filter(None, (settings.max_steps, policy.game.max_steps)), default=ENDLESS_STEPS)
-        seeds = Stream.TEST.seeds(settings.seed, settings.episodes)
-        return cls(found, checkpoint, policy, seeds, cap)
+    def open(cls, path: Path | None, settings: PlaySettings, given: Parts) -> Self:
+        """Open a checkpoint or a run. With no path, take the newest run."""
+        return cls.of(SavedPolicy(path or folder.newest(), given), settings)
 
-    def episodes(self) -> Generator[Episode]:
-        """Play on all cores, unseen."""
-        with closing(Evaluator(self.policy.game)) as evaluator:
-            yield from evaluator.episodes(self.policy, self.seeds, self.max_steps)
+    @classmethod
+    def of(cls, saved: SavedPolicy, settings: PlaySettings) -> Self:
+        policy = saved.policy(for_game=True)
+        policy.mode = _mode(policy, settings)
+        cap = min(filter(None, (settings.max_steps, policy.game.max_steps)), default=ENDLESS_STEPS)
+        return cls(saved, policy, Stream.TEST.seeds(settings.seed, settings.episodes), cap)
+
+    def episodes(self, on_episode: Callable[[], object] = lambda: None) -> list[Episode]:
+        """Play them all, unseen. A game that Gymnasium has in Python is not left to our twin."""
+        policy, game = self.policy, self.policy.game
+        compiled = game.compiled is not None and not game.compiled.is_twin
+        copies = self.saved.settings.envs
+        evaluator = Evaluator(policy.actor, policy.mode, game, compiled=compiled, copies=copies)
+        with closing(evaluator):
+            return evaluator.evaluate(policy.weights, self.seeds, self.max_steps, on_episode)
 
     def scenes(self) -> Generator[Scene]:
         """Play the same episodes one after another, with pictures."""
-        renders = self.policy.game.renders
-        with closing(self.policy.make_env("rgb_array" if renders else None)) as env:
-            for number, seed in enumerate(self.seeds, 1):
-                for moment in play(self.policy, env, seed, self.max_steps):
-                    yield Scene(
-                        number, moment, np.array(env.render(), np.uint8) if renders else None
-                    )
+        policy, game = self.policy, self.policy.game
+        with closing(game.make_env("rgb_array" if game.renders else None)) as env:
+            moments = host.play(
+                *(policy.actor, policy.weights, policy.mode, game, [env]),
+                seeds=enumerate(self.seeds, 1),
+                max_steps=self.max_steps,
+                every_step=True,
+            )
+            for moment in filter(None, moments):
+                picture = np.array(env.render(), np.uint8) if game.renders else None
+                yield Scene(moment.number, moment, picture)
+
+    def report(self, episodes: Sequence[Episode]) -> dict[str, Any]:
+        """Return the object that `--json` prints and `rlcli.test` returns."""
+        returns = [episode.score for episode in episodes]
+        return {
+            "game": self.policy.game.name,
+            "agent": self.saved.settings.agent,
+            "step": self.saved.checkpoint.step,
+            "episodes": len(episodes),
+            "returns": returns,
+            "lengths": [episode.length for episode in episodes],
+            "mean": fmean(returns) if returns else None,
+            "std": pstdev(returns) if returns else None,
+            "min": min(returns, default=None),
+            "max": max(returns, default=None),
+            "truncated": sum(episode.truncated for episode in episodes),
+            "metrics": mean_metrics(episodes),
+        }
 
 
-def _manner(trained: Settings, asked: PlaySettings) -> EvalMode:
-    if asked.greedy is False and not isinstance(trained, ActorCriticSettings):
+def _mode(policy: Policy, asked: PlaySettings) -> EvalMode:
+    agent = policy.actor.agent
+    if asked.greedy is False and agent.value_based:
         raise UserError(
-            f"{trained.agent} has values, not probabilities, so it cannot --sample.\n"
+            f"{agent.kind.name} has values, not probabilities, so it cannot --sample.\n"
             "Use --epsilon to give it a share of random actions."
         )
-    manner = EvalMode.of(trained) if asked.greedy is None else EvalMode(sample=not asked.greedy)
-    return manner if asked.epsilon is None else manner._replace(epsilon=asked.epsilon)
+    mode = policy.mode if asked.greedy is None else EvalMode(sample=not asked.greedy)
+    return mode if asked.epsilon is None else mode._replace(epsilon=asked.epsilon)

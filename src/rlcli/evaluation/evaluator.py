@@ -1,80 +1,115 @@
-"""Playing whole episodes. `test`, `display` and, unless it is compiled, validation use `play`."""
+"""The one way in which validation, `test` and `compare` play episodes: many at once."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from queue import Empty, SimpleQueue
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from functools import partial
 from threading import Event
-from typing import NamedTuple
 
-from rlcli.rl.agent import Decision
-from rlcli.games.interface import Env, Game
-from rlcli.process import cores
+from rlcli import rl
+from rlcli.evaluation import host
+from rlcli.evaluation.actor import Actor, EvalMode
+from rlcli.evaluation.compiled import CompiledPlayer
 from rlcli.evaluation.episodes import Episode
-from rlcli.evaluation.policy import Policy
+from rlcli.games.game import Game
+from rlcli.games.interface import Env
+from rlcli.process import cores
 
 ENDLESS_STEPS = 10_000  # where an episode is cut off in a game with no time limit
-
-
-class Moment(NamedTuple):
-    """A decision, its reward, and the episode up to it."""
-
-    decision: Decision
-    reward: float
-    episode: Episode
-    over: bool
-    watched: Mapping[str, float]
-
-
-def play(policy: Policy, env: Env, seed: int, max_steps: int) -> Iterator[Moment]:
-    """One episode, which the seed alone decides."""
-    policy = policy.twin()
-    policy.reset(seed)
-    observation, _ = env.reset(seed=seed)
-    score, length, over = 0.0, 0, False
-    while not over:
-        decision = policy.decide(observation)
-        observation, reward, terminated, truncated, info = env.step(policy.action_of(decision))
-        score, length = score + float(reward), length + 1
-        over = terminated or truncated or length == max_steps
-        metrics = {name: info[name] for name in policy.game.metric_names}
-        episode = Episode(score, length, over and not terminated, metrics)
-        watched = {name: info[name] for name in policy.game.watched}
-        yield Moment(decision, float(reward), episode, over, watched)
-
-
-class Evaluator:
-    """Plays episodes on environments that it keeps: side by side, if the game allows threads."""
-
-    def __init__(self, game: Game, stop: Event | None = None) -> None:
-        self.game, self.stop, self.closed = game, stop or Event(), False
-        self.idle: SimpleQueue[Env] = SimpleQueue()
-        self.threads = ThreadPoolExecutor(cores())
-
-    def episodes(self, policy: Policy, seeds: Sequence[int], max_steps: int) -> Iterator[Episode]:
-        """An episode for each seed, in their order. Once `stop` is set, it raises `Stopped`."""
-        each = self.threads.map if self.game.thread_safe else map
-        return each(lambda seed: self._episode(policy, seed, max_steps), seeds)
-
-    def close(self) -> None:
-        self.closed = True
-        self.threads.shutdown(cancel_futures=True)
-        while not self.idle.empty():
-            self.idle.get().close()
-
-    def _episode(self, policy: Policy, seed: int, max_steps: int) -> Episode:
-        try:
-            env = self.idle.get_nowait()
-        except Empty:
-            env = self.game.make_env()
-        try:
-            moments = play(policy, env, seed, max_steps)
-            while not (self.closed or self.stop.is_set()):
-                if (moment := next(moments)).over:
-                    return moment.episode
-            raise Stopped
-        finally:
-            self.idle.put(env)
+# It yields each episode with its number as it ends, and None wherever it may be stopped.
+Player = Callable[[], Iterator[tuple[int, Episode] | None]]
 
 
 class Stopped(Exception):  # noqa: N818
     """An evaluation was told to stop. Its finished episodes lean to short ones: drop them."""
+
+
+class Evaluator:
+    """Plays every seed that it is given to its end, so short episodes are not favoured.
+
+    Each episode depends on its seed alone. If `compiled`, the game's JAX version is played. Else
+    a user's game gets no more `copies` than it had in training, since it may not allow more.
+    """
+
+    def __init__(
+        self,
+        actor: Actor,
+        mode: EvalMode,
+        game: Game,
+        *,
+        compiled: bool,
+        copies: int,
+        stop: Event | None = None,
+    ) -> None:
+        self.actor, self.mode, self.game, self.stop = actor, mode, game, stop or Event()
+        self.compiled = CompiledPlayer(actor, mode, game) if compiled else None
+        self.threads = cores() if compiled or game.thread_safe else 1
+        self.copies = host.ROWS if game.thread_safe else min(copies, host.ROWS) if game.interleaves else 1
+        self.envs: list[list[Env]] = [[] for _ in range(self.threads)]
+
+    def evaluate(
+        self,
+        weights: rl.Weights,
+        seeds: Sequence[int],
+        max_steps: int,
+        on_episode: Callable[[], object] = lambda: None,
+    ) -> list[Episode]:
+        """Return an episode for each seed, in their order. Raise `Stopped` once `stop` is set."""
+        episodes: dict[int, Episode] = {}
+        abandoned = Event()
+
+        def run(player: Player) -> None:
+            for ended in player():
+                if self.stop.is_set() or abandoned.is_set():
+                    raise Stopped
+                if ended:
+                    episodes[ended[0]] = ended[1]
+                    on_episode()
+
+        make_players = self._compiled_players if self.compiled else self._host_players
+        players = list(make_players(weights, seeds, max_steps))
+        if self.threads == 1:  # a user's game may need the main thread
+            for player in players:
+                run(player)
+        else:
+            with ThreadPoolExecutor(self.threads) as threads:
+                try:
+                    for future in as_completed([threads.submit(run, each) for each in players]):
+                        future.result()
+                finally:
+                    abandoned.set()
+        return [episodes[number] for number in range(len(seeds))]
+
+    def close(self) -> None:
+        for envs in self.envs:
+            while envs:
+                envs.pop().close()
+
+    def _compiled_players(
+        self, weights: rl.Weights, seeds: Sequence[int], max_steps: int
+    ) -> Iterable[Player]:
+        """Return a player for each batch of seeds."""
+        assert self.compiled
+        compiled = self.compiled
+
+        def player(first: int) -> Iterator[tuple[int, Episode] | None]:
+            yield None
+            batch = seeds[first : first + compiled.rows]
+            yield from enumerate(compiled.play(weights, batch, max_steps), first)
+
+        return (partial(player, first) for first in range(0, len(seeds), compiled.rows))
+
+    def _host_players(
+        self, weights: rl.Weights, seeds: Sequence[int], max_steps: int
+    ) -> Iterable[Player]:
+        """Return a player for each thread. They all take their seeds from one queue."""
+        waiting, copies = enumerate(seeds), min(self.copies, -(-len(seeds) // self.threads))
+
+        def player(envs: list[Env]) -> Iterator[tuple[int, Episode] | None]:
+            while len(envs) < copies:
+                envs.append(self.game.make_env())
+            moments = host.play(
+                self.actor, weights, self.mode, self.game, envs[:copies], waiting, max_steps
+            )
+            return (moment and (moment.number, moment.episode) for moment in moments)
+
+        return (partial(player, envs) for envs in self.envs[: len(seeds)])

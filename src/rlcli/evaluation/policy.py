@@ -1,129 +1,113 @@
-"""A trained agent that can play."""
+"""A trained agent that can play. This is public, as `rlcli.Policy`."""
 
-import copy
-from collections.abc import Mapping
-from os import PathLike
-from pathlib import Path
-from typing import Any, NamedTuple, Self
+from collections.abc import Callable
+from typing import Any
 
+import cloudpickle
 import jax
 import numpy as np
 
-from rlcli import games
-from rlcli.agents import make_agent
-from rlcli.rl.agent import Agent, Decision, Memory, Weights
+from rlcli import rl
+from rlcli.agents.adapter import AgentAdapter
 from rlcli.errors import UserError
-from rlcli.games.interface import Env, Game
-from rlcli.games.spaces import as_action
-from rlcli.synthesis import Synthesis
-from rlcli.runs import checkpoints
-from rlcli.runs.folder import BEST_CIRCUIT
-from rlcli.settings import layers
-from rlcli.settings.common import Settings
-from rlcli.training.machine import keep_compiled_programs
-from rlcli.training.tasks import spec_of
-from rlcli.runs.weights import fitted
-
-
-class EvalMode(NamedTuple):
-    """How a policy plays in validation, `test` and `display`."""
-
-    epsilon: float = 0
-    sample: bool = False
-
-    @classmethod
-    def of(cls, settings: Settings) -> Self:
-        return cls(settings.test_epsilon, getattr(settings, "test_sample", False))
-
-    def __str__(self) -> str:
-        words = ["sampling"] * self.sample + [f"epsilon {self.epsilon:g}"] * bool(self.epsilon)
-        return ", ".join(words) or "greedy"
+from rlcli.evaluation.actor import Actor, EvalMode
+from rlcli.games.game import Game
+from rlcli.games.interface import Env
 
 
 class Policy:
-    """`make_env`, `reset`, `act` and `value` are public; the rest is rlcli's own."""
+    """Chooses actions for observations as the game gives them. It can be sent to another process.
 
-    def __init__(self, game: Game, agent: Agent, weights: Any, manner: EvalMode) -> None:
-        self.game, self.agent, self.weights, self.manner = game, agent, weights, manner
+    `make_env`, `reset`, `act`, `act_batch` and `value` are public; the rest is rlcli's own. Only
+    `make_env` needs the game.
+    """
 
-        def act(weights: Weights, memory: Memory, seen: Any, seed: Any, turn: Any) -> Decision:
-            key = jax.random.fold_in(jax.random.key(seed), turn)
-            return agent.act(weights, memory, seen, key, *manner)
-
-        self._act = jax.jit(act)
+    def __init__(
+        self, agent: AgentAdapter, weights: rl.Weights, mode: EvalMode, game: Callable[[], Game]
+    ) -> None:
+        self.actor, self.spec, self.weights = Actor(agent), agent.spec, weights
+        self.mode, self._game = mode, game
         self.reset(seed=0)
 
+    @property
+    def game(self) -> Game:
+        return self._game()
+
     def make_env(self, render_mode: str | None = None) -> Env:
-        """The policy's game as a Gymnasium environment, preprocessing included."""
+        """Make the policy's game as a Gymnasium environment, preprocessing included."""
         return self.game.make_env(render_mode)
 
     def reset(self, seed: int | None = None) -> None:
-        """Start an episode: clear the memory and, given a seed, restart the random choices."""
-        self.memory = self.agent.blank_memory()
+        """Start an episode: clear an LSTM's state and, given a seed, restart the random choices."""
+        self.carry: rl.Carry = None
         if seed is not None:
-            self._seed, self._turn = np.uint32(seed), 0
+            self._seed, self._step = np.uint32(seed), 0
 
-    def act(self, observation: Any) -> Any:
-        """The action for one observation, chosen as `rlcli test` chooses it."""
-        return self.action_of(self.decide(observation))
+    def act(self, observation: Any, deterministic: bool | None = None) -> Any:
+        """Return the action for one observation.
+
+        It is chosen as `rlcli test` chooses it. With `deterministic=True` it is always the best
+        one, and with False it is drawn from a policy agent's probabilities.
+        """
+        return self.spec.actions.to_env(self.decide(observation, deterministic).action)
+
+    def act_batch(
+        self, observations: Any, deterministic: bool | None = None, episode_start: Any = None
+    ) -> np.ndarray:
+        """Return the actions for a list of observations, or for those of a vector environment.
+
+        A recurrent policy keeps a state for each row, and clears it where `episode_start` is true.
+        """
+        if isinstance(observations, list) and observations:
+            batch = jax.tree.map(lambda *x: np.stack(x), *map(self.spec.from_env, observations))
+        else:
+            batch = self.spec.from_env(observations, batched=True)
+        if episode_start is not None and self.carry is not None:
+            which = np.asarray(episode_start, bool)
+            fresh, carry = self.actor.agent.initial_carry(len(which)), self._carry_for(len(which))
+            self.carry = jax.tree.map(lambda new, old: np.where(which, new.T, old.T).T, fresh, carry)
+        return self.spec.actions.to_env(self._advance(batch, deterministic).action)
 
     def value(self, observation: Any) -> float:
-        """The discounted reward expected from one observation. Asking changes nothing."""
-        return float(self._consider(observation).value)
+        """Return the discounted reward expected from one observation. Asking changes nothing."""
+        return float(self._decide(self._as_batch(observation), self.mode).value[0])
 
-    def decide(self, observation: Any) -> Decision:
-        decision = self._consider(observation)
-        self.memory, self._turn = decision.memory, self._turn + 1
+    def decide(self, observation: Any, deterministic: bool | None = None) -> rl.Decision:
+        """Return the whole decision for one observation, and move on a step."""
+        return rl.take(self._advance(self._as_batch(observation), deterministic), 0)
+
+    def __getstate__(self) -> bytes:
+        return cloudpickle.dumps(vars(self))  # pickle cannot carry a class from a user's script
+
+    def __setstate__(self, state: bytes) -> None:
+        vars(self).update(cloudpickle.loads(state))
+
+    def _as_batch(self, observation: Any) -> rl.Observation:
+        return jax.tree.map(lambda x: x[None], self.spec.from_env(observation))
+
+    def _advance(self, batch: rl.Observation, deterministic: bool | None) -> rl.Decision:
+        mode = self.mode
+        if deterministic is not None:
+            mode = EvalMode() if deterministic else mode._replace(sample=True)
+        decision = self._decide(batch, mode)
+        self.carry, self._step = decision.carry, self._step + 1
         return decision
 
-    def action_of(self, decision: Decision) -> Any:
-        return as_action(self.game.action_space, np.asarray(decision.action))
+    def _decide(self, batch: rl.Observation, mode: EvalMode) -> rl.Decision:
+        (rows,) = self.spec.batch_shape(batch)
+        seeds = np.full(rows, self._seed)
+        if rows > 1:
+            seeds[1:] = np.random.SeedSequence(int(self._seed)).generate_state(rows - 1)
+        steps, carry = np.full(rows, self._step, np.int32), self._carry_for(rows)
+        decision = self.actor.decide(self.weights, batch, carry, seeds, steps, mode=mode)
+        return jax.tree.map(np.asarray, decision)
 
-    def twin(self, weights: Weights | None = None) -> Self:
-        """A policy with a memory and random choices of its own, and no new compilation."""
-        twin = copy.copy(self)
-        twin.weights = self.weights if weights is None else weights
-        return twin
-
-    def _consider(self, observation: Any) -> Decision:
-        seen = self.game.observe(observation)
-        return self._act(self.weights, self.memory, seen, self._seed, self._turn)
-
-
-def load(path: str | PathLike[str]) -> Policy:
-    """The policy in a checkpoint folder, or the best one of a run folder."""
-    return restore(*checkpoints.find(Path(path)))
-
-
-def restore(
-    folder: Path,
-    checkpoint: checkpoints.Checkpoint,
-    game_args: Mapping[str, Any] | None = None,
-    manner: EvalMode | None = None,
-) -> Policy:
-    """`game_args` and `manner` replace the checkpoint's own."""
-    keep_compiled_programs()
-    settings = checkpoint.settings
-    game = trained_on = games.make_game(settings.game, settings.game_args, settings.metrics)
-    if game_args:
-        args = layers.merge({"game_args": settings.game_args}, {"game_args": game_args})
-        game = games.make_game(settings.game, args["game_args"], settings.metrics)
-    if isinstance(game, Synthesis) and {"design", "top", "library"}.isdisjoint(game_args or ()):
-        game.prefer_copies([folder.absolute().parent.parent / BEST_CIRCUIT])
-    if spec_of(game) != spec_of(trained_on):
-        raise UserError(
-            f"The policy is for {_spaces(trained_on)}, and these game arguments give "
-            f"{_spaces(game)}.\nLeave out those that change a space."
-        )
-    agent = make_agent(settings, spec_of(game))
-    weights = fitted(
-        checkpoint.arrays,
-        agent,
-        problem="The checkpoint's weights do not fit its game and settings",
-        remedy=f"If the game's spaces have changed or {checkpoints.POLICY} was edited, undo that.",
-    )
-    return Policy(game, agent, jax.device_put(weights), manner or EvalMode.of(settings))
-
-
-def _spaces(game: Game) -> str:
-    return f"observations of {game.observation_space} and actions of {game.action_space}"
+    def _carry_for(self, rows: int) -> rl.Carry:
+        if self.carry is None:
+            return self.actor.agent.initial_carry(rows)
+        if any(len(leaf) != rows for leaf in jax.tree.leaves(self.carry)):
+            raise UserError(
+                "A recurrent policy keeps a state for each row of its batch.\n"
+                "Call reset() before the batch changes its size."
+            )
+        return self.carry

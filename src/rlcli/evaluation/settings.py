@@ -1,6 +1,6 @@
 """How `test` and `display` play."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -8,14 +8,13 @@ from rlcli.settings.fields import Count, Fraction, Model, Positive, Real
 
 
 class PlaySettings(Model):
-    """None leaves the choice to the checkpoint or the game."""
+    """The episodes to play, and how. None leaves the choice to the checkpoint or the game."""
 
     episodes: Annotated[Positive, Field(le=100_000)] = 1
     seed: Count
     max_steps: Positive | None = None
     epsilon: Fraction | None = None
     greedy: bool | None = None
-    game_args: dict[str, Any] = Field(default_factory=dict)
 
 
 class DisplaySettings(PlaySettings):

@@ -1,122 +1,157 @@
-"""Any Gymnasium environment as a game."""
+"""Any Gymnasium environment as a game, with the user's wrappers around it."""
 
 import json
-import math
 import os
+import random
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from typing import Any
 
-import jax
+import gymnasium
 import numpy as np
 import tomli_w
-from gymnasium.envs.registration import EnvSpec
-from gymnasium.spaces import Box, Discrete
 from gymnasium.wrappers import OrderEnforcing, TimeLimit
 
+from rlcli import plugins
 from rlcli.errors import UserError
 from rlcli.games import registry
-from rlcli.games.compiled.adapter import Compiled
+from rlcli.games.compiled.adapter import CompiledGame
 from rlcli.games.compiled.classic import TWINS
 from rlcli.games.compiled.env import JaxEnv
-from rlcli.games.gym_envs import CheckedEnv, GymEnvs
-from rlcli.games.interface import Env, GameName
-from rlcli.games.journal import Journal
-from rlcli.games.spaces import as_action, as_arrays, is_continuous, map_parts
-from rlcli.games.workers import Workers
+from rlcli.games.game import Game
+from rlcli.games.gym_envs import CheckedEnv
+from rlcli.games.interface import Env
+from rlcli.games.registry import Registration
+from rlcli.importing import import_user_module
+from rlcli.plugins import Plugin
 from rlcli.registration import BUILT_IN
 from rlcli.settings.columns import column_of
 from rlcli.settings.fields import Model
+from rlcli.user_code import user_code
 
 # Many games draw with pygame, which would greet the user and look for a sound card.
 os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
 os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
 
-USUAL_FPS = 30
+PLUMBING = (CheckedEnv, OrderEnforcing, TimeLimit)
+KEEP_OBSERVATIONS = (*PLUMBING, gymnasium.RewardWrapper, gymnasium.ActionWrapper)
 
 
-class GymGame:
-    thread_safe = False
-    watched: tuple[str, ...] = ()
-
-    def __init__(self, name: GameName, args: Mapping[str, Any], metrics: Sequence[str]) -> None:
+class GymGame(Game):
+    def __init__(
+        self,
+        name: str,
+        registration: Registration,
+        args: Mapping[str, Any],
+        metrics: Sequence[str] = (),
+        wrappers: Sequence[Plugin] = (),
+    ) -> None:
         _check_storable(args)
-        self.name, self.spec = name.name, registry.spec_of(name.name)
-        self.args, self.metric_keys = args, metrics
+        self.name, self.registration, self.wrappers = name, registration, wrappers
+        self.args = self.make_args = args
+        self.is_registered = gymnasium.registry.get(registration.id) is registration
+        self.metric_keys, self.reward_threshold = metrics, registration.reward_threshold
         with closing(self.make_env()) as env:
-            self.observation_space, self.action_space = env.observation_space, env.action_space
-            map_parts(lambda _: None, self.observation_space)
-            self.action_names = _action_names(env)
-            self.steps_per_second: float = env.metadata.get("render_fps") or USUAL_FPS
-            self.renders = "rgb_array" in env.metadata.get("render_modes", ())
-            self.max_steps = env.spec.max_episode_steps if env.spec else None
-            self.stack, self.compiled = 0, None
+            self._describe(env)
             # What is wrong from the first step on is found before the run has a folder.
+            env.reset(seed=1)
+            before = _global_random_state()
             env.reset(seed=0)
-            env.step(as_action(self.action_space, np.zeros(self.action_space.shape or ())))
-            if isinstance(bare := _without_plumbing(env), JaxEnv):
-                self._adopt(bare)
-            elif _is_stock(self.spec) and not metrics and args.keys() <= {"max_episode_steps"}:
-                self.compiled = Compiled(
-                    TWINS[self.spec.id](), self.observation_space, self.max_steps
-                )
+            actions = self.spec.actions
+            env.step(actions.to_env(np.zeros(actions.size) if actions.continuous else np.int32(0)))
+            # Episodes that seed or draw from a global generator would each depend on the others.
+            self.interleaves = _global_random_state() == before
+            if isinstance(inner := env.unwrapped if wrappers else _inside(env, PLUMBING), JaxEnv):
+                self._adopt(inner)
+            elif _is_stock(registration) and not (metrics or wrappers):
+                if args.keys() <= {"max_episode_steps"}:
+                    twin = TWINS[registration.id]()
+                    self.compiled = CompiledGame(twin, self.spec, self.max_steps, is_twin=True)
         self.metric_names = tuple(dict.fromkeys(map(column_of, self.metric_keys)))
+
+    @property
+    def protocol(self) -> str:
         limit = f"at most {self.max_steps:,} steps" if self.max_steps else "no time limit"
         given = (f"{key}={value}" for key, value in self.args.items())
-        self.protocol = ", ".join([self.spec.id, limit, *given])
-
-    def observe(self, observation: Any) -> Any:
-        arrays = as_arrays(self.observation_space, observation)
-        return arrays if self.stack else jax.tree.map(lambda part: part[None], arrays)
+        return ", ".join([self.registration.id, limit, *given, *self._wrapper_names()])
 
     def make_env(self, render_mode: str | None = None) -> CheckedEnv:
-        args = {**self.args, "render_mode": render_mode} if render_mode else self.args
-        return CheckedEnv(registry.make(self.spec, args), self.name, self.metric_keys)
+        args = {**self.make_args, "render_mode": render_mode} if render_mode else self.make_args
+        env = registry.make(self.registration, args)
+        for wrapper in self.wrappers:
+            with user_code(f"The wrapper {wrapper.name}", "as it was made"):
+                env = wrapper(env)
+            if not isinstance(env, gymnasium.Env):
+                raise UserError(f"The wrapper {wrapper.name} must return an environment.")
+        return CheckedEnv(env, plugins.short(self.name), self.metric_keys)
 
-    def make_envs(self, count: int, workers: int) -> Journal:
-        envs = Workers(self._make_group, count, workers) if workers else self._make_group(count)
-        return Journal(envs, count, period=0)
+    def _checked_env(self) -> CheckedEnv:
+        where, _, wanted = self.name.rpartition(":")
+        if where and wanted not in gymnasium.registry and self.is_registered:
+            import_user_module(where)  # a worker has yet to, and one id may be made from another
+        return self.make_env()
 
-    def _make_group(self, count: int) -> GymEnvs:
-        registry.import_module_of(self.name)  # a worker has yet to
-        return GymEnvs(self.make_env, self.stack > 0, count)
+    def _describe(self, env: CheckedEnv) -> None:
+        """Read the spaces and the limits from an environment."""
+        self.observation_space, self.action_space = env.observation_space, env.action_space
+        self.steps_per_second = env.metadata.get("render_fps") or Game.steps_per_second
+        self.renders = "rgb_array" in env.metadata.get("render_modes", ())
+        self.max_steps = env.spec.max_episode_steps if env.spec else None
+        # Only frames that reach the agent as the game stacked them can be stored once each.
+        kept = _inside(env, KEEP_OBSERVATIONS if self.wrappers else PLUMBING)
+        self.frames = getattr(kept, "stacked_frames", 0)
+        meanings: Sequence[str] = getattr(env.unwrapped, "get_action_meanings", list)()
+        if not self.spec.actions.continuous and len(set(meanings)) == self.spec.actions.size:
+            self.action_names = tuple(map(str, meanings))
 
     def _adopt(self, env: JaxEnv) -> None:
         """Take from a JAX game all that a Gymnasium environment does not tell."""
-        if unknown := set(self.metric_keys) - set(env.metric_names):
-            raise UserError(
-                f"{self.name} has no metric {min(unknown)}. All that it has are logged."
-            )
-        rules, self.metric_keys = env.game, env.metric_names
-        self.stack = rules.stack if rules.stack > 1 else 0
+        if (unknown := set(self.metric_keys) - set(env.metric_names)) and not self.wrappers:
+            raise UserError(f"{self.name} has no metric {min(unknown)}. All that it has are logged.")
+        rules, self.metric_keys = env.game, (*env.metric_names, *sorted(unknown))
         self.max_steps = min(filter(None, (self.max_steps, rules.max_steps)), default=None)
-        self.compiled = Compiled(rules, self.observation_space, self.max_steps)
+        self.compiled = None if self.wrappers else CompiledGame(rules, self.spec, self.max_steps)
         if self.name in BUILT_IN and isinstance(options := getattr(rules, "args", None), Model):
             self.args = {**self.args, **options.model_dump(mode="json")}
 
-
-def _is_stock(spec: EnvSpec) -> bool:
-    """Whether it is a classic game as Gymnasium registers it, and not a user's by that id."""
-    is_theirs = str(spec.entry_point).startswith("gymnasium.envs.classic_control.")
-    return spec.id in TWINS and is_theirs and not (spec.kwargs or spec.additional_wrappers)
+    def _wrapper_names(self) -> list[str]:
+        return [plugins.short(wrapper.name) for wrapper in self.wrappers]
 
 
-def _without_plumbing(env: Env) -> Env:
-    """A wrapper of the user's stays, and so keeps a JAX game from being compiled without it."""
-    while isinstance(env, CheckedEnv | OrderEnforcing | TimeLimit):
+class WrappedGame(GymGame):
+    """A game with environments of its own making, as Atari has, under the user's wrappers."""
+
+    def __init__(self, game: Game, wrappers: Sequence[Plugin]) -> None:
+        registration = Registration("Wrapped", lambda **mode: game.make_env(**mode))
+        super().__init__(game.name, registration, {}, game.metric_names, wrappers)
+        self.game, self.args, self.watched = game, game.args, game.watched
+        self.max_steps = min(filter(None, (self.max_steps, game.max_steps)), default=None)
+
+    @property
+    def protocol(self) -> str:
+        return ", ".join([self.game.protocol, *self._wrapper_names()])
+
+    def callbacks(self) -> Sequence[Any]:
+        return self.game.callbacks()
+
+
+def _is_stock(registration: Registration) -> bool:
+    """Return whether it is a classic game as Gymnasium registers it, and not a user's by that id."""
+    is_theirs = str(registration.entry_point).startswith("gymnasium.envs.classic_control.")
+    is_plain = not (registration.kwargs or registration.additional_wrappers)
+    return registration.id in TWINS and is_theirs and is_plain
+
+
+def _inside(env: Env, wrappers: tuple[type, ...]) -> Env:
+    """Return the first layer that is none of these wrappers."""
+    while isinstance(env, gymnasium.Wrapper) and isinstance(env, wrappers):
         env = env.env
     return env
 
 
-def _action_names(env: CheckedEnv) -> tuple[str, ...]:
-    space = env.action_space
-    if is_continuous(space):
-        assert isinstance(space, Box)
-        return tuple(f"action[{index}]" for index in range(math.prod(space.shape)))
-    assert isinstance(space, Discrete)
-    meanings: Sequence[str] = getattr(env.unwrapped, "get_action_meanings", list)()
-    numbers = space.start + np.arange(space.n)
-    return tuple(map(str, meanings if len(set(meanings)) == space.n else numbers))
+def _global_random_state() -> tuple[Any, ...]:
+    numpy_state: Any = np.random.get_state()
+    return random.getstate(), numpy_state[1].tobytes(), numpy_state[2:]
 
 
 def _check_storable(args: Mapping[str, Any]) -> None:

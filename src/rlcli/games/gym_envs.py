@@ -11,8 +11,9 @@ from jaxtyping import Bool, Shaped
 
 from rlcli.errors import UserError
 from rlcli.user_code import user_traceback
-from rlcli.games.interface import Env, Observation, Steps
-from rlcli.games.spaces import as_action, as_arrays
+from rlcli.games.interface import LOST_LIFE, Env, Steps
+from rlcli.spaces.observations import as_arrays
+from rlcli.spaces.spec import EnvSpec, Observation
 from rlcli.settings.columns import column_of
 
 STEP_RESULT = "(observation, reward, terminated, truncated, info)"
@@ -20,9 +21,10 @@ LARGEST = float(np.finfo(np.float32).max)
 
 
 class CheckedEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """Names the game in its faults. `info` holds each metric's last value in the episode, or None.
+    """Checks what a game returns, and names the game in its faults.
 
-    `arrays` is the last observation as an agent takes it.
+    `info` holds each metric's last value in the episode, or None. `arrays` is
+    the last observation as an agent takes it.
     """
 
     def __init__(self, env: Env, name: str, metric_keys: Sequence[str]) -> None:
@@ -93,12 +95,11 @@ class CheckedEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
 
 
 class GymEnvs:
-    """Stepped one after another, in this process."""
+    """Environments that are stepped one after another, in this process."""
 
-    def __init__(self, make_env: Callable[[], CheckedEnv], stacked: bool, count: int) -> None:
-        self.stack_axis = () if stacked else 1
+    def __init__(self, make_env: Callable[[], CheckedEnv], spec: EnvSpec, count: int) -> None:
+        self.actions, self.stack_axis = spec.actions, () if spec.frames else 1
         self.envs = [make_env() for _ in range(count)]
-        self.action_space = self.envs[0].action_space
 
     def reset(
         self, which: Bool[np.ndarray, "env"], seeds: Sequence[int] | None = None
@@ -110,17 +111,18 @@ class GymEnvs:
     def step(self, actions: Shaped[np.ndarray, "env *action"]) -> Steps:
         _, reward, terminated, truncated, infos = zip(
             *(
-                env.step(as_action(self.action_space, action))
+                env.step(self.actions.to_env(action))
                 for env, action in zip(self.envs, actions, strict=True)
             ),
             strict=True,
         )
+        no_value = np.logical_or(terminated, [LOST_LIFE in info for info in infos])
         return Steps(
             observation=self._observation(),
             reward=np.array(reward),
             terminated=np.array(terminated),
             truncated=np.greater(truncated, terminated),
-            cut=np.zeros(len(reward), bool),
+            discount=(~no_value).astype(np.float32),
             metrics={
                 name: np.array([info[name] for info in infos], float)
                 for name in self.envs[0].metrics

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Shaped
 
-from rlcli.games.interface import Envs, Observation, Steps
+from rlcli.games.interface import Envs, Steps
+from rlcli.spaces.spec import Observation
 
 
 class Journal:

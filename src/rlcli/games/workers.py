@@ -1,6 +1,7 @@
 """Environments in groups, each stepped by a process of its own."""
 
 import multiprocessing
+import os
 import signal
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -13,9 +14,11 @@ import numpy as np
 from jaxtyping import Bool, Shaped
 
 from rlcli.errors import UserError
-from rlcli.games.interface import Envs, Observation, Steps
+from rlcli.games.interface import Envs, Steps
+from rlcli.spaces.spec import Observation
 
 CLOSING_SECONDS = 5
+SAFE_PATH = "PYTHONSAFEPATH"
 
 
 class Workers:
@@ -29,7 +32,7 @@ class Workers:
             ours, theirs = context.Pipe()
             recipe = cloudpickle.dumps(make_group)  # an id may be registered with a lambda
             process = context.Process(target=_serve, args=(theirs, recipe, len(group)))
-            with _deaf_to_ctrl_c():
+            with _deaf_to_ctrl_c(), _safe_path():
                 process.start()
             theirs.close()
             self.pipes.append(ours)
@@ -85,8 +88,20 @@ def _deaf_to_ctrl_c() -> Iterator[None]:
         yield
 
 
+@contextmanager
+def _safe_path() -> Iterator[None]:
+    """A Python that starts now imports nothing from the working directory, which may be a run."""
+    usual = os.environ.get(SAFE_PATH, "")
+    os.environ[SAFE_PATH] = "1"
+    try:
+        yield
+    finally:
+        os.environ[SAFE_PATH] = usual
+
+
 def _serve(pipe: Connection, recipe: bytes, count: int) -> None:
     """Answer calls until the other end closes, as it also does when its process is killed."""
+    del os.environ[SAFE_PATH]  # the game may start scripts of its own
     for number in (signal.SIGINT, signal.SIGTERM):  # the run decides when to stop
         signal.signal(number, lambda *_: None)
     with suppress(EOFError, OSError):

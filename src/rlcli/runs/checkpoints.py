@@ -6,10 +6,10 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from rlcli.errors import UserError, file_access
-from rlcli.runs import arrays
+from rlcli.runs import arrays, migrations
 from rlcli.runs.arrays import Arrays
 from rlcli.runs.folder import CHECKPOINTS, RECORD
 from rlcli.runs.format import read_record, write_record
@@ -22,9 +22,12 @@ ATTEMPTS, PAUSE_SECONDS = 3, 0.1
 
 
 class Checkpoint(NamedTuple):
-    settings: Settings
+    """A saved policy. `settings` and `spaces` are plain values; format 1 has no `spaces`."""
+
+    settings: dict[str, Any]
     step: int
     arrays: Arrays
+    spaces: dict[str, Any] | None
 
 
 def save(checkpoint: Checkpoint, run: Path, names: Sequence[str]) -> None:
@@ -36,7 +39,8 @@ def save(checkpoint: Checkpoint, run: Path, names: Sequence[str]) -> None:
     record = {
         "step": checkpoint.step,
         "sha256": digest(checkpoint.arrays),
-        "settings": checkpoint.settings.model_dump(mode="json"),
+        "settings": checkpoint.settings,
+        "spaces": checkpoint.spaces,
     }
     write_record(draft / POLICY, record)
     for name in names:
@@ -71,7 +75,7 @@ def find(path: Path) -> tuple[Path, Checkpoint]:
 
 
 def locate(path: Path) -> Path:
-    """The checkpoint that `path` means: itself, or the best one of a run."""
+    """Return the checkpoint that `path` means: itself, or the best one of a run."""
     with file_access(f"open {path}"):
         for folder in (path, path / CHECKPOINTS / BEST):
             # A run that was killed between a save's two renames has only the old one.
@@ -95,9 +99,7 @@ def load(folder: Path) -> Checkpoint:
     record = read_record(folder / POLICY)
     try:
         step, expected, values = int(record["step"]), record["sha256"], dict(record["settings"])
-        settings = model_of(values["agent"]).parse(values)
-    except UserError as error:
-        raise damaged(folder, f"its settings are not valid.\n{error}") from error
+        envs, _, _ = int(values["envs"]), values["agent"], values["game"]
     except (ValueError, LookupError, TypeError) as error:
         raise damaged(folder, f"its {POLICY} is incomplete.") from error
     try:
@@ -107,7 +109,9 @@ def load(folder: Path) -> Checkpoint:
         raise damaged(folder, "its weights cannot be read.") from error
     if not intact:
         raise damaged(folder, "its weights are not the ones that were saved.")
-    return Checkpoint(settings, step, weights)
+    if record["format"] == 1:
+        weights = migrations.policy_arrays(weights, step, envs)
+    return Checkpoint(values, step, weights, record.get("spaces"))
 
 
 def damaged(folder: Path, reason: str) -> UserError:

@@ -15,7 +15,10 @@ from typing import Any
 import tomli_w
 from filelock import FileLock, Timeout
 
+from rlcli import plugins
 from rlcli.errors import UserError, file_access
+from rlcli.received import Received
+from rlcli.runs import migrations
 from rlcli.runs.format import read_record, write_record, write_whole
 from rlcli.settings import layers
 from rlcli.settings.agents import model_of
@@ -25,7 +28,8 @@ RUNS = Path("runs")
 CONFIG, RECORD, SEEDS, LOCK = "config.toml", "run.json", "seeds.json", ".lock"
 PROGRESS, EPISODES = "progress.csv", "episodes.csv"
 CHECKPOINTS, TENSORBOARD = "checkpoints", "tensorboard"
-BEST_CIRCUIT, OUTPUT = "best", "output.txt"
+RESULTS, OUTPUT = "best", "output.txt"  # the first is for what a game hands back
+EXPERIMENT_LOCK = ".experiment.lock"
 LIBRARIES = ("rlcli", "jax", "flax", "optax", "orbax-checkpoint", "gymnasium", "ale-py", "numpy")
 
 
@@ -45,7 +49,7 @@ def check_free(out: Path, first_seed: int = 0, seed_count: int | None = None) ->
             raise UserError(f"{out} already holds runs of several seeds.\nChoose another --out.")
         if out.exists() and not out.is_dir():
             raise UserError(f"{out} is a file.\nChoose a folder for --out.")
-        for name in (CONFIG, PROGRESS, EPISODES, CHECKPOINTS, TENSORBOARD, BEST_CIRCUIT):
+        for name in (CONFIG, PROGRESS, EPISODES, CHECKPOINTS, TENSORBOARD, RESULTS):
             if (out / name).exists():
                 raise UserError(f"A run would overwrite {out / name}.\nChoose another --out.")
     for seed in range(first_seed, first_seed + (seed_count or 0)):
@@ -56,14 +60,13 @@ def make_root(out: Path | None, settings: Settings) -> Path:
     with file_access(f"make a run folder {f'at {out}' if out else f'under {RUNS}'}"):
         if out:
             out.mkdir(parents=True, exist_ok=True)
-        return out or _unused_folder(
-            f"{settings.game}-{settings.agent}-{datetime.now():%Y%m%d-%H%M%S}"
-        )
+        game, agent = (plugins.short(name).strip("<>") for name in (settings.game, settings.agent))
+        return out or _unused_folder(f"{game[:80]}-{agent[:80]}-{datetime.now():%Y%m%d-%H%M%S}")
 
 
 @contextmanager
 def locked(root: Path, name: str = LOCK, seconds: float = 0) -> Iterator[None]:
-    """The system holds the lock for this process, and so frees it however the process ends."""
+    """Hold a folder against other writers. The system frees the lock however the process ends."""
     with file_access(f"write to {root}"):
         try:
             held = FileLock(root / name).acquire(timeout=seconds)
@@ -77,7 +80,7 @@ def locked(root: Path, name: str = LOCK, seconds: float = 0) -> Iterator[None]:
 
 
 def claim(root: Path, settings: Settings, seed_count: int | None) -> None:
-    """From here on, the run can be resumed. Of two started with one --out, the second fails."""
+    """Write what the run needs to be resumed. Of two started with one --out, the second fails."""
     check_free(root, settings.seed, seed_count)
     with file_access(f"write to {root}"):
         if seed_count:
@@ -110,7 +113,9 @@ def versions() -> dict[str, str]:
 
 
 def record(folder: Path) -> dict[str, Any]:
-    return read_record(folder / RECORD)
+    """Return the content of the run's `run.json`."""
+    stored = read_record(folder / RECORD)
+    return migrations.run_record(stored, folder / RESULTS) if stored["format"] == 1 else stored
 
 
 def record_if_begun(folder: Path) -> dict[str, Any]:
@@ -127,13 +132,13 @@ def update(folder: Path, **facts: Any) -> None:
 
 
 def root_of(path: Path) -> Path:
-    """The folder that `resume` works on: a run, or the one that holds it among other seeds."""
+    """Return the folder that `resume` works on: a run, or the one that holds it among other seeds."""
     with file_access(f"open {path}"):
         if not path.exists():
             raise UserError(f"{path} does not exist.\nName a run folder.")
         if (whole := path.resolve()).name.startswith("seed-") and (whole.parent / SEEDS).exists():
             return path.parent if path.parent.resolve() == whole.parent else whole.parent
-        if not any((path / name).exists() for name in (RECORD, SEEDS, LOCK)):
+        if not is_run(path):
             raise UserError(f"{path} is not a run of rlcli.\nName the folder that has {RECORD}.")
     return path
 
@@ -145,31 +150,42 @@ def seed_count(root: Path) -> int | None:
 
 
 def runs_in(root: Path) -> list[Path]:
-    """Those that have begun: itself, or its seeds."""
+    """Return the runs in a folder that have begun: itself, or its seeds."""
     records = root.glob(f"seed-*/{RECORD}" if (root / SEEDS).exists() else RECORD)
     return sorted(path.parent for path in records)
 
 
-def settings_of(folder: Path) -> Settings:
+def received(path: Path, *others: Path) -> Received:
+    """Return the folders that came with a run or a checkpoint: it, and any that it is a part of."""
+    path, markers = path.resolve(), (RECORD, SEEDS, EXPERIMENT_LOCK)
+    folders = [each for each in path.parents if any((each / name).exists() for name in markers)]
+    # With its record gone, only a folder that the user works in is taken for their own.
+    if path.parent.name == CHECKPOINTS and not Path.cwd().is_relative_to(path.parent.parent):
+        folders.append(path.parent.parent)
+    return Received(path, *others, *folders)
+
+
+def is_run(folder: Path) -> bool:
+    return any((folder / name).exists() for name in (RECORD, SEEDS, LOCK))
+
+
+def stored_settings(folder: Path) -> dict[str, Any]:
+    """Return the values in the run's `config.toml`, unchecked."""
     for run in runs_in(folder):
         record(run)  # a newer format is refused by name, before its settings can confuse
-    values = layers.read_toml(folder / CONFIG)
-    try:
-        return model_of(str(values.get("agent"))).parse(values)
-    except UserError as error:
-        raise UserError(f"{folder / CONFIG} is damaged.\n{error}") from error
+    return layers.read_toml(folder / CONFIG)
 
 
 def rewrite_settings(root: Path, settings: Settings) -> None:
-    """Each seed keeps its own number, and none counts as finished any more."""
+    """Store new settings. Each seed keeps its own number, and none counts as finished any more."""
     for run in runs_in(root):
         update(run, state="interrupted")
     for folder in (*runs_in(root), root):
-        _write_settings(folder, settings.model_copy(update={"seed": settings_of(folder).seed}))
+        _write_settings(folder, settings.changed(seed=stored_settings(folder).get("seed", 0)))
 
 
 def all_runs() -> dict[Path, dict[str, Any]]:
-    """The record of each run under ./runs, oldest first. Its state may be "unreadable"."""
+    """Return the record of each run under ./runs, oldest first. Its state may be "unreadable"."""
     found = []
     for path in RUNS.rglob(RECORD):
         try:

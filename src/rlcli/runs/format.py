@@ -7,15 +7,17 @@ from typing import Any
 
 from rlcli.errors import UserError, file_access
 
-FORMAT = 1
+FORMAT = 2
 
 
 def write_record(path: Path, record: dict[str, Any]) -> None:
+    """Write a JSON file of the present format."""
+    record = {key: value for key, value in record.items() if key != "format"}
     write_whole(path, json.dumps({"format": FORMAT, **record}, indent=2) + "\n")
 
 
 def write_whole(path: Path, text: str) -> None:
-    """A reader sees the old text or the new one, never a part, even after a power cut."""
+    """Replace a file so that a reader sees the old text or the new, even after a power cut."""
     draft = path.with_name(f".{path.name}.new")
     draft.write_text(text, "utf-8")
     sync(draft)

@@ -17,7 +17,7 @@ import jax
 import numpy as np
 
 from rlcli.errors import UserError
-from rlcli.runs import arrays
+from rlcli.runs import arrays, migrations
 from rlcli.runs.folder import CHECKPOINTS
 from rlcli.runs.format import read_record, sync, write_record
 
@@ -34,7 +34,7 @@ class Snapshot(NamedTuple):
 
 
 def save(run: Path, snapshot: Snapshot) -> None:
-    """The old state stays until the new one is whole, and has a name."""
+    """Write a new state. The old one stays until the new one is whole, and has a name."""
     folder, old = run / CHECKPOINTS, _saved(run)
     draft = folder / DRAFT
     shutil.rmtree(draft, ignore_errors=True)
@@ -57,9 +57,12 @@ def save(run: Path, snapshot: Snapshot) -> None:
 
 
 class SavedState(NamedTuple):
+    """A state on disk, whose arrays are read when they are loaded."""
+
     folder: Path
     facts: dict[str, Any]
     checks: Mapping[str, int]
+    format: int
 
     @classmethod
     def newest(cls, run: Path) -> Self | None:
@@ -70,7 +73,7 @@ class SavedState(NamedTuple):
             record = read_record(folder / STATE)
             for name, _ in sorted(record["files"].items() - _sizes(folder).items()):
                 raise _damaged(folder, f"{name} is missing or incomplete")
-            return cls(folder, dict(record["facts"]), dict(record["crc32"]))
+            return cls(folder, dict(record["facts"]), dict(record["crc32"]), record["format"])
         except (AttributeError, LookupError, TypeError) as error:
             raise _damaged(folder, f"its {STATE} is incomplete") from error
 
@@ -81,15 +84,23 @@ class SavedState(NamedTuple):
             self._read(keys)
 
     def load(self, like: Any) -> Snapshot:
-        """`like` is a fresh run's arrays, which are used up."""
-        leaves = _named(like)
-        blocks = {name: _pieces(name, jax.eval_shape(_plain, x)) for name, x in leaves.items()}
-        if differing := self.checks.keys() ^ {key for each in blocks.values() for key in each}:
+        """Read the state into the shapes of `like`, a fresh run's arrays, which are used up."""
+        leaves, facts, checks = _named(like), self.facts, set(self.checks)
+        stored_as: dict[str, str | None] = {name: name for name in leaves}
+        if self.format == 1:
+            stored_as = migrations.state_names(leaves)
+            facts = migrations.state_facts(facts, lambda key: self._read([key])[key])
+            checks -= migrations.DROPPED_FROM_STATE
+        blocks = {
+            name: _pieces(key, _shape_of(leaves[name])) for name, key in stored_as.items() if key
+        }
+        wanted = {key for each in blocks.values() for key in each}
+        if differing := checks ^ wanted:
             raise self._misfit(min(differing))
-        small = self._read([name for name in leaves if name in blocks[name]])
-        for name, leaf in leaves.items():
-            if name in small:
-                leaves[name] = self._placed(name, small[name], leaf)
+        small = self._read([key for key in wanted if "@" not in key])
+        for name, leaf in ((name, leaves[name]) for name in blocks):
+            if (key := stored_as[name]) in small:
+                leaves[name] = self._placed(name, small[key], leaf)
                 continue
             paste = jax.jit(jax.lax.dynamic_update_slice, donate_argnums=0)
             for key, block in blocks[name].items():
@@ -98,7 +109,7 @@ class SavedState(NamedTuple):
                     raise self._misfit(name)
                 corner = [part.start for part in block] + [0] * (leaf.ndim - len(block))
                 leaves[name] = jax.block_until_ready(paste(leaves[name], piece, corner))
-        return Snapshot(jax.tree.unflatten(jax.tree.structure(like), leaves.values()), self.facts)
+        return Snapshot(jax.tree.unflatten(jax.tree.structure(like), leaves.values()), facts)
 
     def _read(self, keys: list[str]) -> dict[str, np.ndarray]:
         try:
@@ -150,8 +161,12 @@ def _plain(leaf: Any) -> Any:
     return jax.random.key_data(leaf) if _is_key(leaf) else leaf
 
 
+def _shape_of(leaf: Any) -> Any:
+    return jax.eval_shape(_plain, leaf) if _is_key(leaf) else leaf
+
+
 def _pieces(name: str, array: Any) -> dict[str, Block]:
-    """Orbax refuses an empty array, so it has none."""
+    """Return where each piece of an array lies. Orbax refuses an empty one, so that has none."""
     blocks = list(_blocks(array.shape, array.dtype.itemsize)) if array.size else []
     return {f"{name}@{n}" if block else name: block for n, block in enumerate(blocks)}
 

@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from rlcli.errors import UserError, file_access, writing
+from rlcli.runs.format import write_whole
 
 Columns = dict[str, np.ndarray]
 
 
 class Table:
-    """A missing value or None is an empty cell. Rows are on disk when `append` returns."""
+    """A CSV file. A missing value or None is an empty cell. Rows are on disk after `append`."""
 
     def __init__(self, path: Path, columns: Sequence[str]) -> None:
         self.path, self.columns = path, list(columns)
@@ -38,8 +39,21 @@ class Table:
             )
 
 
+def add_columns(path: Path, columns: Sequence[str]) -> list[str]:
+    """Give a file those of these columns that it lacks, after its own. Return all that it has."""
+    with file_access(f"read {path}"):
+        lines = path.read_text("utf-8-sig", errors="replace").splitlines() if path.is_file() else []
+    present = next(csv.reader(lines[:1]), [])
+    if present[:1] != [*columns[:1]]:  # it is new, or is no such table and `Table` will say so
+        return list(columns)
+    if new := [column for column in columns if column not in present]:
+        rows = (line + "," * len(new) for line in lines[1:])
+        write_whole(path, "\n".join([",".join([*present, *new]), *rows, ""]))
+    return [*present, *new]
+
+
 def read_columns(path: Path, needed: Sequence[str]) -> Columns:
-    """An empty cell is NaN. A last row that was cut off, by a kill or in a copy, is left out."""
+    """Read a table of numbers. An empty cell is NaN, and a last row that was cut off is left out."""
     with file_access(f"read {path}"):
         text = path.read_text("utf-8-sig", errors="replace")
     try:

@@ -17,7 +17,7 @@ BINS = np.concatenate([-_EDGES[::-1], [0], _EDGES])
 
 
 class TensorBoardWriter:
-    """It writes at once: `SummaryWriter`'s thread dies on a full disk, and the run would hang."""
+    """Writes each event at once: `SummaryWriter`'s thread dies on a full disk, and a run hangs."""
 
     def __init__(self, folder: Path, step: int) -> None:
         """TensorBoard hides what an earlier process wrote after `step`."""

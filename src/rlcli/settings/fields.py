@@ -77,15 +77,16 @@ class Model(BaseModel):
         return settings
 
     @classmethod
-    def check_keys(cls, values: Mapping[str, Any], kind: str, remedy: str = "") -> None:
-        for key in values:
-            if key not in cls.model_fields:
-                raise unknown(kind, key, cls.model_fields, remedy)
-
-    @classmethod
     def parse(cls, values: Mapping[str, Any], kind: str = "setting") -> Self:
         """Validate a user's values, with errors in the user's terms."""
-        cls.check_keys(values, kind)
+        for key in values:
+            if key not in cls.model_fields:
+                raise unknown(kind, key, cls.model_fields)
+        return cls.validated(values, kind)
+
+    @classmethod
+    def validated(cls, values: Mapping[str, Any], kind: str = "setting") -> Self:
+        """Do as `parse` does, but leave unknown keys to the model."""
         try:
             return cls.model_validate(values)
         except ValidationError as error:

@@ -4,17 +4,15 @@ import math
 import re
 from collections.abc import Mapping
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
 from ale_py import ALEInterface, LoggerMode
 
 from rlcli.games.atari.envs import FRAMES_PER_SECOND, METRICS, AtariEnv, AtariEnvs, emulators
-from rlcli.games.compiled.adapter import Compiled
-from rlcli.games.interface import GameName
+from rlcli.games.game import Game
 from rlcli.games.journal import Journal
-from rlcli.games.spaces import as_arrays
 from rlcli.games.atari.settings import AtariArgs
 
 V5 = re.compile(r"ALE/(.*)-v5", re.IGNORECASE)
@@ -24,9 +22,16 @@ SEED_PERIOD = 5_000  # steps; a reset with a seed takes 15 times as long as one 
 ALEInterface.setLoggerMode(LoggerMode.Error)
 
 
+class AtariName(NamedTuple):
+    """`Pong` and `ALE/Pong-v5` are two names with one `title`."""
+
+    name: str
+    title: str
+
+
 @cache
 def roms() -> dict[str, str]:
-    """The ROM of each one-player game, by the game's name."""
+    """Return the ROM of each one-player game, by the game's name."""
     return {
         match[1]: spec.kwargs["game"]
         for name, spec in sorted(gymnasium.registry.items())
@@ -34,46 +39,46 @@ def roms() -> dict[str, str]:
     }
 
 
-def find(name: str) -> GameName | None:
-    """`PongNoFrameskip-v4`, which peers wrap as this pipeline does, means `Pong`."""
+def find(name: str) -> AtariName | None:
+    """Look a game up. `PongNoFrameskip-v4`, which peers wrap as this pipeline does, means `Pong`."""
     name = name.removeprefix("ale_py:")
     v5 = V5.fullmatch(name)
     letters = re.sub(r"noframeskip-v4$|[-_ ]", "", (v5[1] if v5 else name).lower())
     for game in roms():
         if game.lower() == letters:
-            return GameName(f"ALE/{game}-v5" if v5 else game, family="atari", title=game)
+            return AtariName(f"ALE/{game}-v5" if v5 else game, title=game)
     return None
 
 
 def spellings(like: str) -> list[str]:
-    """Every game's name, in the form that `like` seems to aim at."""
+    """Return every game's name, in the form that `like` seems to aim at."""
     return [f"ALE/{game}-v5" if like.upper().startswith("ALE/") else game for game in roms()]
 
 
-class Atari:
-    metric_names: tuple[str, ...] = METRICS
-    watched: tuple[str, ...] = ()
-    renders = thread_safe = True
-    compiled: Compiled | None = None
+class Atari(Game):
+    """An Atari game on ale-py's vector emulator, with the usual preprocessing."""
 
-    def __init__(self, name: GameName, args: Mapping[str, Any]) -> None:
+    family, Args, metric_names = "atari", AtariArgs, METRICS
+    renders = thread_safe = reproducible = True
+
+    def __init__(self, args: Mapping[str, Any], name: AtariName) -> None:
         implied = {"sticky_actions": V5_STICKY_ACTIONS} if V5.fullmatch(name.name) else {}
         self.options = options = AtariArgs.parse({**implied, **args}, "game argument")
         self.name, self.rom = name.name, roms()[name.title]
-        self.args: Mapping[str, Any] = options.model_dump(mode="json")
-        self.stack = options.stack
-        self.protocol = _describe(options)
-        self.observation_space: gymnasium.Space[Any] = gymnasium.spaces.Box(
+        self.args = options.model_dump(mode="json")
+        self.frames = options.stack
+        self.observation_space = gymnasium.spaces.Box(
             0, 255, (options.stack, *options.frame_size), np.uint8
         )
         actions = emulators(self.rom, 1, options).ale.get_action_set()
-        self.action_space: gymnasium.Space[Any] = gymnasium.spaces.Discrete(len(actions))
-        self.action_names: tuple[str, ...] = tuple(action.name for action in actions)
+        self.action_space = gymnasium.spaces.Discrete(len(actions))
+        self.action_names = tuple(action.name for action in actions)
         self.steps_per_second = FRAMES_PER_SECOND / options.frame_skip
-        self.max_steps: int | None = math.ceil(options.max_frames / options.frame_skip)
+        self.max_steps = math.ceil(options.max_frames / options.frame_skip)
 
-    def observe(self, observation: Any) -> np.ndarray:
-        return as_arrays(self.observation_space, observation)
+    @property
+    def protocol(self) -> str:
+        return _describe(self.options)
 
     def make_envs(self, count: int, workers: int) -> Journal:
         """The emulator has threads of its own, on every core, and so needs no workers."""

@@ -8,7 +8,7 @@ import numpy as np
 from ale_py.vector_env import AtariVectorEnv
 from jaxtyping import Bool, Int, UInt8
 
-from rlcli.games.interface import Env, Steps
+from rlcli.games.interface import LOST_LIFE, Env, Steps
 from rlcli.games.atari.settings import AtariArgs
 
 METRICS = ("points_won", "points_lost", "lives_lost")
@@ -18,7 +18,7 @@ SEEDS = 2**31  # the emulator takes seeds below this
 
 
 def emulators(rom: str, count: int, args: AtariArgs, *, screen: bool = False) -> AtariVectorEnv:
-    """They give one small grey frame a step or, with `screen`, the whole screen in colour."""
+    """Make emulators that give one small grey frame a step or, with `screen`, the whole screen in colour."""
     height, width = SCREEN if screen else args.frame_size
     return AtariVectorEnv(
         rom,
@@ -59,12 +59,13 @@ class AtariEnvs:
         self.observation = np.concatenate([self.observation[:, 1:], frames], axis=1)
         lives_lost, self.lives = np.maximum(self.lives - info["lives"], 0), info["lives"]
         self.metrics = self.metrics + np.maximum([reward, -reward, lives_lost], 0)
+        no_value = terminated | ((lives_lost > 0) & self.args.life_ends_bootstrap)
         return Steps(
             observation=self.observation.copy(),
             reward=reward.astype(float),
             terminated=terminated,
             truncated=truncated & ~terminated,
-            cut=(lives_lost > 0) & self.args.life_ends_bootstrap,
+            discount=(~no_value).astype(np.float32),
             metrics=dict(zip(METRICS, self.metrics, strict=True)),
         )
 
@@ -86,7 +87,7 @@ class AtariEnv(Env):
             "render_modes": ["rgb_array"],
             "render_fps": FRAMES_PER_SECOND / args.frame_skip,
         }
-        self.render_mode = render_mode
+        self.render_mode, self.stacked_frames = render_mode, args.stack
         self.envs = AtariEnvs(rom, 1, args)
         self.twin = emulators(rom, 1, args, screen=True) if render_mode else None
         self.screen: np.ndarray | None = None
@@ -117,8 +118,13 @@ class AtariEnv(Env):
         steps = self.envs.step(actions)
         terminated, truncated = bool(steps.terminated[0]), bool(steps.truncated[0])
         self.playing = not (terminated or truncated)
-        metrics = {name: float(values[0]) for name, values in steps.metrics.items()}
-        return steps.observation[0], float(steps.reward[0]), terminated, truncated, metrics
+        info = {name: float(values[0]) for name, values in steps.metrics.items()}
+        if not (terminated or steps.discount[0]):
+            info[LOST_LIFE] = True
+        return steps.observation[0], float(steps.reward[0]), terminated, truncated, info
+
+    def get_action_meanings(self) -> list[str]:
+        return [action.name for action in self.envs.emulators.ale.get_action_set()]
 
     def render(self) -> Any:
         return self.screen

@@ -1,58 +1,54 @@
-"""A JAX game in an agent's terms: the compiled counterpart of `games/spaces.py`."""
+"""A JAX game in an agent's terms: the compiled counterpart of `games/gym_envs.py`."""
 
 from typing import Any, NamedTuple
 
-import gymnasium
 import jax
 import jax.numpy as jnp
 import numpy as np
-from gymnasium.spaces import Box, Discrete, MultiDiscrete
+from gymnasium.spaces import Discrete, MultiDiscrete
 from jaxtyping import Array, Bool, PRNGKeyArray
 
+from rlcli.games.compiled.episode import EpisodeState, reset_episode, step_episode
 from rlcli.games.compiled.interface import JaxGame
-from rlcli.games.compiled.episode import EpisodeState, advance, begin
-from rlcli.games.spaces import Leaf, map_parts, stored_type
+from rlcli.spaces.observations import Leaf, map_parts, stored_type
+from rlcli.spaces.spec import EnvSpec, Observation
 
 
-class Compiled(NamedTuple):
-    """The space and the time limit are those of the Gymnasium environment that it stands for."""
+class CompiledGame(NamedTuple):
+    """A JAX game, with the spaces and the time limit of the Gymnasium environment it stands for.
+
+    A twin is our version of a game that Gymnasium has in Python. Only training plays a twin.
+    """
 
     rules: JaxGame
-    observation_space: gymnasium.Space[Any]
-    max_steps: int | None
+    spec: EnvSpec
+    max_steps: Any  # a number, which may be traced, or None
+    is_twin: bool = False
 
-    def begin(self, key: PRNGKeyArray) -> EpisodeState:
-        return begin(self.rules, key)
+    def reset(self, key: PRNGKeyArray) -> EpisodeState:
+        return reset_episode(self.rules, key)
 
-    def advance(self, playing: EpisodeState, choice: Array) -> EpisodeState:
-        space = self.rules.action_space
-        if isinstance(space, Box):
-            share = (jnp.clip(choice, -1, 1).reshape(space.shape) + 1) / 2
-            action = (1 - share) * space.low + share * space.high
-        else:
-            assert isinstance(space, Discrete)
-            action = choice + int(space.start)
-        return advance(self.rules, playing, action, self.max_steps)
+    def step(self, episode: EpisodeState, action: Array) -> EpisodeState:
+        return step_episode(self.rules, episode, self.spec.actions.to_env(action), self.max_steps)
 
-    def observation(self, playing: EpisodeState) -> Any:
+    def observation(self, episode: EpisodeState) -> Observation:
         def as_array(leaf: Leaf, frames: Array) -> Array:
             if isinstance(leaf, Discrete | MultiDiscrete):
                 frames = frames - np.broadcast_to(leaf.start, frames.shape)
             return frames.astype(stored_type(leaf))
 
-        return map_parts(as_array, self.observation_space, playing.frames)
+        return map_parts(as_array, self.spec.observation_space, episode.frames)
 
-    def fits(self, observation: Any) -> Bool[Array, ""]:
-        """Whether any batch of what `observation` gives is finite, and among its categories."""
+    def fits(self, observation: Observation) -> Bool[Array, ""]:
+        """Return whether observations are finite, and their categories within their spaces."""
 
-        def part_fits(leaf: Leaf, x: Array) -> Array:
-            if not isinstance(leaf, Discrete | MultiDiscrete):
+        def part_fits(part: Any, x: Array) -> Array:
+            if part.kind != "category":
                 return jnp.isfinite(x).all()
-            choices = np.broadcast_to(leaf.n if isinstance(leaf, Discrete) else leaf.nvec, x.shape)
+            choices = np.broadcast_to(np.reshape(part.choices, part.shape), x.shape)
             return ((x >= 0) & (x < choices)).all()
 
-        parts = map_parts(part_fits, self.observation_space, observation)
-        return jnp.array(jax.tree.leaves(parts)).all()
+        return jnp.array(jax.tree.leaves(jax.tree.map(part_fits, self.spec.parts, observation))).all()
 
-    def metrics(self, playing: EpisodeState) -> list[Array]:
-        return [jnp.asarray(x, jnp.float32) for x in self.rules.metrics(playing.state).values()]
+    def metrics(self, episode: EpisodeState) -> list[Array]:
+        return [jnp.asarray(x, jnp.float32) for x in self.rules.metrics(episode.state).values()]

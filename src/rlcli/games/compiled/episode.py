@@ -11,7 +11,7 @@ from rlcli.games.compiled.interface import JaxGame
 
 
 class EpisodeState(NamedTuple):
-    """`frames` is the stack of observations. The flags and the reward are the last step's."""
+    """An episode under way. `frames` is its stack; the flags and the reward are the last step's."""
 
     state: Any
     frames: Any
@@ -23,7 +23,7 @@ class EpisodeState(NamedTuple):
     truncated: Bool[Array, ""]
 
 
-def begin(game: JaxGame, key: PRNGKeyArray) -> EpisodeState:
+def reset_episode(game: JaxGame, key: PRNGKeyArray) -> EpisodeState:
     key, reset_key = jax.random.split(key)
     state = jax.tree.map(jnp.asarray, game.reset(reset_key))
     frames = jax.tree.map(lambda x: jnp.stack([jnp.asarray(x)] * game.stack), game.observe(state))
@@ -31,29 +31,34 @@ def begin(game: JaxGame, key: PRNGKeyArray) -> EpisodeState:
     return EpisodeState(state, frames, key, zero, zero, jnp.zeros((), jnp.int32), no, no)
 
 
-def advance(game: JaxGame, playing: EpisodeState, action: Array, max_steps: int | None) -> EpisodeState:
-    key, step_key = jax.random.split(playing.key)
-    state, reward, terminated = game.step(playing.state, action, step_key)
+def step_episode(game: JaxGame, episode: EpisodeState, action: Array, max_steps: int | None) -> EpisodeState:
+    key, step_key = jax.random.split(episode.key)
+    state, reward, terminated = game.step(episode.state, action, step_key)
     reward, terminated = jnp.asarray(reward, jnp.float32), jnp.asarray(terminated, bool)
-    length = playing.length + 1
+    length = episode.length + 1
 
     def push(frames: Array, frame: Array) -> Array:
         return jnp.concatenate([frames[1:], jnp.asarray(frame, frames.dtype)[None]])
 
     return EpisodeState(
-        state=jax.tree.map(_same_type, state, playing.state),
-        frames=jax.tree.map(push, playing.frames, game.observe(state)),
+        state=jax.tree.map(_same_type, state, episode.state),
+        frames=jax.tree.map(push, episode.frames, game.observe(state)),
         key=key,
         reward=reward,
-        score=playing.score + reward,
+        score=episode.score + reward,
         length=length,
         terminated=terminated,
         truncated=~terminated & (max_steps is not None and length >= max_steps),
     )
 
 
+def where(which: Bool[Array, "env"], these: Any, others: Any) -> Any:
+    """Choose between two pytrees for each environment."""
+    return jax.tree.map(lambda a, b: jax.vmap(jnp.where)(which, a, b), these, others)
+
+
 def _same_type(new: ArrayLike, old: Array) -> Array:
-    """A compiled loop needs each array of the state to keep its shape and type."""
+    """Return an array of the state in the type that it had: a compiled loop needs that."""
     new = jnp.asarray(new)
     if new.shape != old.shape:
         raise TypeError(f"step() gives {new.shape} in the state, where reset() gave {old.shape}")

@@ -9,8 +9,7 @@ import jax
 import platformdirs
 import psutil
 
-from rlcli.rl.agent import State
-from rlcli.rl.specs import Task
+from rlcli.spaces.spec import EnvSpec
 from rlcli.errors import UserError
 from rlcli.settings.common import Settings
 
@@ -30,7 +29,7 @@ def pick_device(kind: str) -> Any:
 
 
 def keep_compiled_programs() -> None:
-    """Cache them on disk, unless JAX has been given a cache already."""
+    """Cache compiled programs on disk, unless JAX has been given a cache already."""
     folder = platformdirs.user_cache_path("rlcli")
     if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
         with suppress(OSError):  # with a read-only home, each run compiles
@@ -40,19 +39,19 @@ def keep_compiled_programs() -> None:
             jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
-def room_for(settings: Settings, task: Task, state: State, device: Any, together: int) -> int:
-    """How many such runs fit; none is refused. `state` is that of one of the seeds `together`."""
+def room_for(settings: Settings, spec: EnvSpec, state: Any, device: Any, together: int) -> int:
+    """Return how many such runs fit in free memory. Raise `UserError` if none does.
+
+    `state` has the shapes of an agent's state, and that many seeds train `together`.
+    """
     held = together * sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(state))
     # As floats, an observation and its activations take about 16 bytes a pixel.
-    episodes = getattr(state, "episodes", ())
-    batch = episodes.whole.reward.size if episodes else getattr(settings, "batch_size", 0)
-    pixels = task.stack * sum(math.prod(part.shape) for part in jax.tree.leaves(task.parts))
-    working = 16 * together * (settings.rollout_size + batch) * pixels + PROGRAM_BYTES
+    pixels = spec.stack * sum(math.prod(part.shape) for part in jax.tree.leaves(spec.parts))
+    working = 16 * together * (settings.rollout_size + settings.update_size) * pixels + PROGRAM_BYTES
     if held + working > (free := _free_bytes(device)):
         names = ["replay_size", "hidden"] if held > working else ["batch_size", "rollout_steps"]
-        names = [name for name in names if hasattr(settings, name)]
-        names += ["episode_steps", "update_episodes"] if episodes else ["envs"]
-        names += ["seeds"] * (together > 1)
+        names += ["episode_steps", "update_episodes"] * bool(settings.update_size) + ["envs"]
+        names = [name for name in names if hasattr(settings, name)] + ["seeds"] * (together > 1)
         levers = " or ".join(f"--{name.replace('_', '-')}" for name in names)
         raise UserError(
             f"This run needs {(held + working) / 1e9:,.1f} GB of memory, {held / 1e9:,.1f} GB "

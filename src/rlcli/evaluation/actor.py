@@ -1,0 +1,48 @@
+"""An agent's decisions outside training, each fixed by its episode's seed and its step."""
+
+from typing import Any, NamedTuple, Self
+
+import jax
+from jaxtyping import Array, Int, UInt32
+
+from rlcli import rl
+from rlcli.agents.adapter import AgentAdapter
+from rlcli.settings.common import Settings
+
+
+class EvalMode(NamedTuple):
+    """How a policy plays in validation, `test` and `display`."""
+
+    epsilon: float = 0
+    sample: bool = False
+
+    @classmethod
+    def of(cls, settings: Settings) -> Self:
+        return cls(settings.test_epsilon, getattr(settings, "test_sample", False))
+
+    def __str__(self) -> str:
+        words = ["sampling"] * self.sample + [f"epsilon {self.epsilon:g}"] * bool(self.epsilon)
+        return ", ".join(words) or "greedy"
+
+
+class Actor:
+    """Holds the compiled program that decides for a batch of episodes."""
+
+    def __init__(self, agent: AgentAdapter) -> None:
+        self.agent = agent
+        self.decide = jax.jit(self.decide_traced, static_argnames="mode")
+
+    def decide_traced(
+        self,
+        weights: rl.Weights,
+        observation: rl.Observation,
+        carry: rl.Carry,
+        seeds: UInt32[Array, "batch"],
+        steps: Int[Array, "batch"],
+        mode: EvalMode,
+    ) -> rl.Decision:
+        keys = jax.vmap(lambda seed, step: jax.random.fold_in(jax.random.key(seed), step))(seeds, steps)
+        return self.agent.agent.act(weights, observation, carry, keys, **mode._asdict())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.agent,)

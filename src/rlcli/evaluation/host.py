@@ -1,0 +1,87 @@
+"""Playing episodes on environments that are stepped in Python, with one network call for all."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from rlcli import rl
+from rlcli.evaluation.actor import Actor, EvalMode
+from rlcli.evaluation.episodes import Episode
+from rlcli.games.game import Game
+from rlcli.games.interface import Env
+
+# The network always gets this many rows. Another batch size could round differently, and an
+# episode would then depend on how many are played beside it.
+ROWS = 8
+
+
+class Moment(NamedTuple):
+    """A decision, its reward, and the episode up to it. `number` is that of the episode's seed."""
+
+    number: int
+    decision: rl.Decision
+    reward: float
+    episode: Episode
+    over: bool
+    watched: Mapping[str, float]
+
+
+@dataclass
+class _Slot:
+    number: int
+    score: float = 0
+
+
+def play(
+    actor: Actor,
+    weights: rl.Weights,
+    mode: EvalMode,
+    game: Game,
+    envs: Sequence[Env],
+    seeds: Iterator[tuple[int, int]],
+    max_steps: int,
+    *,
+    every_step: bool = False,
+) -> Iterator[Moment | None]:
+    """Play each numbered seed to its end, on whichever of at most `ROWS` environments is free.
+
+    Yield the last moment of each episode, or `every_step`; and None between steps.
+    """
+    spec, slots = game.spec, dict[int, _Slot]()
+    observation = jax.tree.map(lambda p: np.zeros((ROWS, spec.stack, *p.shape), p.dtype), spec.parts)
+    initial_carry = jax.device_get(actor.agent.initial_carry(ROWS))
+    carry = jax.tree.map(np.array, initial_carry)
+    row_seeds, lengths = np.zeros(ROWS, np.uint32), np.zeros(ROWS, np.int32)
+    while True:
+        for row, env in enumerate(envs):
+            if row not in slots and (job := next(seeds, None)):
+                slots[row], row_seeds[row], lengths[row] = _Slot(job[0]), job[1], 0
+                _set_row(observation, row, spec.from_env(env.reset(seed=job[1])[0]))
+                _set_row(carry, row, rl.take(initial_carry, row))
+        if not slots:
+            return
+        decisions = actor.decide(weights, observation, carry, row_seeds, lengths, mode=mode)
+        actions = np.asarray(jax.block_until_ready(decisions).action)
+        carry = jax.tree.map(np.array, decisions.carry)
+        for row, slot in list(slots.items()):
+            seen, reward, terminated, truncated, info = envs[row].step(spec.actions.to_env(actions[row]))
+            _set_row(observation, row, spec.from_env(seen))
+            slot.score += float(reward)
+            lengths[row] += 1
+            if over := bool(terminated or truncated or lengths[row] == max_steps):
+                del slots[row]
+            if over or every_step:
+                metrics = {name: info.get(name) for name in game.metric_names}
+                episode = Episode(slot.score, int(lengths[row]), over and not terminated, metrics)
+                decision = rl.take(jax.device_get(decisions), row)
+                watched = {name: info[name] for name in game.watched}
+                yield Moment(slot.number, decision, float(reward), episode, over, watched)
+        yield None
+
+
+def _set_row(batch: Any, row: int, values: Any) -> None:
+    for array, value in zip(jax.tree.leaves(batch), jax.tree.leaves(values), strict=True):
+        array[row] = value

@@ -1,0 +1,64 @@
+"""From a checkpoint on disk to a policy."""
+
+from operator import attrgetter
+from functools import partial
+from pathlib import Path
+
+import jax
+
+from rlcli.errors import UserError
+from rlcli.evaluation.actor import EvalMode
+from rlcli.evaluation.policy import Policy
+from rlcli.machine import keep_compiled_programs
+from rlcli.runs import checkpoints
+from rlcli.runs.parts import Parts, StoredRun
+from rlcli.runs.weights import fitted
+from rlcli.settings.common import Settings
+from rlcli.spaces.spec import EnvSpec
+from rlcli.spaces.stored import spec_from_json
+
+
+class SavedPolicy:
+    """A checkpoint, or the best one of a run, with the parts that it names or the user gives."""
+
+    def __init__(self, path: Path, given: Parts) -> None:
+        keep_compiled_programs()
+        self.folder, self.checkpoint = checkpoints.find(path)
+        damaged = f"The checkpoint {self.folder} is damaged: its settings are not valid."
+        self.run = StoredRun(self.folder, self.checkpoint.settings, given, damaged, within=path)
+
+    @property
+    def settings(self) -> Settings:
+        return self.run.settings
+
+    def policy(self, *, for_game: bool = False) -> Policy:
+        """Return the policy for the spaces that it was trained on, or `for_game` as that now is."""
+        spec = self._trained_on()
+        if for_game or self.run.given.game_args:
+            game = self.run.game
+            if not spec.fits(game.spec):
+                cause, remedy = (
+                    ("these game arguments give", "Leave out those that change a space.")
+                    if self.run.given.game_args
+                    else (f"{game.name} now has", "Use the game and wrappers that it learned on.")
+                )
+                raise UserError(f"The policy is for {spec}, and {cause} {game.spec}.\n{remedy}")
+            spec = game.spec
+        agent = self.run.agent(spec)
+        weights = fitted(
+            self.checkpoint.arrays,
+            jax.eval_shape(agent.eval_weights, agent.state_shapes()),
+            problem="The checkpoint's weights do not fit its game and settings",
+            remedy=f"If its game, its network or its {checkpoints.POLICY} has changed, undo that.",
+        )
+        game_of = partial(attrgetter("game"), self.run)
+        return Policy(agent, jax.device_put(weights), EvalMode.of(self.settings), game_of)
+
+    def _trained_on(self) -> EnvSpec:
+        if self.checkpoint.spaces is None:  # format 1 did not store them
+            changed = self.run.given.game_args
+            return (self.run.make_game({}) if changed else self.run.game).spec
+        try:
+            return spec_from_json(self.checkpoint.spaces)
+        except (AssertionError, AttributeError, LookupError, TypeError, ValueError) as error:
+            raise checkpoints.damaged(self.folder, "its spaces are not valid.") from error

@@ -1,0 +1,127 @@
+"""Finding the game that a name, a class or a function stands for, and making it."""
+
+import re
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
+from typing import Any, NamedTuple
+
+import gymnasium
+
+from rlcli import plugins
+from rlcli.errors import UserError, unknown
+from rlcli.games import atari, registry
+from rlcli.games.compiled.interface import JaxGame
+from rlcli.games.game import Game
+from rlcli.games.gym import GymGame, WrappedGame
+from rlcli.importing import canonical, import_user_module
+from rlcli.plugins import Plugin
+from rlcli.received import Received
+from rlcli.registration import BUILT_IN, PLUGGED_IN
+from rlcli.user_code import user_code
+
+KINDS = (gymnasium.Env, JaxGame, Game)
+
+
+class FoundGame(NamedTuple):
+    """A game before it is made. `source` is its registration, or its class with any arguments.
+
+    Presets have tables for its class's `family`, and for its `title`, which Pong and ALE/Pong-v5
+    share.
+    """
+
+    name: str
+    title: str
+    source: registry.Registration | Plugin
+
+    @property
+    def cls(self) -> type[Game]:
+        return self.source.target if isinstance(self.source, Plugin) else GymGame
+
+    def make(
+        self, args: Mapping[str, Any], metrics: Sequence[str] = (), wrappers: Sequence[Plugin] = ()
+    ) -> Game:
+        if not isinstance(self.source, Plugin):
+            return GymGame(self.name, self.source, args, metrics, wrappers)
+        if metrics:
+            raise UserError(f"--metrics is for Gymnasium's games.\n{self.name}'s own are always logged.")
+        if wrappers and not self.cls.wrappable:
+            raise UserError(f"{self.name} takes no --wrapper: its environments work together.")
+        with user_code(self.name, "as it was made"):
+            game = self.source(args)
+        game.name = self.name
+        return WrappedGame(game, wrappers) if wrappers else game
+
+
+def find_game(given: Any, received: Received | None = None) -> FoundGame:
+    """Return the game that the user gave. A stored name comes with `received`."""
+    if isinstance(given, gymnasium.Env):
+        name = f"<{type(given.unwrapped).__name__}>"
+        return _own(Plugin(name, lambda: deepcopy(given)))
+    if not isinstance(given, str):
+        return _own(plugins.load(given, "game"))
+    if found := atari.find(given):
+        return FoundGame(*found, Plugin(found.name, atari.Atari, (found,)))
+    letters = re.sub(r"[-_ ]", "", given).lower()
+    for title, entry_point in PLUGGED_IN.items():
+        if letters == title.lower():
+            return FoundGame(title, title, plugins.load(entry_point, "game"))
+    for title, id_ in BUILT_IN.items():
+        if letters == title.lower() or given.lower() in (id_.lower(), f"rlcli/{title}".lower()):
+            return FoundGame(title, title, gymnasium.registry[id_])
+    if plugins.is_name(given):
+        return _in_module(given, received)
+    if registered := registry.find(given):
+        return FoundGame(registered.id, registered.id, registered)
+    raise unknown(
+        "game",
+        given,
+        known_names(given),
+        "`rlcli list games` lists them all. For your own, write module:Id-v0 or file.py:Class.",
+    )
+
+
+def find_wrappers(given: Sequence[Any], received: Received | None = None) -> list[Plugin]:
+    """Return the wrappers that names, classes or functions stand for."""
+    wrappers = [plugins.load(each, "wrapper", received) for each in given]
+    for each in wrappers:
+        is_function = callable(each.target) and not isinstance(each.target, type)
+        if not (is_function or each.is_class_of(gymnasium.Wrapper)):
+            raise UserError(f"The wrapper {each.name} is not a subclass of gymnasium.Wrapper.")
+    return wrappers
+
+
+def known_names(like: str) -> list[str]:
+    """Return the name of every game that needs no module, Atari's in the form of `like`."""
+    return [*atari.spellings(like), *BUILT_IN, *PLUGGED_IN, *registry.ids()]
+
+
+def _in_module(name: str, received: Received | None) -> FoundGame:
+    """Find `module:Name`: an id that the module registers or, failing that, its class."""
+    if name.startswith("<") or name.endswith(")"):
+        return _own(plugins.load(name, "game", received))
+    where, _, wanted = name.rpartition(":")
+    module = import_user_module(where, received)
+    is_defined = hasattr(module, wanted.partition(".")[0])
+    registered = registry.find(wanted, prefix=f"{where}:")
+    if is_defined and (not registered or registry.is_gymnasiums(registered)):
+        return _own(plugins.load(name, "game", received))
+    if not registered:
+        choices = [*registry.ids(), *dir(module)]
+        remedy = f"{where} must pass it to gymnasium.register, or define a class of that name."
+        raise unknown("id", wanted, choices, remedy)
+    name = f"{canonical(where)}:{registered.id}"
+    return FoundGame(name, name, registered)
+
+
+def _own(plugin: Plugin) -> FoundGame:
+    is_function = callable(plugin.target) and not isinstance(plugin.target, type)
+    if not (is_function or plugin.is_class_of(KINDS)):
+        raise UserError(
+            f"The game {plugin.name} is not a subclass of gymnasium.Env.\n"
+            "Give an id, such a class or, in Python, a function that makes an environment."
+        )
+    name = plugin.name
+    if not name.endswith((")", ">")) and registry.find(name.rpartition(":")[2]):
+        name += "()"  # so that it is not later taken for the id of that name
+    source = plugin if plugin.is_class_of(Game) else registry.registration_of(plugin)
+    return FoundGame(name, name, source)

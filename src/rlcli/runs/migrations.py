@@ -1,0 +1,83 @@
+"""Reading format 1 as the present format. Nothing here changes a file."""
+
+import json
+import re
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+DROPPED_FROM_STATE = {"agent.step", "learned"}  # the engine's facts and the figures hold these
+
+# From the start of a name in a state of format 2 to the start of that name in format 1.
+_POLICY_AGENT = {r"agent\.weights\.variables\.params": "agent.weights.network", r"agent\.weights\.normaliser": "agent.weights.scales"}
+_VALUE_AGENT = {
+    r"agent\.weights\.variables\.params": "agent.online",
+    r"agent\.weights\.normaliser": "agent.scales",
+    r"agent\.(target|average)\.params": r"agent.\1",
+    r"agent\.replay\.terminal": "agent.replay.terminated",
+}
+_EVERY_AGENT = {
+    r"agent\.weights\.normaliser\.returns": "agent.returns.moments",
+    r"agent\.weights\.normaliser\.running_return": "agent.returns.so_far",
+    r"agent\.optimiser_state": "agent.optimiser",
+    r"actor\.variables\.params": "actor.network",
+    r"actor\.normaliser": "actor.scales",
+    r"games\.carry": "games.memory",
+    r"games\.episodes": "games.playing",
+}
+# Format 1 had no dropout, and acting never reads the moments of the returns.
+_NEW = r"(agent\.weights|actor)\.dropout_seed|actor\.normaliser\.(returns\..*|running_return)"
+
+
+def policy_arrays(stored: Mapping[str, np.ndarray], step: int, envs: int) -> dict[str, np.ndarray]:
+    """Return a checkpoint's arrays under their present names.
+
+    Format 1 kept the returns' deviation but not their mean, which is taken to be 0.
+    """
+    arrays = {re.sub(r"^scales\.", "normaliser.", name): array for name, array in stored.items()}
+    scale = arrays.pop("normaliser.reward", np.zeros((), np.float32))
+    return arrays | {
+        "dropout_seed": np.zeros((), np.uint32),
+        "normaliser.reward_scale": scale,
+        "normaliser.running_return": np.zeros(envs, np.float32),
+        "normaliser.returns.seen": np.array(step * (scale > 0), np.float32),
+        "normaliser.returns.mean": np.zeros((), np.float32),
+        "normaliser.returns.variance": np.array(scale**2, np.float32),
+    }
+
+
+def state_names(names: Collection[str]) -> dict[str, str | None]:
+    """Return the name under which format 1 stored each array, or None if it starts afresh."""
+    renames = _EVERY_AGENT | (_VALUE_AGENT if "agent.replay.terminal" in names else _POLICY_AGENT)
+
+    def stored_as(name: str) -> str:
+        for new, old in renames.items():
+            name = re.sub(rf"^{new}(?=\.|$)", old, name)
+        return re.sub(r"^((agent|actor)(\.weights)?\.scales\.reward)_scale$", r"\1", name)
+
+    return {name: None if re.fullmatch(_NEW, name) else stored_as(name) for name in names}
+
+
+def state_facts(stored: Mapping[str, Any], read: Callable[[str], np.ndarray]) -> dict[str, Any]:
+    """Return a state's facts. Format 1 summed the loss over the run, and kept no other figure."""
+    engine = dict(stored["engine"])
+    if "loss" in engine:
+        totals = [(engine.pop("updates"), engine.pop("loss"))]
+    else:  # the compiled engine's were an array
+        totals = read("learned").T.tolist()
+    epoch_stats = []
+    for tally, (updates, loss) in zip(map(dict, stored["tallies"]), totals, strict=True):
+        figures = {"loss": [loss - tally.pop("loss"), updates - tally.pop("updates")]}
+        epoch_stats.append(tally | {"figures": figures})
+    return {"seconds": stored["seconds"], "epoch_stats": epoch_stats, "engine": engine}
+
+
+def run_record(stored: Mapping[str, Any], results: Path) -> dict[str, Any]:
+    """Return a run's record. Format 1 told of a wrong circuit only among the game's results."""
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        if json.loads((results / "result.json").read_bytes())["proof"] == "different":
+            return {**stored, "problem": "Its circuit is NOT equivalent to the design: do not use it."}
+    return dict(stored)

@@ -1,0 +1,150 @@
+"""From the names that a run stored to its agent, torso and game, by the rule for a stranger's run.
+
+A stored name is called only if it is a class of the kind expected, and nothing is imported from
+inside the run. What the user names again is theirs, and takes the stored one's place.
+"""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from rlcli.agents.adapter import AgentAdapter
+from rlcli.agents.registry import AGENTS, find_agent
+from rlcli.errors import UserError
+from rlcli.games.game import Game
+from rlcli.games.lookup import find_game, find_wrappers
+from rlcli.networks import Torso
+from rlcli.networks.own import load_torso
+from rlcli.plugins import named_by_run
+from rlcli.received import Received
+from rlcli.runs import folder
+from rlcli.settings import layers
+from rlcli.settings.common import Settings
+from rlcli.spaces.spec import EnvSpec
+
+
+class Parts(NamedTuple):
+    """What the user gave, as names or as objects. None leaves a part to the run."""
+
+    agent: Any = None
+    game: Any = None
+    wrappers: Sequence[Any] | None = None
+    torso: Any = None
+    game_args: Mapping[str, Any] | None = None
+
+
+class AnySettings(Settings, extra="allow"):
+    """The settings of a user's agent, read without importing it."""
+
+
+# The parts with which this process trained each folder: the user need not name those again.
+_trained_here: dict[Path, tuple[list[Any], Parts]] = {}
+
+
+def remember(root: Path, settings: Settings, parts: Parts) -> None:
+    _trained_here[root.resolve()] = _names(settings.model_dump(mode="json")), parts
+
+
+def settings_of(run: Path) -> Settings:
+    """Return a run's settings, without importing anything that they name."""
+    values = folder.stored_settings(run)
+    kind = AGENTS.get(str(values.get("agent")))
+    try:
+        return kind.settings.parse(values) if kind else AnySettings.validated(values)
+    except UserError as error:
+        raise UserError(f"{run / folder.CONFIG} is damaged.\n{error}") from error
+
+
+def check_stored(values: Mapping[str, Any], received: Received, given: Parts) -> None:
+    """Raise `UserError` unless every stored name that is not `given` again may be called."""
+    if values.get("callbacks"):
+        raise UserError("Callbacks are not taken from a run.\nName them with --callback.")
+    _check_agent_and_torso(values, received, given)
+    _check_game(values, received, given)
+
+
+class StoredRun:
+    """The parts of the run or the checkpoint at `path`, whose settings have these `values`.
+
+    The game is found and made only when it is asked for. `within` is the folder that the user named,
+    and `damaged` begins the message for settings that are not valid.
+    """
+
+    def __init__(self, path: Path, values: Mapping[str, Any], given: Parts, damaged: str, within: Path | None = None) -> None:
+        self.path, self.received = path.absolute(), folder.received(path, within or path)
+        self.given = given = _with_remembered(path, values, given)
+        _check_agent_and_torso(values, self.received, given)
+        self.kind = find_agent(given.agent or values.get("agent", ""))
+        try:
+            self.stored = self.kind.settings.parse(values)
+        except UserError as error:
+            raise UserError(f"{damaged}\n{error}") from error
+        torso = given.torso or self.stored.torso
+        name, self.torso_module = load_torso(torso) if torso else (None, None)
+        self.settings = self.stored.changed(agent=self.kind.name, torso=name)
+
+    def agent(self, spec: EnvSpec, settings: Settings | None = None) -> AgentAdapter:
+        settings = settings or self.settings
+        return AgentAdapter(
+            self.kind, settings, Torso.from_settings(settings, spec, self.torso_module)
+        )
+
+    @cached_property
+    def game(self) -> Game:
+        """The game, with the arguments that the user gave over the stored ones."""
+        return self.make_game(layers.underscored(self.given.game_args or {}))
+
+    def make_game(self, changes: Mapping[str, Any]) -> Game:
+        stored, given = self.stored, self.given
+        _check_game(stored.model_dump(mode="json"), self.received, given)
+        wrappers = find_wrappers(stored.wrappers if given.wrappers is None else given.wrappers)
+        found = find_game(stored.game if given.game is None else given.game)
+        game = found.make({**stored.game_args, **changes}, stored.metrics, wrappers)
+        is_checkpoint = not folder.is_run(self.path)
+        runs = [self.path.parent.parent] if is_checkpoint else folder.runs_in(self.path)
+        game.use_copies(runs, changes.keys())
+        self.settings = self.settings.changed(
+            game=found.name, wrappers=[wrapper.name for wrapper in wrappers]
+        )
+        return game
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if key != "game"}
+
+
+def _names(values: Mapping[str, Any]) -> list[Any]:
+    return [values.get(key) or None for key in ("agent", "game", "wrappers", "torso")]
+
+
+def _with_remembered(path: Path, values: Mapping[str, Any], given: Parts) -> Parts:
+    for place in (path.resolve(), *path.resolve().parents):
+        if place in _trained_here and _trained_here[place][0] == _names(values):
+            again = {key: value for key, value in given._asdict().items() if value is not None}
+            return _trained_here[place][1]._replace(**again)
+    return given
+
+
+def _check_agent_and_torso(values: Mapping[str, Any], received: Received, given: Parts) -> None:
+    if given.agent is None and "agent" in values:
+        with named_by_run("agent", "--agent file.py:Name", "agent="):
+            find_agent(str(values["agent"]), received)
+    if given.torso is None and values.get("torso"):
+        with named_by_run("torso", "--torso file.py:Name", "torso="):
+            load_torso(str(values["torso"]), received)
+
+
+def _check_game(values: Mapping[str, Any], received: Received, given: Parts) -> None:
+    if given.wrappers is None:
+        with named_by_run("wrappers", "--wrapper file.py:Name for each", "wrappers="):
+            find_wrappers(list(map(str, layers.as_list(values.get("wrappers", ())))), received)
+    if given.game is not None:
+        found = find_game(given.game)
+    elif "game" in values:
+        with named_by_run("game", "--game file.py:Name", "game="):
+            found = find_game(str(values["game"]), received)
+    else:
+        return
+    named_again = layers.underscored(given.game_args or {})
+    stored_args = layers.merge(values)["game_args"]
+    found.cls.check_stored({k: v for k, v in stored_args.items() if k not in named_again}, received)
