@@ -5,8 +5,8 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 
+from rlcli.games.compiled.episode import reset_episode, step_episode
 from rlcli.games.compiled.forage import SIDE
-from rlcli.games.compiled.episode import step_episode, reset_episode
 from rlcli.games.compiled.road import Action
 
 RANDOM_DRIVE = jnp.array([Action.accelerate] * 4 + [Action.left, Action.right])

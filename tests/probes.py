@@ -7,19 +7,19 @@ from typing import NamedTuple
 import gymnasium
 import jax
 import numpy as np
+from rlcli.settings.agents import model_of
+from rlcli.training.tasks import spec_of
 
 from rlcli.agents import make_agent
+from rlcli.evaluation.policy import EvalMode, Policy
 from rlcli.games import find
 from rlcli.games.gym import GymGame
 from rlcli.games.gym_envs import GymEnvs
 from rlcli.games.journal import Journal
-from rlcli.settings.agents import model_of
+from rlcli.runs.weights import fitted
 from rlcli.training.events import Epoch
 from rlcli.training.loop import loop
 from rlcli.training.plan import Plan
-from rlcli.evaluation.policy import EvalMode, Policy
-from rlcli.training.tasks import spec_of
-from rlcli.runs.weights import fitted
 
 STATES = 4
 TWO_ACTIONS = gymnasium.spaces.Discrete(2)

@@ -5,16 +5,16 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
+from rlcli.settings.agents import AGENTS, presets_of
 
 import rlcli
 from probes import Outcome, Probe, epochs_of, plan_for, trained
 from rlcli import UserError
-from rlcli.runs import checkpoints
-from rlcli.settings.agents import AGENTS, presets_of
-from rlcli.training.collector import HostCollector
 from rlcli.evaluation.evaluator import play
-from rlcli.training.plan import make_plan
+from rlcli.runs import checkpoints
 from rlcli.runs.weights import named
+from rlcli.training.collector import HostCollector
+from rlcli.training.plan import make_plan
 
 POLICY_AGENTS = ["a2c", "a3c", "pg", "ppo"]
 PAYS_RIGHT = Probe(lambda state, action: Outcome(state + 1, float(action), state >= 2), starts=3)

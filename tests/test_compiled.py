@@ -13,13 +13,13 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from pytest import approx
+from rlcli.settings.agents import AGENTS
 
 import rlcli as api
 from helpers import COMMAND, ENVIRONMENT, read_csv, rlcli
 from probes import STATES, epochs_of, observe, plan_for, register, trained
 from rlcli import JaxGame, UserError
 from rlcli.games import make_game
-from rlcli.settings.agents import AGENTS
 from rlcli.training import compiled_engine
 from rlcli.training.plan import make_plan
 

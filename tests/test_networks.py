@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from rlcli.networks.image import Image, differences
 
 from probes import settings_with
 from rlcli.networks.convolution import Conv, filters_of
 from rlcli.networks.dense import product
-from rlcli.networks.image import Image, differences
 from rlcli.networks.q_network import QNetwork
 from rlcli.networks.torso import fitted, pooled, profiles
 from rlcli.settings.network import Convolution

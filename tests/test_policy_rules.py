@@ -9,14 +9,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
+from rlcli.rl.specs import Part, Task
 
 from probes import settings_with
 from rlcli.agents import make_agent
+from rlcli.rl.agent import Rollout
 from rlcli.rl.distributions import Categorical, Gaussian
 from rlcli.rl.episode_buffer import Episodes
-from rlcli.rl.agent import Rollout
 from rlcli.rl.returns import clipped_objective, generalised_advantages, standardised
-from rlcli.rl.specs import Part, Task
 
 TASK = Task(Part("vector", (1,), "float32"), stack=1, actions=2)
 

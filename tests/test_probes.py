@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Box, Discrete
 from pytest import approx
+from rlcli.settings.agents import AGENTS
 
 from probes import Outcome, Probe, observe, trained
-from rlcli.settings.agents import AGENTS
 from rlcli.evaluation.evaluator import play
 
 

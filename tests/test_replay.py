@@ -4,13 +4,13 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
+from rlcli.rl.specs import Part, Task
 
 from probes import settings_with
 from rlcli.agents.dqn import DQN
 from rlcli.rl.agent import Rollout
 from rlcli.rl.priorities import Priorities
 from rlcli.rl.replay import Replay
-from rlcli.rl.specs import Part, Task
 
 STACK, N_STEP, GAMMA, ENVS, TIME, SLOTS = 3, 3, 0.5, 2, 4, 16
 ENDINGS = {  # terminated, ended

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from pytest import approx
+from rlcli.rl.specs import Part, Task
 
 from probes import settings_with
 from rlcli.agents.dqn import DQN
@@ -12,7 +13,6 @@ from rlcli.rl.agent import Rollout
 from rlcli.rl.optimisers import Optimiser
 from rlcli.rl.replay import Batch
 from rlcli.rl.returns import importance_weights, n_step_return, q_target
-from rlcli.rl.specs import Part, Task
 
 TASK = Task(Part("vector", (1,), "float32"), stack=1, actions=2)
 

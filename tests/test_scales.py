@@ -3,10 +3,10 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
+from rlcli.rl.specs import Part, Task
 
 from probes import settings_with
 from rlcli.rl.normalisers import Moments, Scaler
-from rlcli.rl.specs import Part, Task
 
 
 def scaler_for(part, **changes):

@@ -6,13 +6,13 @@ import pytest
 import tomli_w
 from hypothesis import given
 from hypothesis import strategies as st
+from rlcli.settings.agents import AGENTS, model_of, presets_of
 
 from probes import settings_with
 from rlcli import UserError
-from rlcli.games.atari import roms
-from rlcli.settings.agents import AGENTS, model_of, presets_of
-from rlcli.games.atari.settings import AtariArgs
 from rlcli.evaluation.settings import DisplaySettings
+from rlcli.games.atari import roms
+from rlcli.games.atari.settings import AtariArgs
 from rlcli.training.plan import make_plan
 
 ROOT = Path(__file__).parent.parent

@@ -7,15 +7,15 @@ import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Text, Tuple
 from hypothesis import given
 from hypothesis import strategies as st
+from rlcli.games.spaces import as_action, as_arrays
+from rlcli.training.tasks import spec_of
 
 import rlcli
 from probes import TWO_ACTIONS, register, settings_with
 from rlcli import UserError
 from rlcli.agents import make_agent
 from rlcli.games import make_game
-from rlcli.games.spaces import as_action, as_arrays
 from rlcli.training.plan import make_plan
-from rlcli.training.tasks import spec_of
 
 
 class Noise(gymnasium.Env):

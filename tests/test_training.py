@@ -12,15 +12,15 @@ from pytest import approx
 from helpers import read_csv
 from probes import Outcome, Probe, epochs_of, observe, plan_for
 from rlcli import UserError
+from rlcli.evaluation.episodes import Episode, lower_bound
+from rlcli.evaluation.evaluator import Evaluator
+from rlcli.evaluation.policy import EvalMode, Policy
+from rlcli.evaluation.seeds import Stream
 from rlcli.rl.agent import Decision
 from rlcli.runs import checkpoints
 from rlcli.training.collector import HostCollector
-from rlcli.evaluation.episodes import Episode, lower_bound
-from rlcli.evaluation.evaluator import Evaluator
 from rlcli.training.events import Epoch
-from rlcli.evaluation.policy import EvalMode, Policy
 from rlcli.training.run import run
-from rlcli.evaluation.seeds import Stream
 from rlcli.training.validation import Validator
 
 PAYS_RIGHT = Probe(lambda state, action: Outcome(state + 1, float(action), state >= 2), starts=3)

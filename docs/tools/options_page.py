@@ -5,9 +5,9 @@ from enum import EnumType
 from typing import Any
 
 import typer
+from rlcli.settings.agents import AGENTS
 
 from rlcli.cli.app import app
-from rlcli.settings.agents import AGENTS
 
 OPENING = """\
 # Options

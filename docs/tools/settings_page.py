@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from rlcli.settings.agents import AGENTS
+
 from rlcli.games.atari.settings import AtariArgs
 from rlcli.games.compiled.settings import GAME_ARGS
 from rlcli.settings.fields import Setting, as_flag_value

@@ -32,7 +32,9 @@ def import_user_module(where: str, received: Received | None = None) -> ModuleTy
     try:
         importlib.invalidate_caches()
         with received.guarding_imports() if received else nullcontext():
-            return _import_file(where, received) if is_file(where) else _import_name(where, received)
+            return (
+                _import_file(where, received) if is_file(where) else _import_name(where, received)
+            )
     except UserError:
         raise
     except ModuleNotFoundError as error:

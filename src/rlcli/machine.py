@@ -9,9 +9,9 @@ import jax
 import platformdirs
 import psutil
 
-from rlcli.spaces.spec import EnvSpec
 from rlcli.errors import UserError
 from rlcli.settings.common import Settings
+from rlcli.spaces.spec import EnvSpec
 
 CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 CACHE_BYTES = 500_000_000
@@ -47,7 +47,9 @@ def room_for(settings: Settings, spec: EnvSpec, state: Any, device: Any, togethe
     held = together * sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(state))
     # As floats, an observation and its activations take about 16 bytes a pixel.
     pixels = spec.stack * sum(math.prod(part.shape) for part in jax.tree.leaves(spec.parts))
-    working = 16 * together * (settings.rollout_size + settings.update_size) * pixels + PROGRAM_BYTES
+    working = (
+        16 * together * (settings.rollout_size + settings.update_size) * pixels + PROGRAM_BYTES
+    )
     if held + working > (free := _free_bytes(device)):
         names = ["replay_size", "hidden"] if held > working else ["batch_size", "rollout_steps"]
         names += ["episode_steps", "update_episodes"] * bool(settings.update_size) + ["envs"]

@@ -74,7 +74,9 @@ def load(given: Any, role: str, received: Received | None = None) -> Plugin:
     if isinstance(target, type):
         return Plugin(stored_form(match[0]), target, args, kwargs)
     if received:
-        raise UserError(f"The {role} {given} is not a class, and rlcli calls nothing else that a run names.")
+        raise UserError(
+            f"The {role} {given} is not a class, and rlcli calls nothing else that a run names."
+        )
     return Plugin(f"<{short(match[0])}>", target, args, kwargs)
 
 
@@ -122,7 +124,10 @@ def _of_object(given: Any, role: str) -> Plugin:
 def _home_of(cls: type) -> str | None:
     """Return the module or the file in which another process would find a class, if any."""
     module = sys.modules.get(cls.__module__)
-    if reduce(lambda x, name: getattr(x, name, None), cls.__qualname__.split("."), module) is not cls:
+    if (
+        reduce(lambda x, name: getattr(x, name, None), cls.__qualname__.split("."), module)
+        is not cls
+    ):
         return None
     if not (file := getattr(module, "__file__", None)):  # a notebook
         return cls.__module__

@@ -22,7 +22,9 @@ class Received(MetaPathFinder):
         places = (path.resolve(), *(parent.resolve() for parent in path.absolute().parents))
         for folder in self.folders:
             # The running interpreter's own packages are trusted already, wherever they lie.
-            if any(p.is_relative_to(folder) for p in places) and not path.is_relative_to(sys.prefix):
+            if any(p.is_relative_to(folder) for p in places) and not path.is_relative_to(
+                sys.prefix
+            ):
                 raise UserError(
                     f"{path} lies inside the run's own folder, and rlcli runs nothing from there."
                 )

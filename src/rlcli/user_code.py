@@ -47,7 +47,10 @@ def _plumbing() -> tuple[str, ...]:
     gymnasium, stdlib = home("gymnasium"), Path(sysconfig.get_path("stdlib"))
     return (
         *(f"{home(package)}{os.sep}" for package in ("rlcli", "jax", "flax")),
-        *(str(gymnasium / name) for name in ("core.py", "wrappers", "utils", "envs/registration.py")),
+        *(
+            str(gymnasium / name)
+            for name in ("core.py", "wrappers", "utils", "envs/registration.py")
+        ),
         *(str(stdlib / name) for name in ("importlib", "contextlib.py")),
         "<frozen importlib",
     )

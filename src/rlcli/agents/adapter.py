@@ -106,7 +106,9 @@ class AgentAdapter:
                 lambda values: self.init(values, jax.random.key(0), None), self.hyperparameters
             )
         if not hasattr(state, "weights"):
-            raise UserError(f"The state that {self.kind.name}.init returns needs a field `weights`.")
+            raise UserError(
+                f"The state that {self.kind.name}.init returns needs a field `weights`."
+            )
         return state
 
     def _traced(self, hyperparameters: Hyperparameters) -> Any:

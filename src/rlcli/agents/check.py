@@ -25,7 +25,11 @@ def check_agent(agent: AgentAdapter, state: State) -> None:
 
     def update(hyperparameters: Any, state: State) -> State:
         shape = (agent.settings.rollout_steps, envs)
-        observation, zeros, no = spec.zero_observation(*shape), jnp.zeros(shape), jnp.zeros(shape, bool)
+        observation, zeros, no = (
+            spec.zero_observation(*shape),
+            jnp.zeros(shape),
+            jnp.zeros(shape, bool),
+        )
         carry = jax.tree.map(lambda x: jnp.stack([x] * shape[0]), agent.initial_carry(envs))
         action = spec.actions.zeros(*shape)
         rollout = rl.Rollout(observation, action, zeros, no, no, zeros, observation, carry)

@@ -68,11 +68,22 @@ AGENTS = {
             "Dueling double DQN, with n-step returns and priorities.",
             presets="dddqn_presets.toml",
         ),
-        _built_in("dqn", "dqn:DQN", DQNSettings, "DQN: the same with a plain head and a max target."),
-        _built_in("a2c", "a2c:A2C", A2CSettings, "Advantage actor-critic; discrete or continuous actions."),
+        _built_in(
+            "dqn", "dqn:DQN", DQNSettings, "DQN: the same with a plain head and a max target."
+        ),
+        _built_in(
+            "a2c", "a2c:A2C", A2CSettings, "Advantage actor-critic; discrete or continuous actions."
+        ),
         _built_in("a3c", "a3c:A3C", A3CSettings, "A3C on a fixed schedule; feed-forward or LSTM."),
-        _built_in("pg", "pg:Reinforce", PGSettings, "REINFORCE: the policy gradient of whole episodes."),
-        _built_in("ppo", "ppo:PPO", PPOSettings, "Proximal policy optimisation; discrete or continuous actions."),
+        _built_in(
+            "pg", "pg:Reinforce", PGSettings, "REINFORCE: the policy gradient of whole episodes."
+        ),
+        _built_in(
+            "ppo",
+            "ppo:PPO",
+            PPOSettings,
+            "Proximal policy optimisation; discrete or continuous actions.",
+        ),
     )
 }
 
@@ -87,7 +98,9 @@ def find_agent(given: Any, received: Received | None = None) -> AgentKind:
     plugin = plugins.load(given, "agent", received)
     cls = plugin.target
     if not isinstance(cls, type) or plugin.args or plugin.kwargs:
-        raise UserError(f"{plugin.name} is not an agent's class.\nName the class, with no arguments.")
+        raise UserError(
+            f"{plugin.name} is not an agent's class.\nName the class, with no arguments."
+        )
     if missing := [member for member in REQUIRED if not hasattr(cls, member)]:
         raise UserError(
             f"{plugin.name} is not an agent: it has no {', '.join(missing)}.\n"

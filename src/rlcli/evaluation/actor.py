@@ -41,7 +41,9 @@ class Actor:
         steps: Int[Array, "batch"],
         mode: EvalMode,
     ) -> rl.Decision:
-        keys = jax.vmap(lambda seed, step: jax.random.fold_in(jax.random.key(seed), step))(seeds, steps)
+        keys = jax.vmap(lambda seed, step: jax.random.fold_in(jax.random.key(seed), step))(
+            seeds, steps
+        )
         return self.agent.agent.act(weights, observation, carry, keys, **mode._asdict())
 
     def __reduce__(self) -> tuple[Any, ...]:

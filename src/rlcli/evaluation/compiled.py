@@ -82,6 +82,8 @@ class CompiledPlayer:
 
         first = jax.vmap(lambda seed: game.reset(jax.random.key(seed)))(game_seeds)
         start = _Playing(first, self.actor.agent.initial_carry(self.rows), jnp.zeros(self.rows))
-        (last, _, rounding), _ = jax.lax.while_loop(lambda x: x[1].any(), step, (start, go_on(first)))
+        (last, _, rounding), _ = jax.lax.while_loop(
+            lambda x: x[1].any(), step, (start, go_on(first))
+        )
         faults = jnp.where(is_sound(last), 0, jnp.maximum(last.length, 1))
         return Endings.of(game, last), rounding, faults

@@ -43,7 +43,9 @@ class Endings(NamedTuple):
     def episode(self, index: int, metric_names: Sequence[str]) -> Episode:
         values = (metric[index].item() for metric in self.metrics)
         metrics = zip(metric_names, (x if math.isfinite(x) else None for x in values), strict=True)
-        score, length, truncated = (x[index].item() for x in (self.score, self.length, self.truncated))
+        score, length, truncated = (
+            x[index].item() for x in (self.score, self.length, self.truncated)
+        )
         return Episode(score, length, truncated, dict(metrics))
 
 

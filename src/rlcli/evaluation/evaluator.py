@@ -43,7 +43,9 @@ class Evaluator:
         self.actor, self.mode, self.game, self.stop = actor, mode, game, stop or Event()
         self.compiled = CompiledPlayer(actor, mode, game) if compiled else None
         self.threads = cores() if compiled or game.thread_safe else 1
-        self.copies = host.ROWS if game.thread_safe else min(copies, host.ROWS) if game.interleaves else 1
+        self.copies = (
+            host.ROWS if game.thread_safe else min(copies, host.ROWS) if game.interleaves else 1
+        )
         self.envs: list[list[Env]] = [[] for _ in range(self.threads)]
 
     def evaluate(

@@ -51,7 +51,9 @@ def play(
     Yield the last moment of each episode, or `every_step`; and None between steps.
     """
     spec, slots = game.spec, dict[int, _Slot]()
-    observation = jax.tree.map(lambda p: np.zeros((ROWS, spec.stack, *p.shape), p.dtype), spec.parts)
+    observation = jax.tree.map(
+        lambda p: np.zeros((ROWS, spec.stack, *p.shape), p.dtype), spec.parts
+    )
     initial_carry = jax.device_get(actor.agent.initial_carry(ROWS))
     carry = jax.tree.map(np.array, initial_carry)
     row_seeds, lengths = np.zeros(ROWS, np.uint32), np.zeros(ROWS, np.int32)
@@ -67,7 +69,9 @@ def play(
         actions = np.asarray(jax.block_until_ready(decisions).action)
         carry = jax.tree.map(np.array, decisions.carry)
         for row, slot in list(slots.items()):
-            seen, reward, terminated, truncated, info = envs[row].step(spec.actions.to_env(actions[row]))
+            seen, reward, terminated, truncated, info = envs[row].step(
+                spec.actions.to_env(actions[row])
+            )
             _set_row(observation, row, spec.from_env(seen))
             slot.score += float(reward)
             lengths[row] += 1

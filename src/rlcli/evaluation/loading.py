@@ -1,7 +1,7 @@
 """From a checkpoint on disk to a policy."""
 
-from operator import attrgetter
 from functools import partial
+from operator import attrgetter
 from pathlib import Path
 
 import jax

@@ -65,7 +65,9 @@ class Policy:
         if episode_start is not None and self.carry is not None:
             which = np.asarray(episode_start, bool)
             fresh, carry = self.actor.agent.initial_carry(len(which)), self._carry_for(len(which))
-            self.carry = jax.tree.map(lambda new, old: np.where(which, new.T, old.T).T, fresh, carry)
+            self.carry = jax.tree.map(
+                lambda new, old: np.where(which, new.T, old.T).T, fresh, carry
+            )
         return self.spec.actions.to_env(self._advance(batch, deterministic).action)
 
     def value(self, observation: Any) -> float:

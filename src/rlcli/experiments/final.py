@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import platformdirs
 
+from rlcli.evaluation.evaluation import Evaluation
+from rlcli.evaluation.settings import PlaySettings
 from rlcli.games.atari import Atari
 from rlcli.runs import checkpoints, folder
 from rlcli.runs.format import write_whole
-from rlcli.evaluation.settings import PlaySettings
-from rlcli.evaluation.evaluation import Evaluation
 
 
 class Final(NamedTuple):
@@ -43,7 +43,12 @@ def _played(evaluation: Evaluation) -> float:
 def _remembered(evaluation: Evaluation) -> float:
     """Atari is slow to play and, unlike a game of the user's, is fixed by the versions."""
     checkpoint = evaluation.checkpoint
-    facts = checkpoints.digest(checkpoint.arrays), checkpoint.settings, evaluation.seeds, evaluation.max_steps
+    facts = (
+        checkpoints.digest(checkpoint.arrays),
+        checkpoint.settings,
+        evaluation.seeds,
+        evaluation.max_steps,
+    )
     name = hashlib.sha256(repr((facts, folder.versions())).encode()).hexdigest()
     path = platformdirs.user_cache_path("rlcli-scores") / name
     with suppress(OSError, ValueError):

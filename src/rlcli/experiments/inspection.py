@@ -11,11 +11,11 @@ import jax
 import numpy as np
 
 from rlcli.errors import unknown
+from rlcli.evaluation.evaluation import Evaluation
 from rlcli.networks.convolution import Conv, filters_of
 from rlcli.networks.dense import Dense
 from rlcli.networks.image import Image
 from rlcli.networks.torso import Branch, key_name
-from rlcli.evaluation.evaluation import Evaluation
 
 
 @dataclass

@@ -8,8 +8,8 @@ from threading import Event
 from typing import Literal, NamedTuple, Protocol
 
 from rlcli.experiments.schedule import Job
-from rlcli.synthesis.best import is_wrong
 from rlcli.runs.folder import BEST_CIRCUIT
+from rlcli.synthesis.best import is_wrong
 
 LOOK_SECONDS = 0.25
 State = Literal["running", "failed", "waiting", "interrupted", "finished", "skipped"]

@@ -4,8 +4,8 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from rlcli.settings.fields import Count, Model, Positive, Real
 from rlcli.evaluation.settings import PlaySettings
+from rlcli.settings.fields import Count, Model, Positive, Real
 
 
 class Resources(Model):

@@ -107,7 +107,9 @@ class GymGame(Game):
     def _adopt(self, env: JaxEnv) -> None:
         """Take from a JAX game all that a Gymnasium environment does not tell."""
         if (unknown := set(self.metric_keys) - set(env.metric_names)) and not self.wrappers:
-            raise UserError(f"{self.name} has no metric {min(unknown)}. All that it has are logged.")
+            raise UserError(
+                f"{self.name} has no metric {min(unknown)}. All that it has are logged."
+            )
         rules, self.metric_keys = env.game, (*env.metric_names, *sorted(unknown))
         self.max_steps = min(filter(None, (self.max_steps, rules.max_steps)), default=None)
         self.compiled = None if self.wrappers else CompiledGame(rules, self.spec, self.max_steps)

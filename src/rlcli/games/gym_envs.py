@@ -10,11 +10,11 @@ import numpy as np
 from jaxtyping import Bool, Shaped
 
 from rlcli.errors import UserError
-from rlcli.user_code import user_traceback
 from rlcli.games.interface import LOST_LIFE, Env, Steps
+from rlcli.settings.columns import column_of
 from rlcli.spaces.observations import as_arrays
 from rlcli.spaces.spec import EnvSpec, Observation
-from rlcli.settings.columns import column_of
+from rlcli.user_code import user_traceback
 
 STEP_RESULT = "(observation, reward, terminated, truncated, info)"
 LARGEST = float(np.finfo(np.float32).max)
@@ -50,7 +50,9 @@ class CheckedEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
         try:
             result = self.env.step(action)
         except Exception as error:
-            raise user_traceback(error, self.name, f"at step {self.length} of an episode") from error
+            raise user_traceback(
+                error, self.name, f"at step {self.length} of an episode"
+            ) from error
         try:
             observation, given, terminated, truncated, info = result
             reward, info = float(np.asarray(given).item()), dict(info)

@@ -43,7 +43,9 @@ class FoundGame(NamedTuple):
         if not isinstance(self.source, Plugin):
             return GymGame(self.name, self.source, args, metrics, wrappers)
         if metrics:
-            raise UserError(f"--metrics is for Gymnasium's games.\n{self.name}'s own are always logged.")
+            raise UserError(
+                f"--metrics is for Gymnasium's games.\n{self.name}'s own are always logged."
+            )
         if wrappers and not self.cls.wrappable:
             raise UserError(f"{self.name} takes no --wrapper: its environments work together.")
         with user_code(self.name, "as it was made"):

@@ -57,7 +57,9 @@ def registration_of(plugin: Plugin) -> Registration:
             env.unwrapped.render_mode = render_mode
         return env
 
-    return Registration(re.sub(r"\W", "", re.split(r"[:.]", plugin.name.partition("(")[0])[-1]), make)
+    return Registration(
+        re.sub(r"\W", "", re.split(r"[:.]", plugin.name.partition("(")[0])[-1]), make
+    )
 
 
 def make(registration: Registration, args: Mapping[str, Any]) -> Env:

@@ -16,7 +16,9 @@ from rlcli.user_code import user_code
 def load_torso(given: Any, received: Received | None = None) -> tuple[str, nn.Module]:
     """Return the name to store, and the module, for a name, a Flax class or an instance of one."""
     if isinstance(given, nn.Module):
-        fields = [f for f in dataclasses.fields(given) if f.init and f.name not in ("parent", "name")]
+        fields = [
+            f for f in dataclasses.fields(given) if f.init and f.name not in ("parent", "name")
+        ]
         values = {f.name: v for f in fields if (v := getattr(given, f.name)) is not f.default}
         return plugins.load(partial(type(given), **values), "torso").name, given
     plugin = plugins.load(given, "torso", received)

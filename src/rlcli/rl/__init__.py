@@ -5,7 +5,13 @@ from rlcli.rl.distributions import Categorical, Distribution, Gaussian
 from rlcli.rl.episode_buffer import EpisodeBuffer, Episodes
 from rlcli.rl.exploration import choose_action, epsilon_greedy
 from rlcli.rl.image import Image
-from rlcli.rl.losses import approx_kl, clipped_surrogate_loss, explained_variance, policy_gradient_loss, value_loss
+from rlcli.rl.losses import (
+    approx_kl,
+    clipped_surrogate_loss,
+    explained_variance,
+    policy_gradient_loss,
+    value_loss,
+)
 from rlcli.rl.normalisers import Normaliser
 from rlcli.rl.optimisers import COMMON_HYPERPARAMETERS, make_optimiser
 from rlcli.rl.priorities import Priorities, importance_weights
@@ -13,9 +19,71 @@ from rlcli.rl.replay import Replay, Transitions
 from rlcli.rl.returns import discounted_returns, gae, n_step_return, next_values, standardise
 from rlcli.rl.schedules import linear_decay, linear_schedule
 from rlcli.rl.targets import double_q_target, q_learning_target, q_of, soft_update
-from rlcli.rl.updates import Loss, flatten_steps, gradient_step, loop_updates, minibatch_indices, scan_updates, take
+from rlcli.rl.updates import (
+    Loss,
+    flatten_steps,
+    gradient_step,
+    loop_updates,
+    minibatch_indices,
+    scan_updates,
+    take,
+)
 from rlcli.rl.weights import Variables, Weights, forward, forward_train, init_weights
 from rlcli.spaces.actions import BoxActions, DiscreteActions
 from rlcli.spaces.spec import EnvSpec, Observation
 
-__all__ = ['Agent', 'BoxActions', 'COMMON_HYPERPARAMETERS', 'Carry', 'Categorical', 'Decision', 'DiscreteActions', 'Distribution', 'EnvSpec', 'EpisodeBuffer', 'Episodes', 'Figures', 'Gaussian', 'Image', 'Loss', 'Normaliser', 'Observation', 'Priorities', 'Replay', 'Rollout', 'TrainState', 'Transitions', 'Variables', 'Weights', 'approx_kl', 'choose_action', 'clipped_surrogate_loss', 'discounted_returns', 'double_q_target', 'epsilon_greedy', 'explained_variance', 'flatten_steps', 'forward', 'forward_train', 'gae', 'gradient_step', 'importance_weights', 'init_weights', 'linear_decay', 'linear_schedule', 'loop_updates', 'make_optimiser', 'minibatch_indices', 'n_step_return', 'next_values', 'policy_gradient_loss', 'q_learning_target', 'q_of', 'scan_updates', 'soft_update', 'standardise', 'take', 'value_loss']
+__all__ = [
+    "Agent",
+    "BoxActions",
+    "COMMON_HYPERPARAMETERS",
+    "Carry",
+    "Categorical",
+    "Decision",
+    "DiscreteActions",
+    "Distribution",
+    "EnvSpec",
+    "EpisodeBuffer",
+    "Episodes",
+    "Figures",
+    "Gaussian",
+    "Image",
+    "Loss",
+    "Normaliser",
+    "Observation",
+    "Priorities",
+    "Replay",
+    "Rollout",
+    "TrainState",
+    "Transitions",
+    "Variables",
+    "Weights",
+    "approx_kl",
+    "choose_action",
+    "clipped_surrogate_loss",
+    "discounted_returns",
+    "double_q_target",
+    "epsilon_greedy",
+    "explained_variance",
+    "flatten_steps",
+    "forward",
+    "forward_train",
+    "gae",
+    "gradient_step",
+    "importance_weights",
+    "init_weights",
+    "linear_decay",
+    "linear_schedule",
+    "loop_updates",
+    "make_optimiser",
+    "minibatch_indices",
+    "n_step_return",
+    "next_values",
+    "policy_gradient_loss",
+    "q_learning_target",
+    "q_of",
+    "scan_updates",
+    "soft_update",
+    "standardise",
+    "take",
+    "value_loss",
+]

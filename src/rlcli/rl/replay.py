@@ -105,7 +105,9 @@ class Replay(NamedTuple):
         """Return the n-step transitions at these indices, with observations of `stack` frames."""
         return jax.vmap(partial(self._transition, stack=stack, n_step=n_step, gamma=gamma))(index)
 
-    def _transition(self, index: Int[Array, ""], *, stack: int, n_step: int, gamma: ScalarLike) -> Transitions:
+    def _transition(
+        self, index: Int[Array, ""], *, stack: int, n_step: int, gamma: ScalarLike
+    ) -> Transitions:
         slots = self.played.shape[1]
         env, slot = jnp.divmod(index, slots)
         window = (slot + jnp.arange(n_step)) % slots

@@ -39,7 +39,11 @@ def gradient_step(
     direction, optimiser_state = optimiser.update(gradient, state.optimiser_state, params)
     params = optax.apply_updates(params, optax.tree.scale(learning_rate, direction))
     weights = weights.with_params(params)._replace(dropout_seed=weights.dropout_seed + 1)
-    own = {"loss": value, "gradient_norm": optax.tree.norm(gradient), "learning_rate": learning_rate}
+    own = {
+        "loss": value,
+        "gradient_norm": optax.tree.norm(gradient),
+        "learning_rate": learning_rate,
+    }
     return state._replace(weights=weights, optimiser_state=optimiser_state), figures | own
 
 

@@ -13,8 +13,6 @@ from rlcli.runs import arrays, migrations
 from rlcli.runs.arrays import Arrays
 from rlcli.runs.folder import CHECKPOINTS, RECORD
 from rlcli.runs.format import read_record, write_record
-from rlcli.settings.agents import model_of
-from rlcli.settings.common import Settings
 
 POLICY, WEIGHTS = "policy.json", "weights"
 BEST, LAST = "best", "last"

@@ -21,7 +21,6 @@ from rlcli.received import Received
 from rlcli.runs import migrations
 from rlcli.runs.format import read_record, write_record, write_whole
 from rlcli.settings import layers
-from rlcli.settings.agents import model_of
 from rlcli.settings.common import SeedCount, Settings
 
 RUNS = Path("runs")
@@ -177,9 +176,7 @@ def stored_settings(folder: Path) -> dict[str, Any]:
 
 
 def rewrite_settings(root: Path, settings: Settings) -> None:
-    """Store new settings. Each seed keeps its own number, and none counts as finished any more."""
-    for run in runs_in(root):
-        update(run, state="interrupted")
+    """Store new settings. Each seed keeps its own number."""
     for folder in (*runs_in(root), root):
         _write_settings(folder, settings.changed(seed=stored_settings(folder).get("seed", 0)))
 

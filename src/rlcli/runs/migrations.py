@@ -12,7 +12,10 @@ import numpy as np
 DROPPED_FROM_STATE = {"agent.step", "learned"}  # the engine's facts and the figures hold these
 
 # From the start of a name in a state of format 2 to the start of that name in format 1.
-_POLICY_AGENT = {r"agent\.weights\.variables\.params": "agent.weights.network", r"agent\.weights\.normaliser": "agent.weights.scales"}
+_POLICY_AGENT = {
+    r"agent\.weights\.variables\.params": "agent.weights.network",
+    r"agent\.weights\.normaliser": "agent.weights.scales",
+}
 _VALUE_AGENT = {
     r"agent\.weights\.variables\.params": "agent.online",
     r"agent\.weights\.normaliser": "agent.scales",
@@ -79,5 +82,8 @@ def run_record(stored: Mapping[str, Any], results: Path) -> dict[str, Any]:
     """Return a run's record. Format 1 told of a wrong circuit only among the game's results."""
     with suppress(OSError, ValueError, LookupError, TypeError):
         if json.loads((results / "result.json").read_bytes())["proof"] == "different":
-            return {**stored, "problem": "Its circuit is NOT equivalent to the design: do not use it."}
+            return {
+                **stored,
+                "problem": "Its circuit is NOT equivalent to the design: do not use it.",
+            }
     return dict(stored)

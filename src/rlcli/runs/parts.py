@@ -71,7 +71,14 @@ class StoredRun:
     and `damaged` begins the message for settings that are not valid.
     """
 
-    def __init__(self, path: Path, values: Mapping[str, Any], given: Parts, damaged: str, within: Path | None = None) -> None:
+    def __init__(
+        self,
+        path: Path,
+        values: Mapping[str, Any],
+        given: Parts,
+        damaged: str,
+        within: Path | None = None,
+    ) -> None:
         self.path, self.received = path.absolute(), folder.received(path, within or path)
         self.given = given = _with_remembered(path, values, given)
         _check_agent_and_torso(values, self.received, given)

@@ -32,4 +32,6 @@ def validation_column(metric: str, metrics: Container[str]) -> str:
 def figure_column(figure: str, metrics: Container[str]) -> str:
     """Return the column of an agent's figure. A game's metric of that name keeps its own."""
     taken = figure in metrics or figure.startswith("validation_")
-    return f"agent_{figure}" if taken or (figure in PROGRESS_COLUMNS and figure != "loss") else figure
+    return (
+        f"agent_{figure}" if taken or (figure in PROGRESS_COLUMNS and figure != "loss") else figure
+    )

@@ -41,7 +41,9 @@ PathText = Annotated[
 ]
 
 
-def setting(default: Any, group: str, unit: str, description: str, *, also: str = "", **bounds: Any) -> Any:
+def setting(
+    default: Any, group: str, unit: str, description: str, *, also: str = "", **bounds: Any
+) -> Any:
     """Define a field, with the heading and the unit under which the help shows it.
 
     `also` is a second name that its flag and key answer to. `bounds` are pydantic's, such as `gt`.

@@ -32,7 +32,9 @@ def preset(presets: Presets, name: str, scopes: Sequence[str]) -> dict[str, Any]
         raise unknown("preset", name, presets)
     if name != "default" and presets[name].keys().isdisjoint(scopes):
         games = ", ".join(scope for scope in presets[name] if scope != "summary")
-        raise UserError(f"The preset {name} is only for {games}.\nLeave out --preset for this game.")
+        raise UserError(
+            f"The preset {name} is only for {games}.\nLeave out --preset for this game."
+        )
     return merge(*(presets[name].get(scope, {}) for scope in scopes))
 
 

@@ -55,7 +55,9 @@ def map_parts(function: Callable[..., Any], space: Space[Any], *values: Any) -> 
         case Dict() if len(space):
             parts = _by_text(space.spaces)
             values = tuple(map(_by_text, values))
-            return {key: map_parts(function, parts[key], *(v[key] for v in values)) for key in parts}
+            return {
+                key: map_parts(function, parts[key], *(v[key] for v in values)) for key in parts
+            }
         case Tuple() if len(space):
             return {
                 str(index): map_parts(function, part, *(value[index] for value in values))

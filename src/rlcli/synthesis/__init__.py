@@ -12,10 +12,10 @@ import numpy as np
 from rlcli.games.compiled.adapter import Compiled
 from rlcli.games.spaces import as_arrays
 from rlcli.synthesis import env
+from rlcli.synthesis.abc_pool import AbcPool
 from rlcli.synthesis.best import RESULT
 from rlcli.synthesis.design import DESIGN, LIBRARY, REGISTERS
 from rlcli.synthesis.search import Search
-from rlcli.synthesis.abc_pool import AbcPool
 from rlcli.synthesis.settings import SynthesisArgs
 
 

@@ -9,11 +9,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
 
+from rlcli.synthesis.abc_pool import AbcPool
 from rlcli.synthesis.circuit import Route
 from rlcli.synthesis.design import DESIGN, LIBRARY, MODULE, REGISTERS
 from rlcli.synthesis.programs import AbcError
 from rlcli.synthesis.search import Search
-from rlcli.synthesis.abc_pool import AbcPool
 
 AIG, BLIF, VERILOG = f"{MODULE}.aig", "mapped.blif", "mapped.v"
 SCRIPT, RESULT, PROOF_LOG = "rebuild.abc", "result.json", "proof.log"

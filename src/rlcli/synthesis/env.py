@@ -11,11 +11,11 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from rlcli.games.interface import Steps
+from rlcli.process import cores
 from rlcli.synthesis import rules
 from rlcli.synthesis.chart import chart
 from rlcli.synthesis.circuit import Circuit, Route
 from rlcli.synthesis.search import Search
-from rlcli.process import cores
 from rlcli.synthesis.settings import SynthesisArgs
 
 METRICS = ("area", "delay")
@@ -138,9 +138,7 @@ class SynthesisEnvs:
             "envs": [env.snapshot() for env in self.envs],
             "best": self.search.best,
             "steps": self.search.steps,
-            "files": {
-                f: b64encode((self.pool.folder / f).read_bytes()).decode() for f in files
-            },
+            "files": {f: b64encode((self.pool.folder / f).read_bytes()).decode() for f in files},
         }
 
     def restore(self, saved: Mapping[str, Any]) -> Float[np.ndarray, "env 1 figures"]:

@@ -2,8 +2,8 @@
 
 import threading
 
-from rlcli.synthesis.circuit import Circuit, Route
 from rlcli.synthesis.abc_pool import AbcPool
+from rlcli.synthesis.circuit import Circuit, Route
 from rlcli.synthesis.settings import RECIPES
 
 

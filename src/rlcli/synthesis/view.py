@@ -6,10 +6,10 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from rlcli.cli.views.console import number, table
+from rlcli.runs.folder import BEST_CIRCUIT
 from rlcli.synthesis import Synthesis
 from rlcli.synthesis.best import PROOF_LOG, VERILOG, result_in
 from rlcli.synthesis.design import REGISTERS
-from rlcli.runs.folder import BEST_CIRCUIT
 
 UNITS = {"fpga": ("LUTs", "levels"), "cells": ("area", "ps")}
 PROOFS = {

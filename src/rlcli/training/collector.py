@@ -7,14 +7,14 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from rlcli.rl.agent import Agent, Observation, Rollout, Weights
 from rlcli.errors import diverged
+from rlcli.evaluation.episodes import Episode
+from rlcli.evaluation.seeds import Stream
 from rlcli.games.interface import Game, Steps
+from rlcli.rl.agent import Agent, Observation, Rollout, Weights
 from rlcli.runs.states import Snapshot
 from rlcli.settings.common import Settings
 from rlcli.training.engine import decide_all
-from rlcli.evaluation.episodes import Episode
-from rlcli.evaluation.seeds import Stream
 from rlcli.training.tasks import spec_of
 
 UNDER_WAY = ("observation", "memory", "score", "length")

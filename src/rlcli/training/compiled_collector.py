@@ -8,12 +8,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from rlcli.rl.agent import Agent, Memory, Rollout, Weights
+from rlcli.evaluation.episodes import Episode
 from rlcli.games.compiled.adapter import Compiled
 from rlcli.games.compiled.episode import EpisodeState
+from rlcli.rl.agent import Agent, Memory, Rollout, Weights
 from rlcli.settings.common import Settings
 from rlcli.training.engine import decide_all
-from rlcli.evaluation.episodes import Episode
 
 
 class Environments(NamedTuple):

@@ -10,13 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
-from rlcli.rl.agent import Learned, State
 from rlcli.errors import UserError, diverged
+from rlcli.evaluation.seeds import Stream
+from rlcli.rl.agent import Learned, State
 from rlcli.runs.states import Snapshot
 from rlcli.training.compiled_collector import CompiledCollector, Endings, Environments
 from rlcli.training.engine import Played, Report
 from rlcli.training.plan import Plan
-from rlcli.evaluation.seeds import Stream
 
 CALL_SECONDS, CALL_STEPS = 0.25, 32_768  # what one call aims at, and the most that it records
 WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}  # where the processor has them

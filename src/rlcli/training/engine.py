@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from rlcli.evaluation.episodes import Episode
 from rlcli.rl.agent import Agent, Decision, Memory, Observation, Weights
 from rlcli.runs.states import Snapshot
-from rlcli.evaluation.episodes import Episode
 
 
 class Played(NamedTuple):

@@ -8,12 +8,12 @@ import jax
 import numpy as np
 
 from rlcli.errors import diverged
-from rlcli.training.engine import Played, Report
 from rlcli.evaluation.episodes import Episode
+from rlcli.runs.weights import named
+from rlcli.training.engine import Played, Report
 from rlcli.training.events import Epoch, Progress, Ready
 from rlcli.training.plan import Plan
 from rlcli.training.validation import Validation
-from rlcli.runs.weights import named
 
 
 @dataclass

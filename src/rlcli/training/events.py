@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rlcli.runs.states import Snapshot
 from rlcli.evaluation.episodes import Episode
+from rlcli.runs.states import Snapshot
 from rlcli.training.validation import Validation
 
 

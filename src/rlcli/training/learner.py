@@ -6,12 +6,12 @@ from concurrent.futures import Future, ThreadPoolExecutor
 import jax
 import jax.numpy as jnp
 
-from rlcli.rl.agent import Rollout
 from rlcli.errors import diverged
+from rlcli.evaluation.seeds import Stream
+from rlcli.rl.agent import Rollout
 from rlcli.runs.states import Snapshot
 from rlcli.training.engine import Report
 from rlcli.training.plan import Plan
-from rlcli.evaluation.seeds import Stream
 
 
 class Learner:

@@ -6,14 +6,14 @@ from collections.abc import Generator, Mapping
 from contextlib import closing, suppress
 from time import perf_counter
 
+from rlcli.evaluation.evaluator import Stopped
 from rlcli.runs.states import Snapshot
 from rlcli.training.compiled_engine import CompiledEngine
 from rlcli.training.engine import Engine
-from rlcli.evaluation.evaluator import Stopped
+from rlcli.training.epoch_stats import EpochStats
 from rlcli.training.events import Event, Saving, Validating
 from rlcli.training.host_engine import HostEngine
 from rlcli.training.plan import Plan
-from rlcli.training.epoch_stats import EpochStats
 from rlcli.training.validation import Validator
 
 Events = Generator[Mapping[int, Event]]

@@ -8,10 +8,10 @@ import jax
 
 from rlcli import games
 from rlcli.agents import make_agent
-from rlcli.rl.agent import Agent, Weights
 from rlcli.errors import UserError
 from rlcli.games.compiled.adapter import Compiled
 from rlcli.games.interface import Game
+from rlcli.rl.agent import Agent, Weights
 from rlcli.runs import folder
 from rlcli.runs.states import SavedState
 from rlcli.settings import layers

@@ -4,15 +4,15 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from rlcli.synthesis import Synthesis
-from rlcli.synthesis.best import BestFolder
+from rlcli.evaluation.episodes import mean_metrics, mean_score, of_known
 from rlcli.runs import checkpoints, folder
-from rlcli.runs.tensorboard import TensorBoardWriter
 from rlcli.runs.format import sync
 from rlcli.runs.table import Table, keep_rows
+from rlcli.runs.tensorboard import TensorBoardWriter
 from rlcli.settings.columns import EPISODE_COLUMNS, PROGRESS_COLUMNS
 from rlcli.settings.dqn import DQNSettings
-from rlcli.evaluation.episodes import mean_metrics, mean_score, of_known
+from rlcli.synthesis import Synthesis
+from rlcli.synthesis.best import BestFolder
 from rlcli.training.events import Epoch, Event, Progress, Ready, Saving
 from rlcli.training.plan import Plan
 

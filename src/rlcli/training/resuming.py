@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 from rlcli import games
 from rlcli.errors import UserError, file_access
-from rlcli.synthesis import Synthesis
 from rlcli.runs import checkpoints, folder
 from rlcli.runs.states import SavedState
 from rlcli.settings.common import Settings
+from rlcli.synthesis import Synthesis
 from rlcli.training.interrupts import stop_on_signal
 from rlcli.training.loop import Events
 from rlcli.training.machine import keep_compiled_programs

@@ -10,8 +10,8 @@ from rlcli.rl.agent import Agent, Weights
 from rlcli.rl.normalisers import Moments, Scales
 from rlcli.rl.specs import Part, Task
 from rlcli.runs import checkpoints
-from rlcli.settings.common import Settings
 from rlcli.runs.weights import fitted
+from rlcli.settings.common import Settings
 
 # They change what the weights compute, and no shape would show it.
 INHERITED = ("activation", "input_gain", "frame_differences", "centre_steps", "normalise_input")

@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 
 import jax
 
-from rlcli.rl.agent import Weights
 from rlcli.evaluation.compiled import CompiledEvaluator
 from rlcli.evaluation.episodes import Episode, lower_bound
 from rlcli.evaluation.evaluator import ENDLESS_STEPS, Evaluator
-from rlcli.training.plan import Plan
 from rlcli.evaluation.policy import EvalMode, Policy
 from rlcli.evaluation.seeds import Stream
+from rlcli.rl.agent import Weights
+from rlcli.training.plan import Plan
 
 CONFIDENCE = 0.95
 BETWEEN_LOOKS = 4  # episodes of a proof, which is given up as soon as its mean falls short

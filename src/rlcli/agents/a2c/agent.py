@@ -80,7 +80,9 @@ class A2C:
         (policy, value, _), weights = rl.forward_train(self.network, weights, batch.observation)
 
         log_prob = policy.log_prob(batch.action)
-        policy_loss = rl.policy_gradient_loss(log_prob=log_prob, advantage=advantage).mean(where=valid)
+        policy_loss = rl.policy_gradient_loss(log_prob=log_prob, advantage=advantage).mean(
+            where=valid
+        )
         value_loss = rl.value_loss(value=value, target=batch.value_target).mean(where=valid)
         entropy = policy.entropy().mean(where=valid)
         loss = policy_loss + settings.value_weight * value_loss - settings.entropy_weight * entropy
@@ -128,7 +130,10 @@ class A2C:
         normaliser = weights.normaliser.update_rewards(rollout.reward, rollout.done, settings.gamma)
         state = state._replace(weights=weights._replace(normaliser=normaliser), episodes=None)
         learning_rate = rl.linear_decay(
-            settings.learning_rate, settings.learning_rate_decay, step=step, steps=settings.total_steps
+            settings.learning_rate,
+            settings.learning_rate_decay,
+            step=step,
+            steps=settings.total_steps,
         )
 
         def learn(state: A2CState, batch: Batch) -> tuple[A2CState, rl.Figures]:
@@ -140,7 +145,9 @@ class A2C:
         else:
             buffer, state, figures = buffer.feed(
                 rollout,
-                lambda state, episodes: learn(state, self.monte_carlo_batch(state.weights, episodes)),
+                lambda state, episodes: learn(
+                    state, self.monte_carlo_batch(state.weights, episodes)
+                ),
                 state,
             )
 

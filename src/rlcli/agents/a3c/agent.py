@@ -111,14 +111,24 @@ class A3C:
         )
         value_target = advantage + value
         batch = Batch(
-            rollout.observation, rollout.action, rollout.done, rollout.carry, advantage, value_target
+            rollout.observation,
+            rollout.action,
+            rollout.done,
+            rollout.carry,
+            advantage,
+            value_target,
         )
 
         learning_rate = rl.linear_decay(
-            settings.learning_rate, settings.learning_rate_decay, step=step, steps=settings.total_steps
+            settings.learning_rate,
+            settings.learning_rate_decay,
+            step=step,
+            steps=settings.total_steps,
         )
         # The last worker has the full rate, and the first has it divided by the spread.
-        rates = learning_rate / settings.learning_rate_spread ** jnp.linspace(0, 1, settings.envs)[::-1]
+        rates = (
+            learning_rate / settings.learning_rate_spread ** jnp.linspace(0, 1, settings.envs)[::-1]
+        )
 
         def learn(state: rl.TrainState, worker: Array) -> tuple[rl.TrainState, rl.Figures]:
             loss = partial(self.loss, batch=jax.tree.map(lambda x: x[:, worker, None], batch))

@@ -159,7 +159,9 @@ class DQN:
         priority = state.replay.priorities.largest() if settings.priority_exponent else 1.0
         state = state._replace(
             weights=state.weights._replace(normaliser=normaliser),
-            replay=state.replay.add(rollout._replace(reward=normaliser.clip(rollout.reward)), priority),
+            replay=state.replay.add(
+                rollout._replace(reward=normaliser.clip(rollout.reward)), priority
+            ),
         )
 
         first, last = self._updates_due(step), self._updates_due(step + size)
@@ -169,7 +171,9 @@ class DQN:
             # A run shorter than the average would otherwise save mostly its initial weights.
             span = jnp.minimum(settings.average_steps, (step + size - settings.warmup_steps) / 10)
             tau = size / jnp.maximum(span, size)
-            state = state._replace(average=rl.soft_update(state.weights.variables, state.average, tau))
+            state = state._replace(
+                average=rl.soft_update(state.weights.variables, state.average, tau)
+            )
         return state, figures
 
     def _updates_due(self, step: ScalarLike) -> Int[Array, ""]:

@@ -75,7 +75,9 @@ class Reinforce:
 
         # It is the mixture with random actions that chose, and so the one to differentiate.
         log_prob = policy.mixed(settings.epsilon).log_prob(action)
-        policy_loss = rl.policy_gradient_loss(log_prob=log_prob, advantage=advantage).mean(where=valid)
+        policy_loss = rl.policy_gradient_loss(log_prob=log_prob, advantage=advantage).mean(
+            where=valid
+        )
         value_loss = rl.value_loss(value=value, target=returns).mean(where=valid)
         entropy = policy.entropy().mean(where=valid)
         loss = policy_loss + settings.value_weight * value_loss - settings.entropy_weight * entropy
@@ -95,15 +97,22 @@ class Reinforce:
         normaliser = weights.normaliser.update_rewards(rollout.reward, rollout.done, settings.gamma)
         weights = weights._replace(normaliser=normaliser)
         learning_rate = rl.linear_decay(
-            settings.learning_rate, settings.learning_rate_decay, step=step, steps=settings.total_steps
+            settings.learning_rate,
+            settings.learning_rate_decay,
+            step=step,
+            steps=settings.total_steps,
         )
 
-        def learn(learner: rl.TrainState, episodes: rl.Episodes) -> tuple[rl.TrainState, rl.Figures]:
+        def learn(
+            learner: rl.TrainState, episodes: rl.Episodes
+        ) -> tuple[rl.TrainState, rl.Figures]:
             loss = partial(self.loss, episodes=episodes)
             return rl.gradient_step(learner, loss, self.optimiser, learning_rate)
 
         learner = rl.TrainState(weights, state.optimiser_state, state.key)
-        episodes, (weights, optimiser_state, key), figures = state.episodes.feed(rollout, learn, learner)
+        episodes, (weights, optimiser_state, key), figures = state.episodes.feed(
+            rollout, learn, learner
+        )
 
         # Only now, so that learning has seen the inputs that acting saw.
         weights = weights._replace(normaliser=normaliser.update_observations(rollout.observation))

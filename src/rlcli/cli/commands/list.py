@@ -7,10 +7,10 @@ import typer
 from rich.columns import Columns
 
 from rlcli.cli.views.console import console, number, table
-from rlcli.settings import layers
-from rlcli.settings.agents import AGENTS, presets_of
 from rlcli.games.atari.settings import AtariArgs
 from rlcli.games.compiled.settings import GAME_ARGS
+from rlcli.settings import layers
+from rlcli.settings.agents import AGENTS, presets_of
 from rlcli.settings.fields import Model, as_flag_value
 from rlcli.synthesis.settings import SynthesisArgs
 

@@ -13,8 +13,8 @@ from rlcli.cli.views.console import console, errors, number, table, tracked
 from rlcli.experiments.comparison import Row, cautions, row_of
 from rlcli.experiments.final import final_of
 from rlcli.experiments.results import gather
-from rlcli.experiments.statistics import CONFIDENCE, Estimate
 from rlcli.experiments.settings import CompareSettings
+from rlcli.experiments.statistics import CONFIDENCE, Estimate
 
 
 def run_compare(paths: Sequence[Path], settings: CompareSettings, form: str) -> None:

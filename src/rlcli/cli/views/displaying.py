@@ -14,12 +14,12 @@ from rlcli.cli.views.picture import compose
 from rlcli.cli.views.terminal import Terminal
 from rlcli.cli.views.window import Window
 from rlcli.errors import UserError
+from rlcli.evaluation.episodes import Episode
+from rlcli.evaluation.evaluation import Evaluation
+from rlcli.evaluation.settings import DisplaySettings
 from rlcli.games.interface import Game
 from rlcli.runs.table import Table
-from rlcli.evaluation.settings import DisplaySettings
-from rlcli.evaluation.episodes import Episode
 from rlcli.training.interrupts import stop_on_signal
-from rlcli.evaluation.evaluation import Evaluation
 
 
 def run_display(

@@ -13,11 +13,11 @@ from rlcli.cli.views import reports
 from rlcli.cli.views.console import console, table
 from rlcli.cli.views.media import check_writable
 from rlcli.errors import UserError, writing
+from rlcli.evaluation.evaluation import Evaluation
 from rlcli.experiments.figures import FORMATS, draw_network
 from rlcli.experiments.inspection import Inspection, inspect
 from rlcli.experiments.settings import InspectSettings
 from rlcli.settings.fields import as_flag_value
-from rlcli.evaluation.evaluation import Evaluation
 
 STATISTICS: dict[str, Any] = {"mean": np.mean, "std": np.std, "min": np.min, "max": np.max}
 

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from rlcli.cli.views.console import number
+from rlcli.evaluation.evaluation import Scene
 from rlcli.games.interface import Game
 from rlcli.games.spaces import as_action
-from rlcli.evaluation.evaluation import Scene
 
 MOST_BARS = 18
 

@@ -7,8 +7,8 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from rlcli.cli.views import panel
-from rlcli.games.interface import Game
 from rlcli.evaluation.evaluation import Scene
+from rlcli.games.interface import Game
 
 HEIGHT, PANEL_WIDTH, MARGIN, LINE = 420, 280, 16, 22
 BACKGROUND, TEXT, FAINT, BAR, TAKEN = "#14171c", "#f0f2f5", "#98a1ae", "#3f4c61", "#45c98a"

@@ -10,9 +10,9 @@ from rich.text import Text
 
 from rlcli.cli.views import panel
 from rlcli.cli.views.console import number, table
-from rlcli.games.interface import Game
 from rlcli.evaluation.episodes import Episode, Statistic, mean_metrics, of_known
-from rlcli.evaluation.evaluation import Scene, Evaluation
+from rlcli.evaluation.evaluation import Evaluation, Scene
+from rlcli.games.interface import Game
 
 
 def heading(evaluation: Evaluation) -> Text:

@@ -15,8 +15,8 @@ from rlcli.experiments.cluster import Cluster
 from rlcli.experiments.processes import Processes
 from rlcli.experiments.running import Standing, State, Workers, run_all
 from rlcli.experiments.schedule import Job, Schedule
-from rlcli.process import cores
 from rlcli.experiments.settings import Resources
+from rlcli.process import cores
 from rlcli.training.interrupts import stop_on_signal
 
 STYLES = {"running": "cyan", "failed": "bold red", "finished": "green", "interrupted": "yellow"}

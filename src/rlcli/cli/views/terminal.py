@@ -12,8 +12,8 @@ from rich.style import Style
 from rich.table import Table
 
 from rlcli.cli.views import panel
-from rlcli.games.interface import Game
 from rlcli.evaluation.evaluation import Scene
+from rlcli.games.interface import Game
 
 PANEL_WIDTH, SMALLEST_SIDE = 34, 32
 

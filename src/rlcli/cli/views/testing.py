@@ -8,9 +8,9 @@ from rlcli.cli.views import reports
 from rlcli.cli.views.console import console, errors, tracked
 from rlcli.cli.views.media import Video
 from rlcli.cli.views.picture import compose
-from rlcli.evaluation.settings import PlaySettings
 from rlcli.evaluation.episodes import Episode
 from rlcli.evaluation.evaluation import Evaluation
+from rlcli.evaluation.settings import PlaySettings
 
 
 def run_test(

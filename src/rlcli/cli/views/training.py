@@ -18,10 +18,10 @@ from rlcli.cli import circuits
 from rlcli.cli.views import training_lines as lines
 from rlcli.cli.views.console import console, duration, is_live, number
 from rlcli.cli.views.curve import curve
+from rlcli.evaluation.episodes import of_known
+from rlcli.runs import folder
 from rlcli.synthesis import Synthesis
 from rlcli.synthesis.best import is_wrong
-from rlcli.runs import folder
-from rlcli.evaluation.episodes import of_known
 from rlcli.training.events import (
     Epoch,
     Event,

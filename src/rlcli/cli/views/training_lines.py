@@ -7,11 +7,11 @@ from typing import Any
 from rich.text import Text
 
 from rlcli.cli.views.console import duration, number, quoted
-from rlcli.runs import folder
 from rlcli.evaluation.episodes import mean_score, of_known
+from rlcli.evaluation.policy import EvalMode
+from rlcli.runs import folder
 from rlcli.training.events import Epoch, Finished, Ready, Started
 from rlcli.training.plan import Plan
-from rlcli.evaluation.policy import EvalMode
 
 
 def mean_validation(epochs: Iterable[Epoch]) -> float | None:

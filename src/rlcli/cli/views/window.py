@@ -9,8 +9,8 @@ os.environ.setdefault("SDL_NO_SIGNAL_HANDLERS", "1")
 import pygame
 
 from rlcli.cli.views.picture import compose
-from rlcli.games.interface import Game
 from rlcli.evaluation.evaluation import Scene
+from rlcli.games.interface import Game
 
 UNSEEN = {"dummy", "offscreen"}  # the drivers that SDL falls back on where there is no screen
 

@@ -11,9 +11,9 @@ import numpy as np
 from ale_py import ALEInterface, LoggerMode
 
 from rlcli.games.atari.envs import FRAMES_PER_SECOND, METRICS, AtariEnv, AtariEnvs, emulators
+from rlcli.games.atari.settings import AtariArgs
 from rlcli.games.game import Game
 from rlcli.games.journal import Journal
-from rlcli.games.atari.settings import AtariArgs
 
 V5 = re.compile(r"ALE/(.*)-v5", re.IGNORECASE)
 V5_STICKY_ACTIONS = 0.25

@@ -8,8 +8,8 @@ import numpy as np
 from ale_py.vector_env import AtariVectorEnv
 from jaxtyping import Bool, Int, UInt8
 
-from rlcli.games.interface import LOST_LIFE, Env, Steps
 from rlcli.games.atari.settings import AtariArgs
+from rlcli.games.interface import LOST_LIFE, Env, Steps
 
 METRICS = ("points_won", "points_lost", "lives_lost")
 FRAMES_PER_SECOND = 60

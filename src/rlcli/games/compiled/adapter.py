@@ -48,7 +48,9 @@ class CompiledGame(NamedTuple):
             choices = np.broadcast_to(np.reshape(part.choices, part.shape), x.shape)
             return ((x >= 0) & (x < choices)).all()
 
-        return jnp.array(jax.tree.leaves(jax.tree.map(part_fits, self.spec.parts, observation))).all()
+        return jnp.array(
+            jax.tree.leaves(jax.tree.map(part_fits, self.spec.parts, observation))
+        ).all()
 
     def metrics(self, episode: EpisodeState) -> list[Array]:
         return [jnp.asarray(x, jnp.float32) for x in self.rules.metrics(episode.state).values()]

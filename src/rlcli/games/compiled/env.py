@@ -9,8 +9,8 @@ import numpy as np
 from gymnasium.spaces import Dict, Discrete, MultiDiscrete, Tuple
 from gymnasium.vector.utils import batch_space
 
+from rlcli.games.compiled.episode import EpisodeState, reset_episode, step_episode
 from rlcli.games.compiled.interface import JaxGame
-from rlcli.games.compiled.episode import EpisodeState, step_episode, reset_episode
 
 
 class JaxEnv(gymnasium.Env[Any, Any]):
@@ -26,7 +26,9 @@ class JaxEnv(gymnasium.Env[Any, Any]):
         self.observation_space = _stacked(space, game.stack) if game.stack > 1 else space
         self.action_space = game.action_space
         self.stacked_frames = game.stack if game.stack > 1 else 0
-        self._reset = jax.jit(lambda seed: self._with_metrics(reset_episode(game, jax.random.key(seed))))
+        self._reset = jax.jit(
+            lambda seed: self._with_metrics(reset_episode(game, jax.random.key(seed)))
+        )
         step = partial(step_episode, game, max_steps=game.max_steps)
         self._step = jax.jit(lambda episode, action: self._with_metrics(step(episode, action)))
 

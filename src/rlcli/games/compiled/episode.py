@@ -31,7 +31,9 @@ def reset_episode(game: JaxGame, key: PRNGKeyArray) -> EpisodeState:
     return EpisodeState(state, frames, key, zero, zero, jnp.zeros((), jnp.int32), no, no)
 
 
-def step_episode(game: JaxGame, episode: EpisodeState, action: Array, max_steps: int | None) -> EpisodeState:
+def step_episode(
+    game: JaxGame, episode: EpisodeState, action: Array, max_steps: int | None
+) -> EpisodeState:
     key, step_key = jax.random.split(episode.key)
     state, reward, terminated = game.step(episode.state, action, step_key)
     reward, terminated = jnp.asarray(reward, jnp.float32), jnp.asarray(terminated, bool)

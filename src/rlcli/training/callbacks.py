@@ -1,0 +1,108 @@
+"""The user's code, and the game's, that is called as a run goes on."""
+
+import inspect
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rlcli import plugins
+from rlcli.errors import UserError
+from rlcli.plugins import Plugin
+from rlcli.user_code import user_code
+
+
+class EpochEnd(NamedTuple):
+    """What a callback is called with. This is public, as `rlcli.EpochEnd`.
+
+    `metrics` is the epoch's row of `progress.csv` by column, with None for an empty cell. `run` is
+    the folder of this `seed`, where that row and the epoch's checkpoints already are.
+    """
+
+    step: int
+    metrics: Mapping[str, float | None]
+    run: Path
+    seed: int
+
+
+def load_callbacks(given: Iterable[Any]) -> list[Plugin]:
+    """Return the callbacks that names or objects stand for. Refuse one that cannot be called."""
+    callbacks = [plugins.load(each, "callback") for each in given]
+    for each in callbacks:
+        is_class = isinstance(each.target, type)
+        if not callable(each.target) or (is_class and "__call__" not in dir(each.target)):
+            raise UserError(
+                f"The callback {each.name} cannot be called.\n"
+                "Give a function of one argument, the epoch, or a class with such a __call__."
+            )
+        try:
+            inspect.signature(each.target).bind(*[None] * (not is_class), *each.args, **each.kwargs)
+        except TypeError as error:
+            rule = "made with these arguments" if is_class else "called with an epoch"
+            raise UserError(f"The callback {each.name} cannot be {rule}: {error}.") from error
+        except ValueError:  # a function that is built into Python may not tell its signature
+            pass
+    return callbacks
+
+
+class Callbacks:
+    """Those of one seed: the game's, then the user's. A class is made anew for each seed.
+
+    Beside being called after each epoch, a callback may have any of the other methods below.
+    """
+
+    def __init__(
+        self, of_game: Sequence[Any], of_user: Sequence[Plugin], run: Path, seed: int
+    ) -> None:
+        self.run, self.seed = run, seed
+        self.callbacks = [(type(each).__name__, each) for each in of_game]
+        for each in of_user:
+            name = plugins.short(each.name).strip("<>")
+            if isinstance(each.target, type):
+                with user_code(f"The callback {name}", "as it was made"):
+                    self.callbacks.append((name, each()))
+            else:
+                self.callbacks.append((name, each if each.args or each.kwargs else each.target))
+
+    def on_start(self) -> None:
+        """Call `on_start(run)`, once the environments are made or restored."""
+        self._call("on_start", self.run)
+
+    def on_rollout(self) -> None:
+        """Call `on_rollout()`. On a compiled game, several rollouts may lie between two calls."""
+        self._call("on_rollout")
+
+    def on_epoch(self, step: int, metrics: Mapping[str, float | None]) -> bool:
+        """Call each with the epoch. Return whether one returned True, to end the run."""
+        answers = self._call("__call__", EpochEnd(step, dict(metrics), self.run, self.seed))
+        return any(answer is True or answer is np.True_ for answer in answers)
+
+    def on_end(self) -> str | None:
+        """Call `on_end()`, once all is saved. It may return, as text, a problem with the result."""
+        return " ".join(each for each in self._call("on_end") if isinstance(each, str)) or None
+
+    def status(self) -> str:
+        """Return the few words that each `status()` adds to the lines of progress."""
+        return "".join(f"  {words}" for words in self._call("status"))
+
+    def curve_point(self) -> float | None:
+        """Return what `curve_point()` gives the live curve to show, in place of the scores."""
+        return next(iter(self._call("curve_point")), None)
+
+    def summaries(self) -> list[Any]:
+        """Return what each `summary()` gives the command to print last: text, or Rich's objects."""
+        return self._call("summary")
+
+    def close(self) -> None:
+        """Call `close()`, however the run ends."""
+        self._call("close")
+
+    def _call(self, method: str, *arguments: Any) -> list[Any]:
+        answers = []
+        for name, callback in self.callbacks:
+            if hasattr(callback, method):
+                doing = "after an epoch" if method == "__call__" else f"in {method}()"
+                with user_code(f"The callback {name}", doing):
+                    answers.append(getattr(callback, method)(*arguments))
+        return [answer for answer in answers if answer is not None]
