@@ -1,19 +1,60 @@
-"""Flags made from the definitions of settings."""
+"""The flags that several commands share, and those made from the definitions of settings."""
 
 import tomllib
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import date, time
 from inspect import Parameter
-from typing import Annotated, Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
+from typer import Argument, Option
 
 from rlcli.errors import UserError
 from rlcli.settings.fields import Model, as_flag_value
 
+if TYPE_CHECKING:
+    from rlcli.runs.parts import Parts
+
+Runs = Annotated[list[Path], Argument(metavar="RUN...", help="Runs, or folders of runs.")]
+Checkpoint = Annotated[
+    Path | None,
+    Option(
+        metavar="PATH",
+        help="A checkpoint, or a run for its best one. (the newest run under ./runs)",
+    ),
+]
+Episodes = Annotated[str, Option(metavar="COUNT", help="Whole episodes to play.")]
+Seed = Annotated[
+    str,
+    Option("--seed", metavar="SEED", help="Gives each episode a seed that training never uses."),
+]
+MaxSteps = Annotated[
+    str | None, Option(metavar="STEPS", help="Where an episode is cut off. (the game's own cap)")
+]
+Epsilon = Annotated[
+    str | None, Option(metavar="0..1", help="Share of random actions. (the run's test-epsilon)")
+]
+Greedy = Annotated[
+    bool | None,
+    Option(
+        "--greedy/--sample",
+        help="Always take the best action, or draw from a policy's probabilities.",
+        show_default=False,
+    ),
+]
+Video = Annotated[Path | None, Option(metavar="FILE", help="Record all episodes as .mp4 or .gif.")]
+Json = Annotated[bool, Option("--json", help="Print one JSON object, and the rest on stderr.")]
+Callbacks = Annotated[
+    list[str] | None,
+    Option(
+        "--callback",
+        metavar="FILE.py:NAME",
+        help="Called after each epoch; True ends the run. Repeat it for more.",
+    ),
+]
 GameArgs = Annotated[
     list[str] | None,
-    typer.Option(
+    Option(
         "--game-arg",
         metavar="KEY=VALUE",
         help="An option of the game; repeat it for more. `rlcli list games` shows them.",
@@ -21,19 +62,41 @@ GameArgs = Annotated[
 ]
 
 
+def _named_again(flag: str, what: str) -> Any:
+    panel = "Your own parts, if they have moved or the run cannot name them"
+    return Option(flag, metavar="FILE.py:NAME", help=what, rich_help_panel=panel)
+
+
+AgentAgain = Annotated[str | None, _named_again("--agent", "The run's agent.")]
+GameAgain = Annotated[str | None, _named_again("--game", "The run's game.")]
+TorsoAgain = Annotated[str | None, _named_again("--torso", "The run's torso.")]
+WrappersAgain = Annotated[
+    list[str] | None, _named_again("--wrapper", "The run's wrappers, each with this flag.")
+]
+
+
+def given_parts(flags: Mapping[str, Any]) -> "Parts":
+    """Return what a command's `agent`, `game`, `wrapper`, `torso` and `game_arg` name again."""
+    game_args = parse_game_args(flags.get("game_arg"))
+    from rlcli.runs.parts import Parts
+
+    wrappers = list(flags["wrapper"] or ()) or None
+    return Parts(flags["agent"], flags["game"], wrappers, flags["torso"], game_args or None)
+
+
 def flags_of(
     model: type[Model], usual: Mapping[str, Any], on_atari: Mapping[str, Any]
 ) -> Iterator[Parameter]:
-    """A flag for each setting. Values stay text: the model reads and checks them."""
+    """Yield a flag for each setting. Values stay text: the model reads and checks them."""
     for setting in model.settings():
-        flag = setting.name.replace("_", "-")
+        flags = [name.replace("_", "-") for name in (setting.name, setting.also) if name]
         is_switch = isinstance(setting.default, bool)
         value, atari = (
             as_flag_value(preset.get(setting.name, setting.default)) for preset in (usual, on_atari)
         )
         shown = value if value == atari else f"{value or 'none'}; Atari {atari}"
-        option = typer.Option(
-            f"--{flag}/--no-{flag}" if is_switch else f"--{flag}",
+        option = Option(
+            *(f"--{flag}/--no-{flag}" if is_switch else f"--{flag}" for flag in flags),
             metavar=setting.unit or " ",
             help=setting.description + (f" ({shown})" if shown else ""),
             rich_help_panel=setting.group,
@@ -54,7 +117,7 @@ def parse_game_args(pairs: Sequence[str] | None) -> dict[str, Any]:
 
 
 def _typed(text: str) -> Any:
-    """A number, a list or a quoted string as TOML reads it, true or false, and else the text."""
+    """Read a number, a list, a quoted string, true or false as TOML does. All else is text."""
     try:
         value = tomllib.loads(f"value = {text.lower() if text in ('True', 'False') else text}")
     except tomllib.TOMLDecodeError:
