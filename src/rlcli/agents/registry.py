@@ -1,4 +1,4 @@
-"""The agents by name: ours, and a user's own. The built-in ones are listed without importing JAX."""
+"""The agents by name: ours, and a user's own. Listing ours imports no JAX."""
 
 import tomllib
 from functools import cache

@@ -132,7 +132,7 @@ def _call_own(module: nn.Module, observation: Any, train: bool) -> Float[Array, 
     flags = inspect.signature(module.__call__).parameters.keys() & {"train", "training"}
     features = module.copy(name="torso")(observation, **dict.fromkeys(flags, train))
     batch, shape = len(jax.tree.leaves(observation)[0]), getattr(features, "shape", ())
-    if len(shape) != 2 or shape[0] != batch:
+    if shape[:-1] != (batch,):
         raise UserError(
             f"The torso {type(module).__name__} must return an array of [batch, features]. "
             f"For a batch of {batch} it gave {shape or type(features).__name__}.\n"

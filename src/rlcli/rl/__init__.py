@@ -33,9 +33,9 @@ from rlcli.spaces.actions import BoxActions, DiscreteActions
 from rlcli.spaces.spec import EnvSpec, Observation
 
 __all__ = [
+    "COMMON_HYPERPARAMETERS",
     "Agent",
     "BoxActions",
-    "COMMON_HYPERPARAMETERS",
     "Carry",
     "Categorical",
     "Decision",

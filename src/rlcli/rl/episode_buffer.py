@@ -71,7 +71,7 @@ class EpisodeBuffer(NamedTuple):
             (buffer, state), time, env = carry, times[index], envs[index]
             buffer = buffer._keep(env, ago=len(lengths) - 1 - time, length=lengths[time, env])
             full = buffer.lengths.all()
-            shapes = update.eval_shape(state, buffer._episodes())[1]  # type: ignore[attr-defined]
+            shapes = update.eval_shape(state, buffer._episodes())[1]
             no_figures = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), shapes)
             state, figures = jax.lax.cond(
                 full, lambda: update(state, buffer._episodes()), lambda: (state, no_figures)

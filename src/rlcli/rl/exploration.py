@@ -1,4 +1,4 @@
-"""Choosing actions. Each row of a batch has its own key, so no episode depends on its neighbours."""
+"""Choosing actions. Each row of a batch has its own key, so no episode depends on another."""
 
 import jax
 import jax.numpy as jnp

@@ -86,7 +86,7 @@ class A3C:
     def update(
         self, state: rl.TrainState, rollout: rl.Rollout, step: Int[Array, ""]
     ) -> tuple[rl.TrainState, rl.Figures]:
-        """Apply each worker's gradient in turn, all taken at the weights that played the rollout."""
+        """Apply each worker's gradient in turn, all taken at the weights that played."""
         settings, weights = self.settings, state.weights
         normaliser = weights.normaliser.update_rewards(rollout.reward, rollout.done, settings.gamma)
         state = state._replace(weights=weights._replace(normaliser=normaliser))

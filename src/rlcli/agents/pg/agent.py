@@ -92,7 +92,7 @@ class Reinforce:
     def update(
         self, state: ReinforceState, rollout: rl.Rollout, step: Int[Array, ""]
     ) -> tuple[ReinforceState, rl.Figures]:
-        """Gather the rollout's steps, and take a gradient step whenever enough episodes are over."""
+        """Store the rollout, and take a gradient step whenever enough episodes are over."""
         settings, weights = self.settings, state.weights
         normaliser = weights.normaliser.update_rewards(rollout.reward, rollout.done, settings.gamma)
         weights = weights._replace(normaliser=normaliser)
