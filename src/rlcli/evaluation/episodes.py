@@ -16,7 +16,7 @@ Statistic = Callable[[list[float]], float]
 
 
 class Episode(NamedTuple):
-    """A finished episode. `score` is the game's own, unclipped. `truncated` says that it was cut off.
+    """A finished episode. `score` is the game's own, unclipped; `truncated` means cut off.
 
     A metric is None if the game did not report it in this episode.
     """

@@ -6,7 +6,7 @@ import numpy as np
 
 
 class Stream(IntEnum):
-    """The uses of a run's seed. A released value never changes: it decides which episodes a seed means."""
+    """The uses of a run's seed. A released value never changes: it decides a seed's episodes."""
 
     AGENT = 0
     ENVIRONMENTS = 1
@@ -17,7 +17,7 @@ class Stream(IntEnum):
     TEST = 6
 
     def seeds(self, seed: int, count: int, *, part: int = 0) -> list[int]:
-        """Return seeds below 2^31, which every game takes. Asking for more only adds to the list."""
+        """Return seeds below 2^31, which every game takes. Asking for more extends the list."""
         sequence = np.random.SeedSequence(seed, spawn_key=(self.value, part))
         return (sequence.generate_state(count) >> 1).tolist()
 

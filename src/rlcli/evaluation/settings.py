@@ -1,6 +1,7 @@
 """How `test` and `display` play."""
 
-from typing import Annotated, Literal
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field
 
@@ -15,6 +16,11 @@ class PlaySettings(Model):
     max_steps: Positive | None = None
     epsilon: Fraction | None = None
     greedy: bool | None = None
+
+    @classmethod
+    def from_flags(cls, flags: Mapping[str, Any]) -> Self:
+        """Pick these settings out of all of a command's flags, and check them."""
+        return cls.parse({name: flags[name] for name in cls.model_fields}, "option")
 
 
 class DisplaySettings(PlaySettings):

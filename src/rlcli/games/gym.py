@@ -38,6 +38,8 @@ KEEP_OBSERVATIONS = (*PLUMBING, gymnasium.RewardWrapper, gymnasium.ActionWrapper
 
 
 class GymGame(Game):
+    """The game that a registration makes. One environment is made at once, to learn its spaces."""
+
     def __init__(
         self,
         name: str,
@@ -63,10 +65,9 @@ class GymGame(Game):
             self.interleaves = _global_random_state() == before
             if isinstance(inner := env.unwrapped if wrappers else _inside(env, PLUMBING), JaxEnv):
                 self._adopt(inner)
-            elif _is_stock(registration) and not (metrics or wrappers):
-                if args.keys() <= {"max_episode_steps"}:
-                    twin = TWINS[registration.id]()
-                    self.compiled = CompiledGame(twin, self.spec, self.max_steps, is_twin=True)
+            elif _has_twin(registration, args) and not (metrics or wrappers):
+                twin = TWINS[registration.id]()
+                self.compiled = CompiledGame(twin, self.spec, self.max_steps, is_twin=True)
         self.metric_names = tuple(dict.fromkeys(map(column_of, self.metric_keys)))
 
     @property
@@ -137,10 +138,11 @@ class WrappedGame(GymGame):
         return self.game.callbacks()
 
 
-def _is_stock(registration: Registration) -> bool:
-    """Return whether it is a classic game as Gymnasium registers it, and not a user's by that id."""
+def _has_twin(registration: Registration, args: Mapping[str, Any]) -> bool:
+    """Return whether it is a classic game as Gymnasium makes it, and not a user's by that id."""
     is_theirs = str(registration.entry_point).startswith("gymnasium.envs.classic_control.")
     is_plain = not (registration.kwargs or registration.additional_wrappers)
+    is_plain &= args.keys() <= {"max_episode_steps"}
     return registration.id in TWINS and is_theirs and is_plain
 
 

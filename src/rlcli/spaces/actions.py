@@ -1,4 +1,4 @@
-"""One class for each kind of action space. It owns sampling, bounds and offsets for both engines."""
+"""A class for each kind of action space, which owns its sampling, bounds and offsets."""
 
 import math
 from typing import Any

@@ -1,18 +1,19 @@
 """`rlcli list`."""
 
 from enum import StrEnum
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from rich.columns import Columns
 
+from rlcli import plugins
+from rlcli.agents.registry import AGENTS
 from rlcli.cli.views.console import console, number, table
-from rlcli.games.atari.settings import AtariArgs
-from rlcli.games.compiled.settings import GAME_ARGS
 from rlcli.settings import layers
-from rlcli.settings.agents import AGENTS, presets_of
 from rlcli.settings.fields import Model, as_flag_value
-from rlcli.synthesis.settings import SynthesisArgs
+
+if TYPE_CHECKING:
+    from rlcli.games.game import Game
 
 SCOPES = {"any": "any game", "atari": "Atari", "gymnasium": "", "images": "", "continuous": ""}
 
@@ -36,28 +37,41 @@ def list_(
 def _agents() -> None:
     agents = table("agent", "what it is", "presets")
     for name, kind in AGENTS.items():
-        agents.add_row(name, kind.summary, ", ".join(presets_of(name)))
+        agents.add_row(name, kind.summary, ", ".join(kind.presets))
     console.print(agents)
 
 
 def _games() -> None:
     from rlcli.games import atari, registry
+    from rlcli.games.atari.settings import AtariArgs
+    from rlcli.games.compiled.settings import GAME_ARGS
 
     console.print("Atari, in any letter case. ALE/<name>-v5 adds sticky actions.\n", style="bold")
     console.print(Columns(atari.roms(), column_first=True))
-    _game_args(AtariArgs, layers.preset("dddqn", "default", ["atari"])["game_args"])
+    usual = next(iter(AGENTS.values())).presets
+    _game_args(AtariArgs, layers.preset(usual, "default", [atari.Atari.family])["game_args"])
     console.print("Built in, and compiled with the agent.", style="bold")
     args = table("game", "--game-arg", "default", "meaning")
     for game, model in GAME_ARGS.items():
         for arg in model.settings():
             args.add_row(game, arg.name, as_flag_value(arg.default), arg.description)
     console.print(args)
-    console.print("Synthesis, which optimises a circuit with ABC.", style="bold")
-    _game_args(SynthesisArgs, {})
+    for title, cls in _plugged_in().items():
+        summary = (cls.__doc__ or "").strip().partition("\n")[0]
+        console.print(f"{title}. {summary}", style="bold")
+        if cls.Args:
+            _game_args(cls.Args, {})
     console.print(
-        "Gymnasium, or module:Id-v0. A --game-arg goes to gymnasium.make.\n", style="bold"
+        "Gymnasium, module:Id-v0 or file.py:Class. A --game-arg goes to gymnasium.make.\n",
+        style="bold",
     )
     console.print(Columns(registry.ids(), column_first=True))
+
+
+def _plugged_in() -> dict[str, type["Game"]]:
+    from rlcli.registration import PLUGGED_IN
+
+    return {title: plugins.load(name, "game").target for title, name in PLUGGED_IN.items()}
 
 
 def _game_args(model: type[Model], preset: layers.Values) -> None:
@@ -69,9 +83,11 @@ def _game_args(model: type[Model], preset: layers.Values) -> None:
 
 def _presets() -> None:
     presets = table("agent", "--preset", "what it is", "has values for")
-    for agent in AGENTS:
-        for name, preset in presets_of(agent).items():
-            scopes = (SCOPES.get(scope, scope.split()[0]) for scope in preset if scope != "summary")
+    games = _plugged_in()
+    for agent, kind in AGENTS.items():
+        for name, preset in kind.presets.items():
+            scopes = [SCOPES.get(scope, scope.split()[0]) for scope in preset if scope != "summary"]
+            scopes += [title for title, cls in games.items() if cls.preset(agent, name)]
             presets.add_row(
                 agent, name, preset["summary"], ", ".join(filter(None, dict.fromkeys(scopes)))
             )
@@ -84,7 +100,7 @@ def _runs() -> None:
 
     runs = table("run", "agent", "game", "state", "step", "best")
     for folder, record in all_runs().items():
-        words = (str(record.get(key, "-")) for key in ("agent", "game", "state"))
+        words = (plugins.short(str(record.get(key, "-"))) for key in ("agent", "game", "state"))
         figures = (number(record.get(key)) for key in ("step", "best_validation_reward"))
         runs.add_row(str(folder), *words, *figures)
     console.print(runs if runs.rows else f"There is no run under ./{RUNS}.")

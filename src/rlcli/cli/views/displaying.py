@@ -1,5 +1,6 @@
 """What `rlcli display` does."""
 
+import json
 import time
 from contextlib import ExitStack
 from pathlib import Path
@@ -17,13 +18,13 @@ from rlcli.errors import UserError
 from rlcli.evaluation.episodes import Episode
 from rlcli.evaluation.evaluation import Evaluation
 from rlcli.evaluation.settings import DisplaySettings
-from rlcli.games.interface import Game
+from rlcli.games.game import Game
 from rlcli.runs.table import Table
 from rlcli.training.interrupts import stop_on_signal
 
 
 def run_display(
-    checkpoint: Path | None,
+    evaluation: Evaluation,
     settings: DisplaySettings,
     *,
     video: Path | None,
@@ -31,19 +32,18 @@ def run_display(
     best_frame: Path | None,
     as_json: bool,
 ) -> None:
-    evaluation = Evaluation.open(checkpoint, settings)
-    game, said = evaluation.policy.game, errors if as_json else console
+    game, out = evaluation.policy.game, errors if as_json else console
     fps = settings.fps or game.steps_per_second
     recording = Video(video, fps) if video else None
     if best_frame and not game.renders:
         raise UserError(f"{game.name} has no picture: it lacks the render mode rgb_array.")
     best = BestFrame(best_frame) if best_frame else None
     rows = _open_log(log, game) if log else None
-    said.print(reports.heading(evaluation))
+    out.print(reports.heading(evaluation))
 
     episodes: list[Episode] = []
     with stop_on_signal() as stop, ExitStack() as stack:
-        screen = _open_screen(game, said)
+        screen = _open_screen(game, out)
         scenes = evaluation.scenes()
         for part in filter(None, (screen, recording, best, scenes)):
             stack.callback(part.close)
@@ -53,15 +53,15 @@ def run_display(
             if recording:
                 recording.add(compose(scene, game))
             if best:
-                best.consider(scene)
+                best.add(scene)
             if settings.log_level == "step":
-                said.print(reports.step_line(scene, game))
+                out.print(reports.step_line(scene, game))
             elif settings.log_level == "episode" and game.watched:
-                said.print(reports.action_line(scene, game))
+                out.print(reports.action_line(scene, game))
             if scene.moment.over:
                 episodes.append(episode)
                 if settings.log_level != "none":
-                    said.print(reports.episode_line(scene.number, episode))
+                    out.print(reports.episode_line(scene.number, episode))
                 if rows:
                     ending = {"truncated": int(episode.truncated)}
                     rows.append([{"episode": scene.number} | reports.figures(episode) | ending])
@@ -70,25 +70,25 @@ def run_display(
                 time.sleep(max(due - time.monotonic(), 0))
                 screen.show(scene)
             if stop.is_set() or (screen and screen.dismissed):
-                said.print(f"Stopped after {len(episodes)} of {settings.episodes} episodes.")
+                out.print(f"Stopped after {len(episodes)} of {settings.episodes} episodes.")
                 break
 
     if as_json:
-        print(reports.as_json(evaluation, episodes))
+        print(json.dumps(evaluation.report(episodes)))
     elif episodes:
         console.print(reports.summary(episodes, each=False))
-    said.print(reports.cut_off_note(episodes), end="")
+    out.print(reports.cut_off_note(episodes), end="")
     for label, path in {"Video": video, "Log": log, "Best frame": best_frame}.items():
         if path and path.exists():
-            said.print(f"{label}: {path}")
+            out.print(f"{label}: {path}")
     if stop.cause:
         raise typer.Exit(128 + stop.cause)
 
 
-def _open_screen(game: Game, said: Console) -> Window | Terminal | None:
+def _open_screen(game: Game, out: Console) -> Window | Terminal | None:
     if window := Window.open(game):
         return window
-    return Terminal(game, said) if said.is_terminal and not said.is_dumb_terminal else None
+    return Terminal(game, out) if out.is_terminal and not out.is_dumb_terminal else None
 
 
 def _open_log(path: Path, game: Game) -> Table:

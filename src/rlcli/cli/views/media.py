@@ -24,6 +24,7 @@ FASTEST = {".mp4": 1000, ".gif": 50}  # frames a second; viewers slow a faster G
 
 
 def check_writable(path: Path, suffixes: Collection[str] = ()) -> None:
+    """Raise `UserError` unless a file can be written there, with one of the `suffixes` if any."""
     if suffixes and path.suffix.lower() not in suffixes:
         raise UserError(
             f"Cannot tell the format of {path}.\nEnd its name with {' or '.join(suffixes)}."
@@ -37,6 +38,8 @@ def check_writable(path: Path, suffixes: Collection[str] = ()) -> None:
 
 
 class Video:
+    """An .mp4 or a .gif, streamed to ffmpeg frame by frame."""
+
     def __init__(self, path: Path, fps: float) -> None:
         check_writable(path, ENCODERS)
         self.path, self.format = path, path.suffix.lower()
@@ -75,7 +78,7 @@ class BestFrame:
         self.path, self.score = path, -math.inf
         self.picture: np.ndarray | None = None
 
-    def consider(self, scene: Scene) -> None:
+    def add(self, scene: Scene) -> None:
         if scene.moment.episode.score > self.score:
             self.score, self.picture = scene.moment.episode.score, scene.picture
 

@@ -7,14 +7,16 @@ import numpy as np
 
 from rlcli.cli.views.console import number
 from rlcli.evaluation.evaluation import Scene
-from rlcli.games.interface import Game
-from rlcli.games.spaces import as_action
+from rlcli.games.game import Game
 
 MOST_BARS = 18
 
 
 class Bar(NamedTuple):
-    """`share` places a score between this step's lowest and highest, or a mean in its range."""
+    """An action's bar.
+
+    `share` places a score between this step's lowest and highest, or a mean in its range.
+    """
 
     name: str
     score: str
@@ -26,14 +28,14 @@ def action_name(scene: Scene, game: Game) -> str:
     action = np.asarray(scene.moment.decision.action)
     if not action.ndim:
         return game.action_names[action]
-    return " ".join(f"{value:.2f}" for value in as_action(game.action_space, action).flat)
+    return " ".join(f"{value:.2f}" for value in game.spec.actions.to_env(action).flat)
 
 
 def scores(scene: Scene, game: Game) -> np.ndarray:
-    """Each action's value or probability, or the mean of each continuous one in its own units."""
+    """Return each action's value or probability, or each continuous one's mean in its own units."""
     decision = scene.moment.decision
     found = np.asarray(decision.scores)
-    return as_action(game.action_space, found).ravel() if decision.action.ndim else found
+    return game.spec.actions.to_env(found).ravel() if decision.action.ndim else found
 
 
 def watched(scene: Scene) -> dict[str, str]:
@@ -41,7 +43,7 @@ def watched(scene: Scene) -> dict[str, str]:
 
 
 def facts(scene: Scene, game: Game) -> dict[str, str]:
-    decision, reward, episode, *_ = scene.moment
+    _, decision, reward, episode, *_ = scene.moment
     return {
         "episode": str(scene.number),
         "step": number(episode.length),
@@ -54,7 +56,7 @@ def facts(scene: Scene, game: Game) -> dict[str, str]:
 
 
 def bars(scene: Scene, game: Game) -> list[Bar]:
-    """Of very many actions, the one taken and those that score highest."""
+    """Return a bar for each action or, of very many, for the one taken and the highest."""
     decision, values = scene.moment.decision, scores(scene, game)
     if decision.action.ndim:
         shares, taken = np.clip((np.asarray(decision.scores) + 1) / 2, 0, 1), -1

@@ -8,14 +8,14 @@ from PIL import Image, ImageDraw, ImageFont
 
 from rlcli.cli.views import panel
 from rlcli.evaluation.evaluation import Scene
-from rlcli.games.interface import Game
+from rlcli.games.game import Game
 
 HEIGHT, PANEL_WIDTH, MARGIN, LINE = 420, 280, 16, 22
 BACKGROUND, TEXT, FAINT, BAR, TAKEN = "#14171c", "#f0f2f5", "#98a1ae", "#3f4c61", "#45c98a"
 
 
 def enlarged(picture: np.ndarray) -> Image.Image:
-    """To a fixed height and an even width, as video encoders need. Small pixels stay sharp."""
+    """Resize to a fixed height and an even width, as encoders need. Small pixels stay sharp."""
     height, width, *_ = picture.shape
     size = (2 * math.ceil(min(width * HEIGHT / height, 3 * HEIGHT) / 2), HEIGHT)
     method = Image.Resampling.NEAREST if 2 * height <= HEIGHT else Image.Resampling.BILINEAR

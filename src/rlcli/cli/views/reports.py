@@ -1,26 +1,26 @@
-"""Episodes as lines, tables and JSON."""
+"""Episodes as lines and tables."""
 
-import json
 from collections.abc import Sequence
 from statistics import fmean, pstdev
-from typing import Any
 
 from rich.table import Table
 from rich.text import Text
 
+from rlcli import plugins
 from rlcli.cli.views import panel
 from rlcli.cli.views.console import number, table
-from rlcli.evaluation.episodes import Episode, Statistic, mean_metrics, of_known
+from rlcli.evaluation.episodes import Episode, Statistic, of_known
 from rlcli.evaluation.evaluation import Evaluation, Scene
-from rlcli.games.interface import Game
+from rlcli.games.game import Game
 
 
 def heading(evaluation: Evaluation) -> Text:
-    policy, checkpoint = evaluation.policy, evaluation.checkpoint
+    policy, saved = evaluation.policy, evaluation.saved
+    agent, game = plugins.short(saved.settings.agent), plugins.short(policy.game.name)
     return Text.assemble(
-        (f"{checkpoint.settings.agent} on {policy.game.name}, step {checkpoint.step:,}", "bold"),
-        f"\nCheckpoint: {evaluation.folder}\nProtocol: {policy.game.protocol}\n",
-        f"Play: {policy.manner}, cut off at {evaluation.max_steps:,} steps",
+        (f"{agent} on {game}, step {saved.checkpoint.step:,}", "bold"),
+        f"\nCheckpoint: {saved.folder}\nProtocol: {policy.game.protocol}\n",
+        f"Play: {policy.mode}, cut off at {evaluation.max_steps:,} steps",
     )
 
 
@@ -42,7 +42,7 @@ def action_line(scene: Scene, game: Game) -> str:
 
 
 def step_line(scene: Scene, game: Game) -> str:
-    decision, reward, episode, *_ = scene.moment
+    _, decision, reward, episode, *_ = scene.moment
     scores = zip(game.action_names, panel.scores(scene, game), strict=True)
     return (
         f"{action_line(scene, game)}, reward {number(reward)}, score {number(episode.score)}, "
@@ -51,7 +51,7 @@ def step_line(scene: Scene, game: Game) -> str:
 
 
 def summary(episodes: Sequence[Episode], *, each: bool) -> Table:
-    """The statistics of every figure, after a row for `each` episode if that is asked for."""
+    """Return the statistics of every figure, after a row for `each` episode if asked."""
     rows = [figures(episode) for episode in episodes]
     result = table("episode" if each else "", *map(_words, rows[0]), numbers=True)
     for position, (episode, row) in enumerate(zip(episodes, rows, strict=True) if each else (), 1):
@@ -72,25 +72,6 @@ def cut_off_note(episodes: Sequence[Episode]) -> Text:
         "and count with their score until then.\n"
     )
     return Text(note if lengths else "", "yellow", end="")
-
-
-def as_json(evaluation: Evaluation, episodes: Sequence[Episode]) -> str:
-    returns = [episode.score for episode in episodes]
-    report: dict[str, Any] = {
-        "game": evaluation.policy.game.name,
-        "agent": evaluation.checkpoint.settings.agent,
-        "step": evaluation.checkpoint.step,
-        "episodes": len(episodes),
-        "returns": returns,
-        "lengths": [episode.length for episode in episodes],
-        "mean": fmean(returns) if returns else None,
-        "std": pstdev(returns) if returns else None,
-        "min": min(returns, default=None),
-        "max": max(returns, default=None),
-        "truncated": sum(episode.truncated for episode in episodes),
-        "metrics": mean_metrics(episodes),
-    }
-    return json.dumps(report)
 
 
 def _words(name: str) -> str:

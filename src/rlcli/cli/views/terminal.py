@@ -13,12 +13,14 @@ from rich.table import Table
 
 from rlcli.cli.views import panel
 from rlcli.evaluation.evaluation import Scene
-from rlcli.games.interface import Game
+from rlcli.games.game import Game
 
 PANEL_WIDTH, SMALLEST_SIDE = 34, 32
 
 
 class Terminal:
+    """Draws each scene over the last one."""
+
     dismissed = False  # Ctrl-C is the way out
 
     def __init__(self, game: Game, console: Console) -> None:
@@ -73,7 +75,7 @@ def half_blocks(picture: np.ndarray, columns: int, rows: int) -> Segments:
 
 
 def shrunk(picture: np.ndarray, width: int, height: int) -> np.ndarray:
-    """Each pixel is the brightest of those that it stands for or, on a light ground, the darkest.
+    """Shrink a picture, keeping the brightest pixel of each block or, on white, the darkest.
 
     A mean would lose the ball.
     """

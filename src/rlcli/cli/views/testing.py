@@ -1,39 +1,61 @@
-"""What `rlcli test` does."""
+"""What `rlcli test` prints, and its progress bar."""
 
-from collections.abc import Generator
-from contextlib import closing
+import json
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from functools import partial
 from pathlib import Path
 
+from rich.progress import MofNCompleteColumn, Progress
+
 from rlcli.cli.views import reports
-from rlcli.cli.views.console import console, errors, tracked
+from rlcli.cli.views.console import console, errors
 from rlcli.cli.views.media import Video
 from rlcli.cli.views.picture import compose
 from rlcli.evaluation.episodes import Episode
 from rlcli.evaluation.evaluation import Evaluation
-from rlcli.evaluation.settings import PlaySettings
 
 
-def run_test(
-    checkpoint: Path | None, settings: PlaySettings, *, video: Path | None, as_json: bool
-) -> None:
-    evaluation = Evaluation.open(checkpoint, settings)
+def run_test(evaluation: Evaluation, *, video: Path | None, as_json: bool) -> None:
     recording = Video(video, evaluation.policy.game.steps_per_second) if video else None
-    said = errors if as_json else console
-    said.print(reports.heading(evaluation))
-    with closing(_filmed(evaluation, recording) if recording else evaluation.episodes()) as playing:
-        episodes = list(tracked(playing, "Playing", settings.episodes))
+    out = errors if as_json else console
+    out.print(reports.heading(evaluation))
+    episodes = _record(evaluation, recording) if recording else episodes_with_bar(evaluation)
     if as_json:
-        print(reports.as_json(evaluation, episodes))
+        print(json.dumps(evaluation.report(episodes)))
     else:
         console.print(reports.summary(episodes, each=True))
-    said.print(reports.cut_off_note(episodes), end="")
+    out.print(reports.cut_off_note(episodes), end="")
     if video:
-        said.print(f"Video: {video}")
+        out.print(f"Video: {video}")
 
 
-def _filmed(evaluation: Evaluation, video: Video) -> Generator[Episode]:
-    with closing(video), closing(evaluation.scenes()) as scenes:
+def episodes_with_bar(evaluation: Evaluation) -> list[Episode]:
+    """Play the episodes, with a progress bar on standard error if that is a terminal."""
+    with _bar(len(evaluation.seeds)) as advance:
+        return evaluation.episodes(advance)
+
+
+def _record(evaluation: Evaluation, video: Video) -> list[Episode]:
+    episodes, scenes = [], evaluation.scenes()
+    with _bar(len(evaluation.seeds)) as advance, closing(video), closing(scenes):
         for scene in scenes:
             video.add(compose(scene, evaluation.policy.game))
             if scene.moment.over:
-                yield scene.moment.episode
+                episodes.append(scene.moment.episode)
+                advance()
+    return episodes
+
+
+@contextmanager
+def _bar(episodes: int) -> Iterator[Callable[[], None]]:
+    """Yield the function that counts an episode. Any thread may call it."""
+    activity, bar, _, time_left = Progress.get_default_columns()
+    with Progress(
+        *(activity, bar, MofNCompleteColumn(), time_left),
+        console=errors,
+        transient=True,
+        refresh_per_second=2,
+        disable=not errors.is_terminal,
+    ) as progress:
+        yield partial(progress.advance, progress.add_task("Playing", total=episodes))

@@ -8,15 +8,16 @@ os.environ.setdefault("SDL_NO_SIGNAL_HANDLERS", "1")
 
 import pygame
 
+from rlcli import plugins
 from rlcli.cli.views.picture import compose
 from rlcli.evaluation.evaluation import Scene
-from rlcli.games.interface import Game
+from rlcli.games.game import Game
 
 UNSEEN = {"dummy", "offscreen"}  # the drivers that SDL falls back on where there is no screen
 
 
 class Window:
-    """Closing it, Escape or Q sets `dismissed`."""
+    """A pygame window. Closing it, Escape or Q sets `dismissed`."""
 
     def __init__(self, game: Game) -> None:
         self.game, self.dismissed = game, False
@@ -33,7 +34,7 @@ class Window:
     def show(self, scene: Scene) -> None:
         picture = compose(scene, self.game)
         if self.surface is None:
-            pygame.display.set_caption(f"rlcli: {self.game.name}")
+            pygame.display.set_caption(f"rlcli: {plugins.short(self.game.name)}")
             self.surface = pygame.display.set_mode(picture.size, pygame.SCALED | pygame.RESIZABLE)
         self.surface.blit(pygame.image.frombytes(picture.tobytes(), picture.size, "RGB"))
         pygame.display.flip()

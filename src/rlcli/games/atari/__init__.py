@@ -40,7 +40,7 @@ def roms() -> dict[str, str]:
 
 
 def find(name: str) -> AtariName | None:
-    """Look a game up. `PongNoFrameskip-v4`, which peers wrap as this pipeline does, means `Pong`."""
+    """Look a game up. `PongNoFrameskip-v4`, which peers wrap as we do, means `Pong`."""
     name = name.removeprefix("ale_py:")
     v5 = V5.fullmatch(name)
     letters = re.sub(r"noframeskip-v4$|[-_ ]", "", (v5[1] if v5 else name).lower())

@@ -18,7 +18,7 @@ SEEDS = 2**31  # the emulator takes seeds below this
 
 
 def emulators(rom: str, count: int, args: AtariArgs, *, screen: bool = False) -> AtariVectorEnv:
-    """Make emulators that give one small grey frame a step or, with `screen`, the whole screen in colour."""
+    """Make emulators that give a small grey frame a step or, with `screen`, a full colour one."""
     height, width = SCREEN if screen else args.frame_size
     return AtariVectorEnv(
         rom,
@@ -37,6 +37,8 @@ def emulators(rom: str, count: int, args: AtariArgs, *, screen: bool = False) ->
 
 
 class AtariEnvs:
+    """Games that step together, on the emulator's own threads."""
+
     def __init__(self, rom: str, count: int, args: AtariArgs) -> None:
         self.emulators, self.args = emulators(rom, count, args), args
         self.observation = np.zeros((count, args.stack, *args.frame_size), np.uint8)

@@ -1,0 +1,30 @@
+"""`rlcli test`."""
+
+import typer
+
+from rlcli.cli import flags
+from rlcli.evaluation.settings import PlaySettings
+
+
+def test(
+    context: typer.Context,
+    checkpoint: flags.Checkpoint = None,
+    episodes: flags.Episodes = "10",
+    seed: flags.Seed = "0",
+    max_steps: flags.MaxSteps = None,
+    epsilon: flags.Epsilon = None,
+    greedy: flags.Greedy = None,
+    game_arg: flags.GameArgs = None,
+    video: flags.Video = None,
+    json: flags.Json = False,
+    agent: flags.AgentAgain = None,
+    game: flags.GameAgain = None,
+    wrapper: flags.WrappersAgain = None,
+    torso: flags.TorsoAgain = None,
+) -> None:
+    """Score a trained agent on fresh episodes."""
+    settings, given = PlaySettings.from_flags(context.params), flags.given_parts(context.params)
+    from rlcli.cli.views.testing import run_test
+    from rlcli.evaluation.evaluation import Evaluation
+
+    run_test(Evaluation.open(checkpoint, settings, given), video=video, as_json=json)
