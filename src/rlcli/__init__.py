@@ -9,11 +9,21 @@ from typing import TYPE_CHECKING, Any
 from rlcli.errors import UserError
 
 if TYPE_CHECKING:
+    from rlcli.api import load, resume, test, train
+    from rlcli.evaluation.policy import Policy
     from rlcli.games.compiled.interface import JaxGame
-    from rlcli.training import Policy, load, resume, train
+    from rlcli.games.game import Game
+    from rlcli.training.callbacks import EpochEnd
 
-__all__ = ["JaxGame", "Policy", "UserError", "load", "resume", "train"]
-__version__ = "0.1.0"
+__all__ = ["EpochEnd", "Game", "JaxGame", "Policy", "UserError", "load", "resume", "test", "train"]
+__version__ = "0.2.0"
+
+_HOMES = {
+    "EpochEnd": "rlcli.training.callbacks",
+    "Game": "rlcli.games.game",
+    "JaxGame": "rlcli.games.compiled.interface",
+    "Policy": "rlcli.evaluation.policy",
+}
 
 # Importing Gymnasium would slow `rlcli --help`: a command registers the games once it needs one.
 if Path(sys.argv[0]).stem != "rlcli" and ("-m", "rlcli") not in pairwise(sys.orig_argv):
@@ -23,6 +33,5 @@ if Path(sys.argv[0]).stem != "rlcli" and ("-m", "rlcli") not in pairwise(sys.ori
 def __getattr__(name: str) -> Any:
     # Importing JAX takes seconds, and `rlcli --help` passes through this file.
     if name in __all__:
-        home = "rlcli.games.compiled.interface" if name == "JaxGame" else "rlcli.training"
-        return getattr(import_module(home), name)
+        return getattr(import_module(_HOMES.get(name, "rlcli.api")), name)
     raise AttributeError(f"module 'rlcli' has no attribute {name!r}")

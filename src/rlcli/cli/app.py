@@ -6,7 +6,8 @@ from typing import Annotated
 import typer
 
 from rlcli import __version__, process
-from rlcli.cli import experiments, listing, play, resume, train
+from rlcli.cli.commands import compare, display, inspect, plot, resume, run, test, train
+from rlcli.cli.commands.list import list_
 from rlcli.cli.views.console import errors
 from rlcli.errors import UserError
 
@@ -20,10 +21,10 @@ app = typer.Typer(
 )
 app.add_typer(train.app, name="train")
 app.command()(resume.resume)
-app.command()(play.test)
-app.command()(play.display)
-app.command("list")(listing.list_)
-for command in (experiments.run, experiments.compare, experiments.plot, experiments.inspect):
+app.command()(test.test)
+app.command()(display.display)
+app.command("list")(list_)
+for command in (run.run, compare.compare, plot.plot, inspect.inspect):
     app.command(rich_help_panel="Experiments")(command)
 
 

@@ -62,9 +62,9 @@ GameArgs = Annotated[
 ]
 
 
-def _named_again(flag: str, what: str) -> Any:
+def _named_again(flag: str, what: str, metavar: str = "FILE.py:NAME") -> Any:
     panel = "Your own parts, if they have moved or the run cannot name them"
-    return Option(flag, metavar="FILE.py:NAME", help=what, rich_help_panel=panel)
+    return Option(flag, metavar=metavar, help=what, rich_help_panel=panel)
 
 
 AgentAgain = Annotated[str | None, _named_again("--agent", "The run's agent.")]
@@ -72,6 +72,10 @@ GameAgain = Annotated[str | None, _named_again("--game", "The run's game.")]
 TorsoAgain = Annotated[str | None, _named_again("--torso", "The run's torso.")]
 WrappersAgain = Annotated[
     list[str] | None, _named_again("--wrapper", "The run's wrappers, each with this flag.")
+]
+GameArgsAgain = Annotated[
+    list[str] | None,
+    _named_again("--game-arg", "A stored argument that names a program you trust.", "KEY=VALUE"),
 ]
 
 

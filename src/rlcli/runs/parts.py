@@ -4,7 +4,7 @@ A stored name is called only if it is a class of the kind expected, and nothing 
 inside the run. What the user names again is theirs, and takes the stored one's place.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,7 +16,7 @@ from rlcli.games.game import Game
 from rlcli.games.lookup import find_game, find_wrappers
 from rlcli.networks import Torso
 from rlcli.networks.own import load_torso
-from rlcli.plugins import named_by_run
+from rlcli.plugins import is_name, named_by_run
 from rlcli.received import Received
 from rlcli.runs import folder
 from rlcli.settings import layers
@@ -38,6 +38,11 @@ class AnySettings(Settings, extra="allow"):
     """The settings of a user's agent, read without importing it."""
 
 
+_NAME_OF: dict[str, Callable[[Any], str]] = {
+    "agent": lambda given: find_agent(given).name,
+    "game": lambda given: find_game(given).name,
+    "torso": lambda given: load_torso(given)[0],
+}
 # The parts with which this process trained each folder: the user need not name those again.
 _trained_here: dict[Path, tuple[list[Any], Parts]] = {}
 
@@ -62,6 +67,30 @@ def check_stored(values: Mapping[str, Any], received: Received, given: Parts) ->
         raise UserError("Callbacks are not taken from a run.\nName them with --callback.")
     _check_agent_and_torso(values, received, given)
     _check_game(values, received, given)
+
+
+def check_named_again(values: Mapping[str, Any], given: Parts) -> None:
+    """Raise `UserError` if what is `given` would make another run of it, and not the same again.
+
+    Only a part of the user's own may come under a new name, since its file may have moved.
+    """
+    changed = [
+        f"--{part}"
+        for part, name_of in _NAME_OF.items()
+        if (new := getattr(given, part)) is not None
+        and not is_name(str(values.get(part)))
+        and name_of(new) != values.get(part)
+    ]
+    if given.wrappers is not None and len(given.wrappers) != len(values.get("wrappers", ())):
+        changed.append("--wrapper")
+    stored_args, args = layers.merge(values)["game_args"], layers.underscored(given.game_args or {})
+    changed += [f"--game-arg {key}" for key, value in args.items() if stored_args.get(key) != value]
+    if changed:
+        raise UserError(
+            f"{changed[0]} differs from what the run has in its {folder.CONFIG}.
+"
+            "A run goes on as it began. For a change, start a new one with `train --init-from`."
+        )
 
 
 class StoredRun:

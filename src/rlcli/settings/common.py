@@ -145,6 +145,11 @@ class Settings(NetworkSettings):
         return getattr(self, "batch_size", 0)
 
     @property
+    def log_steps(self) -> int:
+        """The period at which TensorBoard gets the figures of the updates: a tenth of an epoch."""
+        return max(self.epoch_steps // 10, 1)
+
+    @property
     def total_steps(self) -> int:
         """The run's length, rounded up to a whole rollout."""
         return -(-self.steps // self.rollout_size) * self.rollout_size

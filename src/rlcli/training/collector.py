@@ -1,80 +1,79 @@
 """Gathers rollouts from environments that are stepped in Python."""
 
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
+from rlcli import rl
+from rlcli.agents.adapter import AgentAdapter
 from rlcli.errors import diverged
 from rlcli.evaluation.episodes import Episode
 from rlcli.evaluation.seeds import Stream
-from rlcli.games.interface import Game, Steps
-from rlcli.rl.agent import Agent, Observation, Rollout, Weights
+from rlcli.games.interface import SavableEnvs, Steps
 from rlcli.runs.states import Snapshot
-from rlcli.settings.common import Settings
-from rlcli.training.engine import decide_all
-from rlcli.training.tasks import spec_of
 
-UNDER_WAY = ("observation", "memory", "score", "length")
+UNDER_WAY = ("observation", "carry", "score", "length")  # what is saved of unfinished episodes
 
 
 class Collected(NamedTuple):
     """A rollout, the agent's value of each state in it, and each episode with its last step."""
 
-    rollout: Rollout
+    rollout: rl.Rollout
     values: Float[np.ndarray, "time env"]
     episodes: list[tuple[int, Episode]]
 
 
 class HostCollector:
-    def __init__(self, settings: Settings, game: Game, agent: Agent) -> None:
-        self.settings, self.agent = settings, agent
-        self.envs = game.make_envs(settings.envs, settings.workers)
-        self.observation: Observation = jax.device_get(spec_of(game).blank(settings.envs))
-        self.lost = False  # whether the episodes under way could not be restored
-        self.blank = jax.device_get(
-            jax.vmap(lambda _: agent.blank_memory())(np.ones(settings.envs))
-        )
-        self.memory = self.blank
-        self.score, self.length = np.zeros(settings.envs), np.zeros(settings.envs, int)
-        self.step = 0
-        self.key = jax.random.key(Stream.ACTIONS.seed(settings.seed))
-        self._decide = jax.jit(partial(decide_all, agent))
+    """Plays `rollout_steps` in each of `count` environments at a time."""
 
-    def collect(self, weights: Weights) -> Collected:
-        transitions, values, episodes, count = [], [], [], self.settings.envs
+    def __init__(
+        self,
+        agent: AgentAdapter,
+        envs: SavableEnvs,
+        count: int,
+        rollout_steps: int,
+        seed: int,
+        device: Any,
+    ) -> None:
+        self.envs, self.count, self.rollout_steps, self.seed = envs, count, rollout_steps, seed
+        self.observation: rl.Observation = jax.device_get(agent.spec.zero_observation(count))
+        self.carry = self.initial_carry = jax.device_get(agent.initial_carry(count))
+        self.score, self.length = np.zeros(count), np.zeros(count, int)
+        self.step = 0
+        self.lost = False  # whether the episodes under way could not be restored
+        self.hyperparameters, self.key = jax.device_put(
+            (agent.hyperparameters, jax.random.key(Stream.ACTIONS.seed(seed))), device
+        )
+        self._explore = jax.jit(agent.explore)
+
+    def collect(self, weights: rl.Weights) -> Collected:
+        transitions, values, episodes = [], [], []
         if not self.step:
             self.observation = self._fresh_episodes()
-        for _ in range(self.settings.rollout_steps):
-            before = self.observation
-            decision = self._decide(weights, self.memory, before, self.key, self.step)
+        for _ in range(self.rollout_steps):
+            decision = self._explore(
+                self.hyperparameters, weights, self.observation, self.carry, self.key, self.step
+            )
             action, value = np.asarray(decision.action), np.asarray(decision.value)
             # A discrete action would hide a NaN, and a continuous one would pass it to the game.
             if not np.isfinite(np.asarray(decision.scores).sum() + action.sum() + value.sum()):
                 raise diverged("the network's output", self.step)
             steps = self._cut_off() if self.lost else self.envs.step(action)
-            ended = steps.terminated | steps.truncated
-            terminated = steps.terminated | steps.cut
-            reward, after = steps.reward.astype(np.float32), steps.observation
-            row: Any = (before, action, reward, terminated, ended, after, self.memory)
-            transitions.append(Rollout(*row))
+            transitions.append(self._transition(action, steps))
             values.append(value)
 
-            self.step += count
+            done = steps.terminated | steps.truncated
+            self.step += self.count
             self.score += steps.reward
             self.length += 1
-            for env in np.flatnonzero(ended & (not self.lost)).tolist():
+            for env in np.flatnonzero(done & (not self.lost)).tolist():
                 episodes.append((self.step, self._episode(env, steps)))
-            self.score[ended], self.length[ended] = 0, 0
-            if self.lost:
-                self.observation, self.lost = self._fresh_episodes(), False
-            else:
-                self.observation = self.envs.reset(ended) if ended.any() else after
-            self.memory = jax.tree.map(
-                partial(np.where, ended[:, None]), self.blank, decision.memory
-            )
+            self.observation = steps.observation
+            self.carry = jax.tree.map(np.asarray, decision.carry)
+            if done.any():
+                self._reset(done)
         rollout = jax.tree.map(lambda *column: np.array(column), *transitions)
         return Collected(rollout, np.array(values), episodes)
 
@@ -84,6 +83,7 @@ class HostCollector:
         return Snapshot(arrays, {"step": self.step, "games": games})
 
     def restore(self, saved: Snapshot) -> bool:
+        """Replay the episodes under way. Return whether they came to the same observations."""
         vars(self).update(saved.arrays["games"], step=saved.facts["step"])
         if self.step:
             seen = self.envs.restore(saved.facts["games"])
@@ -95,14 +95,27 @@ class HostCollector:
     def close(self) -> None:
         self.envs.close()
 
-    def _fresh_episodes(self) -> Observation:
-        seeds = Stream.ENVIRONMENTS.seeds(self.settings.seed, self.settings.envs, part=self.step)
-        return self.envs.reset(np.ones(len(seeds), bool), seeds)
+    def _transition(self, action: Any, steps: Steps) -> rl.Rollout:
+        reward: Any = steps.reward.astype(np.float32)
+        ending: Any = steps.terminated, steps.truncated, steps.discount
+        return rl.Rollout(self.observation, action, reward, *ending, steps.observation, self.carry)
+
+    def _reset(self, done: Bool[np.ndarray, "env"]) -> None:
+        self.score[done], self.length[done] = 0, 0
+        self.observation = self._fresh_episodes() if self.lost else self.envs.reset(done)
+        self.lost = False
+        self.carry = jax.tree.map(
+            lambda new, old: np.where(done, new.T, old.T).T, self.initial_carry, self.carry
+        )
+
+    def _fresh_episodes(self) -> rl.Observation:
+        seeds = Stream.ENVIRONMENTS.seeds(self.seed, self.count, part=self.step)
+        return self.envs.reset(np.ones(self.count, bool), seeds)
 
     def _cut_off(self) -> Steps:
-        """A step that goes nowhere and runs out of time, so that no agent joins two episodes."""
-        no = np.zeros(self.settings.envs, bool)
-        return Steps(self.observation, np.zeros(len(no)), no, ~no, no, {})
+        """Return a step that goes nowhere and is truncated, so that no agent joins two episodes."""
+        no, discount = np.zeros(self.count, bool), np.ones(self.count, np.float32)
+        return Steps(self.observation, np.zeros(self.count), no, ~no, discount, {})
 
     def _episode(self, env: int, steps: Steps) -> Episode:
         metrics = {

@@ -1,84 +1,70 @@
 """Gathers rollouts from a JAX game, as pure functions."""
 
-import math
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from rlcli.evaluation.episodes import Episode
-from rlcli.games.compiled.adapter import Compiled
-from rlcli.games.compiled.episode import EpisodeState
-from rlcli.rl.agent import Agent, Memory, Rollout, Weights
-from rlcli.settings.common import Settings
-from rlcli.training.engine import decide_all
+from rlcli import rl
+from rlcli.agents.adapter import AgentAdapter, Hyperparameters
+from rlcli.evaluation.episodes import Endings
+from rlcli.games.compiled.adapter import CompiledGame
+from rlcli.games.compiled.episode import EpisodeState, where
 
 
 class Environments(NamedTuple):
-    playing: EpisodeState
-    memory: Memory
+    episodes: EpisodeState
+    carry: rl.Carry
     action_key: PRNGKeyArray
 
 
-class Endings(NamedTuple):
-    """Each episode as it stood after a step. Where it went on, its `length` is given as 0."""
+class CompiledCollector(NamedTuple):
+    """Plays `rollout_steps` in each of `envs` environments at a time."""
 
-    length: Int[Array, "*time env"]
-    score: Float[Array, "*time env"]
-    truncated: Bool[Array, "*time env"]
-    metrics: list[Float[Array, "*time env"]]
-
-    @classmethod
-    def of(cls, game: Compiled, playing: EpisodeState) -> "Endings":
-        length = jnp.where(playing.terminated | playing.truncated, playing.length, 0)
-        return cls(length, playing.score, playing.truncated, jax.vmap(game.metrics)(playing))
-
-    def episode(self, index: int, names: Sequence[str]) -> Episode:
-        length, score, truncated, metrics = jax.tree.map(lambda x: x[index].item(), self)
-        known = (value if math.isfinite(value) else None for value in metrics)
-        return Episode(score, length, truncated, dict(zip(names, known, strict=True)))
-
-
-def where(which: Bool[Array, "env"], these: Any, others: Any) -> Any:
-    """Choose between two pytrees for each environment."""
-    return jax.tree.map(lambda a, b: jax.vmap(jnp.where)(which, a, b), these, others)
-
-
-class CompiledCollector:
-    def __init__(self, settings: Settings, game: Compiled, agent: Agent) -> None:
-        self.settings, self.game, self.agent = settings, game, agent
+    agent: AgentAdapter
+    game: CompiledGame
+    envs: int
+    rollout_steps: int
 
     def start(self, key: PRNGKeyArray, action_key: PRNGKeyArray) -> Environments:
-        playing = jax.vmap(self.game.begin)(jax.random.split(key, self.settings.envs))
-        return Environments(playing, self._blank_memory(), action_key)
+        episodes = jax.vmap(self.game.reset)(jax.random.split(key, self.envs))
+        return Environments(episodes, self.agent.initial_carry(self.envs), action_key)
 
     def collect(
-        self, envs: Environments, weights: Weights, first_step: Int[Array, ""]
-    ) -> tuple[Environments, tuple[Rollout, Float[Array, "time env"], Endings]]:
-        """A rollout, the agent's value of each state in it, and the episodes that ended."""
-        game, observe = self.game, jax.vmap(self.game.observation)
+        self,
+        hyperparameters: Hyperparameters,
+        envs: Environments,
+        weights: rl.Weights,
+        first_step: Int[Array, ""],
+    ) -> tuple[Environments, tuple[rl.Rollout, Float[Array, "time env"], Endings]]:
+        """Return a rollout, the agent's value of each state in it, and the episodes that ended."""
+        observe = jax.vmap(self.game.observation)
 
         def play(envs: Environments, step: Array) -> tuple[Environments, Any]:
-            seen, memory = observe(envs.playing), envs.memory
-            decision = decide_all(self.agent, weights, memory, seen, envs.action_key, step)
-            after = jax.vmap(game.advance)(envs.playing, decision.action)
-            ended = after.terminated | after.truncated
+            observation = observe(envs.episodes)
+            decision = self.agent.explore(
+                hyperparameters, weights, observation, envs.carry, envs.action_key, step
+            )
+            after = jax.vmap(self.game.step)(envs.episodes, decision.action)
+            transition = rl.Rollout(
+                observation=observation,
+                action=decision.action,
+                reward=after.reward,
+                terminated=after.terminated,
+                truncated=after.truncated,
+                discount=(~after.terminated).astype(jnp.float32),
+                next_observation=observe(after),
+                carry=envs.carry,
+            )
+            done = transition.done
             envs = envs._replace(
-                playing=jax.lax.cond(ended.any(), self._reset, lambda _, same: same, ended, after),
-                memory=where(ended, self._blank_memory(), decision.memory),
+                episodes=jax.lax.cond(done.any(), self._reset, lambda _, same: same, done, after),
+                carry=where(done, self.agent.initial_carry(self.envs), decision.carry),
             )
-            transition = Rollout(
-                seen, decision.action, after.reward, after.terminated, ended, observe(after), memory
-            )
-            return envs, (transition, decision.value, Endings.of(game, after))
+            return envs, (transition, decision.value, Endings.of(self.game, after))
 
-        steps = first_step + self.settings.envs * jnp.arange(self.settings.rollout_steps)
-        return jax.lax.scan(play, envs, steps)
+        return jax.lax.scan(play, envs, first_step + self.envs * jnp.arange(self.rollout_steps))
 
-    def _reset(self, which: Bool[Array, "env"], playing: EpisodeState) -> EpisodeState:
-        return where(which, jax.vmap(self.game.begin)(playing.key), playing)
-
-    def _blank_memory(self) -> Memory:
-        return jax.vmap(lambda _: self.agent.blank_memory())(jnp.arange(self.settings.envs))
+    def _reset(self, which: Bool[Array, "env"], episodes: EpisodeState) -> EpisodeState:
+        return where(which, jax.vmap(self.game.reset)(episodes.key), episodes)

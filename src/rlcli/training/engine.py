@@ -3,14 +3,13 @@
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Int
 
+from rlcli import rl
 from rlcli.evaluation.episodes import Episode
-from rlcli.rl.agent import Agent, Decision, Memory, Observation, Weights
 from rlcli.runs.states import Snapshot
+from rlcli.training.figures import FigureSums
 
 
 class Played(NamedTuple):
@@ -18,49 +17,30 @@ class Played(NamedTuple):
 
     episodes: list[tuple[int, Episode]]
     value: float
-    actions: Float[np.ndarray, "actions"]  # how often each discrete one was taken
+    actions: Int[np.ndarray, "actions"]  # how often each discrete one was taken
+    figures: FigureSums  # of the updates that have ended meanwhile
 
 
 class Report(NamedTuple):
-    """The policy after all that was played, with the run's updates and the sum of their losses."""
+    """The weights after learning from all that was played, and the figures not yet handed over."""
 
-    policy: Weights
-    updates: int
-    loss: float
+    weights: rl.Weights
+    figures: FigureSums
 
 
 class Engine(Protocol):
     step: int
 
     def advance(self, until: int) -> Sequence[Played]:
-        """Play one rollout or more, but none after the one that reaches `until`."""
+        """Play one rollout or more, but none after the one that reaches step `until`."""
 
-    def report(self) -> Sequence[Report]: ...
+    def report(self) -> Sequence[Report]:
+        """Wait for learning to catch up, and return each seed's weights."""
 
     def snapshot(self) -> Snapshot:
-        """All that it knows. The arrays are its own, and last until it next advances."""
+        """Return its whole state. The arrays are its own, and last until it next advances."""
 
     def restore(self, saved: Snapshot) -> bool:
-        """Whether it is now exactly as it was."""
+        """Take up a snapshot. Return whether the environments are exactly as they were."""
 
     def close(self) -> None: ...
-
-
-def decide_all(
-    agent: Agent,
-    weights: Weights,
-    memory: Memory,
-    observation: Observation,
-    key: PRNGKeyArray,
-    step: Int[Array, ""],
-) -> Decision:
-    """A decision of training in each environment. The run has one `key` for them all."""
-    epsilon, envs = agent.epsilon(step), len(jax.tree.leaves(observation)[0])
-
-    def decide(memory: Memory, observation: Observation, env: Array) -> Decision:
-        own_key = jax.random.fold_in(key, step + env)
-        return agent.act(
-            weights, memory, observation, own_key, 0 if epsilon is None else epsilon, True
-        )
-
-    return jax.vmap(decide)(memory, observation, jnp.arange(envs))

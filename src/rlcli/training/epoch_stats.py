@@ -7,41 +7,50 @@ from typing import Any, Self
 import jax
 import numpy as np
 
+from rlcli import rl
 from rlcli.errors import diverged
 from rlcli.evaluation.episodes import Episode
 from rlcli.runs.weights import named
-from rlcli.training.engine import Played, Report
+from rlcli.training.engine import Played
 from rlcli.training.events import Epoch, Progress, Ready
+from rlcli.training.figures import FigureSums, added, means_of
 from rlcli.training.plan import Plan
 from rlcli.training.validation import Validation
 
 
 @dataclass
 class EpochStats:
-    """Its fields are plain data, which the run's state stores under their names."""
+    """Where a seed stands. Its fields are plain data, which the run's state stores by name."""
 
     step: int = 0
     # As the last epoch ended:
     first_step: int = 0
     epochs: int = 0
     episode_count: int = 0
-    updates: int = 0
-    loss: float = 0
     best_score: float | None = None
     reached: bool = False
+    ended_by_callback: bool = False
     # Since then:
     seconds: float = 0
     value: float = 0
     actions: list[int] = field(default_factory=list)
     episodes: list[Episode] = field(default_factory=list)
+    figures: FigureSums = field(default_factory=dict)
 
     @classmethod
     def of(cls, fields: Mapping[str, Any]) -> Self:
         return cls(**{**fields, "episodes": [Episode(*each) for each in fields["episodes"]]})
 
     def ready(self, run_seconds: float, exact: bool) -> Ready:
-        episodes = self.episode_count + len(self.episodes)
-        return Ready(self.step, run_seconds, self.epochs, episodes, self.best_score, exact)
+        return Ready(
+            step=self.step,
+            seconds=run_seconds,
+            epochs=self.epochs,
+            episodes=self.episode_count + len(self.episodes),
+            best_score=self.best_score,
+            exact=exact,
+            ended_by_callback=self.ended_by_callback,
+        )
 
     def add(self, step: int, played: Played, seconds: float) -> Progress:
         self.step = step
@@ -49,13 +58,18 @@ class EpochStats:
         self.seconds += seconds
         self.episodes += [episode for _, episode in played.episodes]
         self.actions = np.add(self.actions or 0, played.actions).tolist()
-        return Progress(step, played.episodes)
+        self.add_figures(played.figures)
+        return Progress(step, played.episodes, played.figures)
 
-    def epoch(
-        self, plan: Plan, report: Report, validation: Validation | None, run_seconds: float
+    def add_figures(self, figures: FigureSums) -> None:
+        self.figures = added(self.figures, figures)
+
+    def end_epoch(
+        self, plan: Plan, weights: rl.Weights, validation: Validation | None, run_seconds: float
     ) -> Epoch:
-        weights = named(jax.device_get(report.policy))
-        for name, array in weights.items():
+        """Return the epoch that ends with these weights, and begin the next."""
+        arrays = named(jax.device_get(weights))
+        for name, array in arrays.items():
             if not np.isfinite(array).all():
                 raise diverged(name, self.step)
         self.reached = validation is not None and validation.reached
@@ -63,24 +77,23 @@ class EpochStats:
         if validation and (self.best_score is None or validation.score >= self.best_score):
             best, self.best_score = True, validation.score
         self.epochs, self.episode_count = self.epochs + 1, self.episode_count + len(self.episodes)
-        steps, updates = self.step - self.first_step, report.updates - self.updates
+        steps, epsilon = self.step - self.first_step, plan.agent.epsilon(self.step)
         shares = zip(plan.game.action_names, np.divide(self.actions, steps), strict=True)
-        epsilon = plan.agent.epsilon(self.step)
         epoch = Epoch(
             number=self.epochs,
             step=self.step,
             episode_count=self.episode_count,
             episodes=self.episodes,
             value=self.value / steps,
-            epsilon=None if epsilon is None else round(float(epsilon), 6),
-            loss=(report.loss - self.loss) / updates if updates else None,
+            epsilon=None if epsilon is None else round(epsilon, 6),
+            figures=means_of(self.figures),
             action_shares=dict(shares) if any(self.actions) else {},
             steps_per_second=steps / self.seconds,
             seconds=run_seconds,
             validation=validation,
-            weights=weights,
+            weights=arrays,
             best=best or self.reached,
         )
-        self.first_step, self.updates, self.loss = self.step, report.updates, report.loss
-        self.seconds, self.value, self.actions, self.episodes = 0, 0, [], []
+        self.first_step, self.seconds, self.value = self.step, 0, 0
+        self.actions, self.episodes, self.figures = [], [], {}
         return epoch

@@ -1,7 +1,7 @@
 """What a run tells its consumers: the files, and the screen."""
 
 import signal
-from collections.abc import Mapping
+from collections.abc import Generator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,11 +9,16 @@ import numpy as np
 
 from rlcli.evaluation.episodes import Episode
 from rlcli.runs.states import Snapshot
+from rlcli.training.callbacks import Callbacks
+from rlcli.training.figures import FigureSums
 from rlcli.training.validation import Validation
 
 
 class Started(NamedTuple):
+    """The run has a folder. Its `callbacks` may have something to show."""
+
     folder: Path
+    callbacks: Callbacks
 
 
 class Ready(NamedTuple):
@@ -25,6 +30,7 @@ class Ready(NamedTuple):
     episodes: int
     best_score: float | None
     exact: bool
+    ended_by_callback: bool
 
 
 class Saving(NamedTuple):
@@ -35,18 +41,15 @@ class Saving(NamedTuple):
 
 
 class Progress(NamedTuple):
-    """One more rollout, and the episodes that ended in it, each with its last step."""
+    """More rollouts: the episodes that ended in them, each with its last step, and the updates."""
 
     step: int
     episodes: list[tuple[int, Episode]]
+    figures: FigureSums
 
 
 class Validating(NamedTuple):
     step: int
-
-
-class Proving(NamedTuple):
-    """That the best circuit of Synthesis is equivalent to the design."""
 
 
 class Epoch(NamedTuple):
@@ -58,13 +61,21 @@ class Epoch(NamedTuple):
     episodes: list[Episode]
     value: float
     epsilon: float | None
-    loss: float | None
+    figures: Mapping[str, float | None]  # the agent's own, as means over its gradient steps
     action_shares: Mapping[str, float]
     steps_per_second: float  # of training alone
     seconds: float  # since the start of the run
     validation: Validation | None
     weights: Mapping[str, np.ndarray]
     best: bool
+
+
+class EndedByCallback(NamedTuple):
+    """A callback has returned True."""
+
+
+class Finishing(NamedTuple):
+    """All is saved, and the callbacks do their last work."""
 
 
 class Finished(NamedTuple):
@@ -77,4 +88,16 @@ class Finished(NamedTuple):
             signal.raise_signal(self.interrupted_by)
 
 
-Event = Started | Ready | Saving | Progress | Validating | Epoch | Proving | Finished
+Event = (
+    Started
+    | Ready
+    | Saving
+    | Progress
+    | Validating
+    | Epoch
+    | EndedByCallback
+    | Finishing
+    | Finished
+)
+# One kind of event at a time, for each seed that it concerns.
+Events = Generator[Mapping[int, Event]]

@@ -1,7 +1,8 @@
 """Training on environments that are stepped in Python: a collector beside a learner."""
 
-import numpy as np
+import jax
 
+from rlcli.evaluation.seeds import Stream
 from rlcli.runs.states import Snapshot
 from rlcli.training.collector import HostCollector
 from rlcli.training.engine import Played, Report
@@ -11,18 +12,20 @@ from rlcli.training.plan import Plan
 
 class HostEngine:
     def __init__(self, plan: Plan) -> None:
-        self.learner = Learner(plan)
-        self.collector = HostCollector(plan.settings, plan.game, plan.agent)
-        self.step, self.actions = 0, np.arange(len(plan.game.action_names))
+        settings, self.actions = plan.settings, plan.game.spec.actions
+        key = jax.device_put(jax.random.key(Stream.AGENT.seed(settings.seed)), plan.device)
+        self.learner = Learner(plan.agent, key, plan.start)
+        envs = plan.game.make_envs(settings.envs, settings.workers)
+        self.collector = HostCollector(
+            plan.agent, envs, settings.envs, settings.rollout_steps, settings.seed, plan.device
+        )
+        self.step = 0
 
     def advance(self, until: int) -> list[Played]:
         rollout, values, episodes = self.collector.collect(self.learner.actor)
-        self.learner.submit(rollout)
+        figures = self.learner.submit(rollout, self.step)
         self.step = self.collector.step
-        discrete = np.ravel(rollout.action) if rollout.action.ndim == 2 else np.zeros(0, int)
-        return [
-            Played(episodes, float(values.sum()), np.bincount(discrete, None, len(self.actions)))
-        ]
+        return [Played(episodes, float(values.sum()), self.actions.counts(rollout.action), figures)]
 
     def report(self) -> list[Report]:
         return [self.learner.report()]

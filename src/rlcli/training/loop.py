@@ -2,92 +2,133 @@
 
 import math
 import threading
-from collections.abc import Generator, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
 from time import perf_counter
 
+from rlcli.errors import UserError
 from rlcli.evaluation.evaluator import Stopped
 from rlcli.runs.states import Snapshot
+from rlcli.training.callbacks import Callbacks
 from rlcli.training.compiled_engine import CompiledEngine
 from rlcli.training.engine import Engine
 from rlcli.training.epoch_stats import EpochStats
-from rlcli.training.events import Event, Saving, Validating
+from rlcli.training.events import EndedByCallback, Epoch, Events, Saving, Validating
 from rlcli.training.host_engine import HostEngine
 from rlcli.training.plan import Plan
+from rlcli.training.progress_row import progress_row
 from rlcli.training.validation import Validator
 
-Events = Generator[Mapping[int, Event]]
 
-
-def loop(plan: Plan, stop: threading.Event) -> Events:
-    """Train to the last step, to `--max-seconds` or `--stop-at`, or until `stop` is set.
-
-    It yields one kind of event at a time, for each seed that the event concerns.
+def loop(plan: Plan, callbacks: Mapping[int, Callbacks], stop: threading.Event) -> Events:
+    """Train to the last step, to `--max-seconds` or `--stop-at`, until a seed's callback returns
+    True, or until `stop` is set.
     """
     start = perf_counter()
     engine: Engine = CompiledEngine(plan) if plan.compiled else HostEngine(plan)
     with closing(engine), closing(Validator(plan, stop)) as validator:
-        yield from _Loop(plan, engine, validator, stop, start).events()
+        yield from _Loop(plan, engine, validator, callbacks, stop, start).events()
 
 
 class _Loop:
     def __init__(
-        self, plan: Plan, engine: Engine, validator: Validator, stop: threading.Event, start: float
+        self,
+        plan: Plan,
+        engine: Engine,
+        validator: Validator,
+        callbacks: Mapping[int, Callbacks],
+        stop: threading.Event,
+        start: float,
     ) -> None:
         self.plan, self.settings, self.engine = plan, plan.settings, engine
-        self.validator, self.stop, self.start = validator, stop, start
-        self.tallies = {seed: EpochStats() for seed in plan.seeds}
+        self.validator, self.callbacks, self.stop, self.start = validator, callbacks, stop, start
+        self.stats = {seed: EpochStats() for seed in plan.seeds}
         self.exact = True
         if plan.saved:
             arrays, facts = plan.saved.load(like=engine.snapshot().arrays)
             self.exact = engine.restore(Snapshot(arrays, facts["engine"]))
-            self.tallies = dict(zip(plan.seeds, map(EpochStats.of, facts["tallies"]), strict=True))
+            self.stats = dict(
+                zip(plan.seeds, map(EpochStats.of, facts["epoch_stats"]), strict=True)
+            )
             self.start -= facts["seconds"]
+        for seed, stats in self.stats.items():  # a new length lifts a callback's ending
+            stats.ended_by_callback &= seed in plan.ended_by_callback or stats.step < engine.step
         self.saved_at = perf_counter()
 
     def events(self) -> Events:
-        yield {seed: t.ready(self._seconds(), self.exact) for seed, t in self.tallies.items()}
-        while going := {seed: t for seed, t in self.tallies.items() if self._goes_on(t)}:
+        yield {seed: stats.ready(self._seconds(), self.exact) for seed, stats in self.stats.items()}
+        for callbacks in self.callbacks.values():
+            callbacks.on_start()
+        while going := {seed: stats for seed, stats in self.stats.items() if self._goes_on(stats)}:
             yield from self._play_epoch(going)
             reports = dict(zip(self.plan.seeds, self.engine.report(), strict=True))
+            for seed, stats in going.items():
+                stats.add_figures(reports[seed].figures)
             validations = {}
             if self.settings.validation_episodes and not self.stop.is_set():
                 yield dict.fromkeys(going, Validating(self.engine.step))
                 with suppress(Stopped):
-                    for seed, tally in going.items():
-                        policy, number = reports[seed].policy, tally.epochs + 1
-                        validations[seed] = self.validator.validate(policy, seed, number)
+                    for seed, stats in going.items():
+                        weights, number = reports[seed].weights, stats.epochs + 1
+                        validations[seed] = self.validator.validate(weights, seed, number)
             # A stop cuts the epoch short. The state is from before that, so `resume` plays it out.
             if stopped := self.stop.is_set():
                 yield from self._save()
-            yield {
-                seed: tally.epoch(self.plan, reports[seed], validations.get(seed), self._seconds())
-                for seed, tally in going.items()
+            epochs = {
+                seed: stats.end_epoch(
+                    self.plan, reports[seed].weights, validations.get(seed), self._seconds()
+                )
+                for seed, stats in going.items()
             }
+            yield epochs
             if stopped:
                 return
+            yield from self._after_epoch(epochs)
         yield from self._save()
 
     def _play_epoch(self, going: Mapping[int, EpochStats]) -> Events:
         settings, engine = self.settings, self.engine
         first_step = next(iter(going.values())).first_step
-        next_multiple = (first_step // settings.epoch_steps + 1) * settings.epoch_steps
-        while engine.step < (last_step := min(next_multiple, settings.total_steps)):
+        last_step = min(_next_multiple(first_step, settings.epoch_steps), settings.total_steps)
+        while engine.step < last_step:
             if perf_counter() - self.saved_at >= settings.save_seconds:
                 yield from self._save()
-            began = perf_counter()
-            played = dict(zip(self.plan.seeds, engine.advance(last_step), strict=True))
+            began, until = perf_counter(), _next_multiple(engine.step, settings.log_steps)
+            played = dict(zip(self.plan.seeds, engine.advance(min(until, last_step)), strict=True))
             seconds = perf_counter() - began
-            yield {seed: t.add(engine.step, played[seed], seconds) for seed, t in going.items()}
+            yield {
+                seed: stats.add(engine.step, played[seed], seconds) for seed, stats in going.items()
+            }
+            for seed in going:
+                yield from self._saving_if_it_fails(self.callbacks[seed].on_rollout)
             if self.stop.is_set() or self._is_late():
                 return
 
-    def _goes_on(self, tally: EpochStats) -> bool:
-        """One that has reached its score stays behind for good, while the others train."""
-        if tally.step < self.engine.step or (tally.reached and self.settings.stop_at is not None):
+    def _after_epoch(self, epochs: Mapping[int, Epoch]) -> Events:
+        def call_back() -> None:
+            for seed, epoch in epochs.items():
+                row = progress_row(self.plan, epoch)
+                self.stats[seed].ended_by_callback = self.callbacks[seed].on_epoch(epoch.step, row)
+
+        yield from self._saving_if_it_fails(call_back)
+        if ended := [seed for seed in epochs if self.stats[seed].ended_by_callback]:
+            yield dict.fromkeys(ended, EndedByCallback())
+
+    def _saving_if_it_fails(self, call_back: Callable[[], None]) -> Events:
+        """Call a callback. A mistake in it costs no training: `resume` goes on from here."""
+        try:
+            call_back()
+        except UserError:
+            yield from self._save()
+            raise
+
+    def _goes_on(self, stats: EpochStats) -> bool:
+        """Return whether a seed plays another epoch. One that ends early stays behind for good."""
+        reached = stats.reached and self.settings.stop_at is not None
+        if stats.step < self.engine.step or reached or stats.ended_by_callback:
             return False
-        is_over = tally.step >= self.settings.total_steps or (tally.step and self._is_late())
-        return tally.step > tally.first_step or not is_over
+        is_over = stats.step >= self.settings.total_steps or (stats.step and self._is_late())
+        return stats.step > stats.first_step or not is_over
 
     def _is_late(self) -> bool:
         return self._seconds() > (self.settings.max_seconds or math.inf)
@@ -97,7 +138,11 @@ class _Loop:
 
     def _save(self) -> Events:
         arrays, engine = self.engine.snapshot()
-        tallies = [vars(tally) for tally in self.tallies.values()]
-        facts = {"seconds": self._seconds(), "tallies": tallies, "engine": engine}
-        yield dict.fromkeys(self.tallies, Saving(self.engine.step, Snapshot(arrays, facts)))
+        epoch_stats = [vars(stats) for stats in self.stats.values()]
+        facts = {"seconds": self._seconds(), "epoch_stats": epoch_stats, "engine": engine}
+        yield dict.fromkeys(self.stats, Saving(self.engine.step, Snapshot(arrays, facts)))
         self.saved_at = perf_counter()
+
+
+def _next_multiple(step: int, period: int) -> int:
+    return (step // period + 1) * period

@@ -4,77 +4,92 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from rlcli.evaluation.episodes import mean_metrics, mean_score, of_known
+from rlcli.evaluation.episodes import of_known
 from rlcli.runs import checkpoints, folder
 from rlcli.runs.format import sync
-from rlcli.runs.table import Table, keep_rows
+from rlcli.runs.table import Table, add_columns, keep_rows
 from rlcli.runs.tensorboard import TensorBoardWriter
-from rlcli.settings.columns import EPISODE_COLUMNS, PROGRESS_COLUMNS
-from rlcli.settings.dqn import DQNSettings
-from rlcli.synthesis import Synthesis
-from rlcli.synthesis.best import BestFolder
-from rlcli.training.events import Epoch, Event, Progress, Ready, Saving
+from rlcli.settings.columns import EPISODE_COLUMNS
+from rlcli.spaces.stored import spec_to_json
+from rlcli.training.events import EndedByCallback, Epoch, Event, Progress, Ready, Saving
+from rlcli.training.figures import FigureSums, added, means_of
 from rlcli.training.plan import Plan
+from rlcli.training.progress_row import progress_columns, progress_row
 
 
 class Recorder:
     def __init__(self, plan: Plan, run: Path, ready: Ready) -> None:
         """Rows from after the state that training sets out from are dropped: they come again."""
-        self.settings, self.run = plan.settings, run
-        self.value_name = "max_q" if isinstance(plan.settings, DQNSettings) else "value"
-        metrics = plan.game.metric_names
+        self.plan, self.settings, self.run = plan, plan.settings, run
         keep_rows(run / folder.EPISODES, ready.episodes)
         keep_rows(run / folder.PROGRESS, ready.epochs)
-        self.progress = Table(run / folder.PROGRESS, (*PROGRESS_COLUMNS, *metrics))
-        self.episodes = Table(run / folder.EPISODES, (*EPISODE_COLUMNS, *metrics))
+        self.episodes = Table(run / folder.EPISODES, (*EPISODE_COLUMNS, *plan.game.metric_names))
+        self.progress = self._progress_with(progress_columns(plan))
         for table in (self.progress, self.episodes):
             table.append([])
-        self.board = TensorBoardWriter(run / folder.TENSORBOARD, ready.step)
-        self.circuit = None
-        if isinstance(plan.game, Synthesis):
-            self.circuit = BestFolder(plan.game.search, run / folder.BEST_CIRCUIT)
+        self.tensorboard = TensorBoardWriter(run / folder.TENSORBOARD, ready.step)
+        self.logged_step = ready.step
+        self.figures: FigureSums = {}  # since that step
         record = folder.record(run)
-        exact = ready.exact and record["exact"] and record["versions"] == folder.versions()
-        folder.update(run, state="running", step=ready.step, exact=exact)
+        folder.update(
+            run,
+            state="running",
+            step=ready.step,
+            exact=ready.exact and record["exact"] and record["versions"] == folder.versions(),
+            ended_by_callback=ready.ended_by_callback,
+        )
 
     def record(self, event: Event) -> None:
-        if self.circuit:
-            self.circuit.update()
         match event:
-            case Progress() if event.episodes:
-                rows = [
-                    {
-                        "step": step,
-                        "return": episode.score,
-                        "length": episode.length,
-                        **episode.metrics,
-                    }
-                    for step, episode in event.episodes
-                ]
-                self.episodes.append(rows)
-                # TensorBoard gets their mean: a compiled game ends thousands of episodes a second.
-                names = rows[0].keys() - {"step"}
-                means = {name: of_known(fmean, (row[name] for row in rows)) for name in names}
-                self.board.scalars(event.step, "episodes", means)
+            case Progress():
+                self._log_episodes(event)
+                self._log_figures(event)
             case Saving():
                 sync(self.progress.path)
                 sync(self.episodes.path)
             case Epoch():
-                self._save(event)
-                figures = _figures(event, self.value_name)
-                self.progress.append([{"epoch": event.number, "step": event.step, **figures}])
-                self.board.scalars(event.step, "progress", figures)
-                self.board.scalars(event.step, "actions", event.action_shares)
-                self.board.histograms(event.step, event.weights)
+                self._save_policy(event)
+                self._log_epoch(event)
+            case EndedByCallback():
+                folder.update(self.run, ended_by_callback=True)
 
     def close(self) -> None:
-        self.board.close()
-        if self.circuit:
-            self.circuit.pool.close()
+        self.tensorboard.close()
 
-    def _save(self, epoch: Epoch) -> None:
-        names = [checkpoints.LAST]
-        validation = epoch.validation
+    def _progress_with(self, columns: list[str]) -> Table:
+        path = self.run / folder.PROGRESS
+        return Table(path, add_columns(path, columns))
+
+    def _log_episodes(self, progress: Progress) -> None:
+        rows = [
+            {"step": step, "return": episode.score, "length": episode.length, **episode.metrics}
+            for step, episode in progress.episodes
+        ]
+        if rows:
+            self.episodes.append(rows)
+            # TensorBoard gets their mean: a compiled game ends thousands of episodes a second.
+            names = rows[0].keys() - {"step"}
+            means = {name: of_known(fmean, (row[name] for row in rows)) for name in names}
+            self.tensorboard.scalars(progress.step, "episodes", means)
+
+    def _log_figures(self, progress: Progress) -> None:
+        self.figures, period = added(self.figures, progress.figures), self.settings.log_steps
+        if progress.step // period > self.logged_step // period:
+            self.tensorboard.scalars(progress.step, "train", means_of(self.figures))
+            self.logged_step, self.figures = progress.step, {}
+
+    def _log_epoch(self, epoch: Epoch) -> None:
+        row = progress_row(self.plan, epoch)
+        if row.keys() - set(self.progress.columns):
+            self.progress = self._progress_with(list(row))
+        self.progress.append([row])
+        del row["epoch"], row["step"]
+        self.tensorboard.scalars(epoch.step, "progress", row)
+        self.tensorboard.scalars(epoch.step, "actions", epoch.action_shares)
+        self.tensorboard.histograms(epoch.step, epoch.weights)
+
+    def _save_policy(self, epoch: Epoch) -> None:
+        names, validation = [checkpoints.LAST], epoch.validation
         facts: dict[str, Any] = {
             "step": epoch.step,
             "reached": bool(validation and validation.reached),
@@ -88,28 +103,7 @@ class Recorder:
             }
         if self.settings.checkpoint_epochs and epoch.number % self.settings.checkpoint_epochs == 0:
             names.append(f"step-{epoch.step:010d}")
-        checkpoint = checkpoints.Checkpoint(self.settings, epoch.step, epoch.weights)
+        settings, spaces = self.settings.model_dump(mode="json"), spec_to_json(self.plan.game.spec)
+        checkpoint = checkpoints.Checkpoint(settings, epoch.step, epoch.weights, spaces)
         checkpoints.save(checkpoint, self.run, names)
         folder.update(self.run, **facts)
-
-
-def _figures(epoch: Epoch, value_name: str) -> dict[str, float | None]:
-    figures = {
-        "episode": epoch.episode_count,
-        "train_reward": mean_score(epoch.episodes),
-        f"train_{value_name}": epoch.value,
-        "epsilon": epoch.epsilon,
-        "loss": epoch.loss,
-        "steps_per_second": round(epoch.steps_per_second, 1),
-        "seconds": round(epoch.seconds, 2),
-        **mean_metrics(epoch.episodes),
-    }
-    if validation := epoch.validation:
-        figures |= {
-            "validation_reward": validation.score,
-            f"validation_{value_name}": validation.value,
-            "validation_episodes": len(validation.episodes),
-            "validation_truncated": sum(episode.truncated for episode in validation.episodes),
-            "validation_seconds": round(validation.seconds, 2),
-        }
-    return figures

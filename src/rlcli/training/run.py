@@ -5,10 +5,21 @@ from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 from rlcli.errors import UserError, file_access
-from rlcli.runs import checkpoints, folder, states
-from rlcli.training.events import Epoch, Finished, Proving, Ready, Saving, Started
+from rlcli.runs import checkpoints, folder, parts, states
+from rlcli.training.callbacks import Callbacks
+from rlcli.training.events import (
+    EndedByCallback,
+    Epoch,
+    Event,
+    Events,
+    Finished,
+    Finishing,
+    Ready,
+    Saving,
+    Started,
+)
 from rlcli.training.interrupts import StopRequest, stop_on_signal
-from rlcli.training.loop import Events, loop
+from rlcli.training.loop import loop
 from rlcli.training.plan import Plan
 from rlcli.training.recorder import Recorder
 
@@ -20,32 +31,38 @@ def run(plan: Plan) -> Events:
     root = folder.make_root(plan.out, plan.settings)
     with stop_on_signal() as stop, folder.locked(root):
         folder.claim(root, plan.settings, plan.seed_count)
+        parts.remember(root, plan.settings, plan.parts)
         yield from in_turn(plan.groups(root), stop)
 
 
 def in_turn(groups: Iterable[Plan], stop: StopRequest) -> Events:
+    """Train one group of seeds after another, until a stop is asked for."""
     for group in groups:
-        yield from _guarded(group, stop)
+        _create_folders(group)
+        yield from _with_final_state(group, stop)
         yield {seed: Finished(path, stop.cause) for seed, path in group.folders.items()}
         if stop.cause:
             return
 
 
-def _guarded(plan: Plan, stop: StopRequest) -> Events:
-    """However it ends, each seed's record says how."""
+def _create_folders(plan: Plan) -> None:
     facts = {"protocol": plan.protocol, "device": plan.device.device_kind}
     for seed, path in plan.folders.items():
         if not (path / folder.RECORD).exists():
             folder.create(path, plan.only(seed).settings, **facts, compiled=bool(plan.compiled))
+        if plan.callbacks:
+            folder.update(path, callbacks=[each.name for each in plan.callbacks])
+
+
+def _with_final_state(plan: Plan, stop: StopRequest) -> Events:
+    """Train, and however that ends, write into each seed's record how."""
     unfinished = dict(plan.folders)
     try:
-        yield {seed: Started(path) for seed, path in plan.folders.items()}
-        with closing(_recorded(plan, stop)) as recorded:
-            for events in recorded:
+        with closing(_with_callbacks(plan, stop)) as training:
+            for events in training:
                 for seed, event in events.items():
-                    validation = isinstance(event, Epoch) and event.validation
                     # The last seed is finished only once the state is saved.
-                    if validation and validation.reached and len(unfinished) > 1:
+                    if _ends_early(event) and seed in unfinished and len(unfinished) > 1:
                         folder.update(unfinished.pop(seed), state="finished")
                 yield events
     except BaseException as error:
@@ -57,14 +74,36 @@ def _guarded(plan: Plan, stop: StopRequest) -> Events:
             raise UserError(f"{error}\nThe last good checkpoint is kept: {kept}") from error
         raise
     for path in unfinished.values():
-        is_done = not stop.cause or folder.record(path).get("reached")
+        record = folder.record(path)
+        is_done = not stop.cause or record.get("reached") or record["ended_by_callback"]
         folder.update(path, state="finished" if is_done else "interrupted")
 
 
-def _recorded(plan: Plan, stop: StopRequest) -> Events:
+def _ends_early(event: Event) -> bool:
+    if isinstance(event, Epoch):
+        return bool(event.validation and event.validation.reached)
+    return isinstance(event, EndedByCallback)
+
+
+def _with_callbacks(plan: Plan, stop: StopRequest) -> Events:
+    with ExitStack() as stack:
+        callbacks = {
+            seed: stack.enter_context(
+                closing(Callbacks(plan.game.callbacks(), plan.callbacks, path, seed))
+            )
+            for seed, path in plan.folders.items()
+        }
+        yield {seed: Started(path, callbacks[seed]) for seed, path in plan.folders.items()}
+        yield from _recorded(plan, loop(plan, callbacks, stop))
+        for seed, path in plan.folders.items():
+            yield {seed: Finishing()}
+            folder.update(path, problem=callbacks[seed].on_end())
+
+
+def _recorded(plan: Plan, training: Events) -> Events:
     assert plan.out
     recorders: dict[int, Recorder] = {}
-    with ExitStack() as stack, closing(loop(plan, stop)) as training:
+    with ExitStack() as stack, closing(training):
         for events in training:
             with file_access(f"write to {plan.out}"):
                 for seed, event in events.items():
@@ -77,8 +116,3 @@ def _recorded(plan: Plan, stop: StopRequest) -> Events:
                     for path in plan.folders.values():
                         folder.update(path, saved_step=event.step)
             yield events
-        for seed, recorder in recorders.items():
-            if recorder.circuit:
-                yield {seed: Proving()}
-                with file_access(f"write to {plan.out}"):
-                    recorder.circuit.conclude()

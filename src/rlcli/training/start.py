@@ -6,12 +6,12 @@ from typing import Any, NamedTuple, Self
 import jax
 import numpy as np
 
-from rlcli.rl.agent import Agent, Weights
-from rlcli.rl.normalisers import Moments, Scales
-from rlcli.rl.specs import Part, Task
+from rlcli import rl
+from rlcli.agents.adapter import AgentAdapter
+from rlcli.rl.normalisers import Moments
 from rlcli.runs import checkpoints
 from rlcli.runs.weights import fitted
-from rlcli.settings.common import Settings
+from rlcli.spaces.observations import ObservationPart
 
 # They change what the weights compute, and no shape would show it.
 INHERITED = ("activation", "input_gain", "frame_differences", "centre_steps", "normalise_input")
@@ -26,24 +26,34 @@ class Start(NamedTuple):
         return cls(*checkpoints.find(path))
 
     def inherited(self) -> dict[str, Any]:
-        """A layer of settings between the preset's and the user's."""
-        return {name: getattr(self.checkpoint.settings, name) for name in INHERITED}
+        """Return a layer of settings, which lies between the preset's and the user's."""
+        return {key: value for key, value in self.checkpoint.settings.items() if key in INHERITED}
 
-    def weights(self, agent: Agent, task: Task, new: Settings) -> Weights:
-        settings = self.checkpoint.settings
-        network, scales = fitted(
-            self.checkpoint.arrays,
-            agent,
+    def weights(self, agent: AgentAdapter) -> rl.Weights:
+        """Return the weights for a new run, with the statistics that still hold for it.
+
+        On the same rewards, those of the returns stay: the critic's values are in their units.
+        """
+        old, new = self.checkpoint.settings, agent.settings
+        no_episode_yet = {"normaliser.running_return": np.zeros(new.envs, np.float32)}
+        weights: rl.Weights = fitted(
+            {**self.checkpoint.arrays, **no_episode_yet},
+            jax.eval_shape(agent.eval_weights, agent.state_shapes()),
             problem=f"The weights in {self.folder} do not fit",
-            remedy=f"They are of {settings.agent} on {settings.game}. "
+            remedy=f"They are of {old['agent']} on {old['game']}. "
             f"Use the same spaces, and the network settings in its {checkpoints.POLICY}.",
         )
+        normaliser = weights.normaliser
+        if new.game != old["game"]:
+            inputs = jax.tree.map(_without_background, agent.spec.parts, normaliser.inputs)
+            normaliser = normaliser.replace(inputs=inputs)
+        if (new.game, new.reward) != (old["game"], old.get("reward")):
+            unmeasured = np.zeros((), np.float32)
+            normaliser = normaliser.replace(returns=Moments.empty(), reward_scale=unmeasured)
+        return weights._replace(normaliser=normaliser)
 
-        def kept(part: Part, moments: Moments) -> Moments:
-            """Another game has another background, so its mean frame is measured anew."""
-            stale = part.kind == "image" and new.game != settings.game
-            return moments._replace(seen=np.zeros_like(moments.seen)) if stale else moments  # type: ignore[arg-type]
 
-        same_rewards = (new.game, new.reward) == (settings.game, settings.reward)
-        inputs = jax.tree.map(kept, task.parts, scales.inputs)
-        return Weights(network, Scales(inputs, scales.reward * same_rewards))
+def _without_background(part: ObservationPart, moments: Moments) -> Moments:
+    """Have an image's mean frame measured anew, since another game has another background."""
+    unseen: Any = np.zeros_like(moments.seen)
+    return moments._replace(seen=unseen) if part.kind == "image" else moments

@@ -5,10 +5,12 @@ from typing import Annotated
 
 import typer
 
+from rlcli.cli import flags
 from rlcli.cli.views.console import console, quoted
 
 
 def resume(
+    context: typer.Context,
     run: Annotated[
         Path | None, typer.Argument(help="A run's folder. (the newest under ./runs)")
     ] = None,
@@ -18,14 +20,21 @@ def resume(
     max_seconds: Annotated[
         str | None, typer.Option(metavar="SECONDS", help="A new time limit for the whole run.")
     ] = None,
+    callback: flags.Callbacks = None,
+    agent: flags.AgentAgain = None,
+    game: flags.GameAgain = None,
+    wrapper: flags.WrappersAgain = None,
+    torso: flags.TorsoAgain = None,
+    game_arg: flags.GameArgsAgain = None,
 ) -> None:
     """Go on with a stopped run as if it had never stopped, or extend a finished one."""
-    from rlcli.cli.views.training import follow
+    from rlcli.cli.views.training import exit_code, follow
     from rlcli.training.resuming import resumption
 
-    with resumption(run, steps=steps, max_seconds=max_seconds) as resumed:
+    given, length = flags.given_parts(context.params), {"steps": steps, "max_seconds": max_seconds}
+    with resumption(run, given, callback or (), **length) as resumed:
         if not resumed.groups:
             console.print(f"{resumed.root} has finished. To extend it, give a new total:")
             console.print(f"  rlcli resume {quoted(resumed.root)} --steps N", style="cyan")
         else:
-            raise typer.Exit(follow(resumed.groups[0], resumed.events()))
+            raise typer.Exit(exit_code(follow(resumed.groups[0], resumed.events())))

@@ -1,72 +1,107 @@
 """`rlcli train AGENT`: a command for each agent, with that agent's flags alone."""
 
 import inspect
-from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from typer import Option
+from typer.core import TyperGroup
 
-from rlcli.cli.flags import GameArgs, flags_of, parse_game_args
+from rlcli import plugins
+from rlcli.agents.registry import AGENTS, AgentKind, find_agent
+from rlcli.cli.flags import Callbacks, GameArgs, flags_of, parse_game_args
+from rlcli.errors import UserError
 from rlcli.settings import layers
-from rlcli.settings.agents import AGENTS
-
-app = typer.Typer(help="Train an agent on a game.", no_args_is_help=True)
 
 
 def _game_names(incomplete: str) -> list[str]:
-    from rlcli.games import atari, registry
-    from rlcli.registration import BUILT_IN
+    from rlcli.games.lookup import known_names
 
-    return [*atari.spellings(incomplete), *BUILT_IN, "Synthesis", *registry.ids()]
+    return known_names(incomplete)
 
 
-def command_for(agent: str) -> Callable[..., None]:
+Game = Annotated[
+    str | None,
+    Option(
+        metavar="NAME",
+        help="Pong, ALE/Pong-v5, Traffic, CartPole-v1; or your own, as module:Id-v0 or "
+        "file.py:Class.",
+        autocompletion=_game_names,
+    ),
+]
+Wrappers = Annotated[
+    list[str] | None,
+    Option(
+        metavar="FILE.py:NAME",
+        help="A gymnasium.Wrapper, with any arguments in brackets. Repeat it for more.",
+    ),
+]
+Torso = Annotated[
+    str | None,
+    Option(metavar="FILE.py:NAME", help="Your own Flax module, from observations to features."),
+]
+Preset = Annotated[str | None, Option(metavar="NAME", help="One of `rlcli list presets`.")]
+Config = Annotated[
+    Path | None, Option(metavar="FILE.toml", help="Settings over the preset's; flags win.")
+]
+Out = Annotated[
+    Path | None, Option(metavar="DIR", help="The run's folder. (runs/<game>-<agent>-<time>)")
+]
+Seeds = Annotated[
+    str | None, Option(metavar="COUNT", help="Train this many seeds from --seed on, in DIR/seed-N.")
+]
+
+
+def _add_command(app: typer.Typer, name: str, kind: AgentKind) -> None:
     def train(
-        game: Annotated[
-            str | None,
-            typer.Option(
-                metavar="NAME",
-                help="Pong, ALE/Pong-v5, Traffic, CartPole-v1, or module:Id-v0 for your own.",
-                autocompletion=_game_names,
-            ),
-        ] = None,
+        game: Game = None,
         game_arg: GameArgs = None,
-        preset: Annotated[
-            str | None, typer.Option(metavar="NAME", help="One of `rlcli list presets`.")
-        ] = None,
-        config: Annotated[
-            Path | None,
-            typer.Option(metavar="FILE.toml", help="Settings over the preset's; flags win."),
-        ] = None,
-        out: Annotated[
-            Path | None,
-            typer.Option(metavar="DIR", help="The run's folder. (runs/<game>-<agent>-<time>)"),
-        ] = None,
-        seeds: Annotated[
-            str | None,
-            typer.Option(
-                metavar="COUNT", help="Train this many seeds from --seed on, in DIR/seed-N."
-            ),
-        ] = None,
+        wrapper: Wrappers = None,
+        torso: Torso = None,
+        callback: Callbacks = None,
+        preset: Preset = None,
+        config: Config = None,
+        out: Out = None,
+        seeds: Seeds = None,
         **settings: Any,
     ) -> None:
-        flags = {"game": game, "preset": preset, "game_args": parse_game_args(game_arg), **settings}
-        from rlcli.cli.views.training import follow
+        flags = {"game": game, "game_args": parse_game_args(game_arg), "preset": preset}
+        parts = {"wrappers": wrapper or None, "torso": torso, "callbacks": callback or None}
+        from rlcli.cli.views.training import exit_code, follow
         from rlcli.training.plan import make_plan
         from rlcli.training.run import run
 
-        plan = make_plan(agent, flags, out=out, config=config, seeds=seeds)
-        raise typer.Exit(follow(plan, run(plan)))
+        plan = make_plan(name, flags | parts | settings, out=out, config=config, seeds=seeds)
+        raise typer.Exit(exit_code(follow(plan, run(plan))))
 
     # Typer reads a command's flags from its signature: put one for each setting in for **settings.
     *own, _ = inspect.signature(train).parameters.values()
-    presets = (layers.preset(agent, "default", [family]) for family in ("gymnasium", "atari"))
-    generated = flags_of(AGENTS[agent].settings, *presets)
+    if taken := {each.name for each in kind.settings.settings()} & {each.name for each in own}:
+        raise UserError(f"{name} has a setting {min(taken)}, which is rlcli's flag.\nRename it.")
+    presets = (layers.preset(kind.presets, "default", [each]) for each in ("gymnasium", "atari"))
+    generated = flags_of(kind.settings, *presets)
     train.__signature__ = inspect.Signature([*own, *generated])  # type: ignore[attr-defined]
-    return train
+    note = "In brackets: the default preset's values."
+    note += " `rlcli list presets` names tuned games." * kind.is_built_in
+    app.command(name, help=f"{kind.summary}\n\n{note}", short_help=kind.summary)(train)
 
 
-for name, kind in AGENTS.items():
-    note = "In brackets: the default preset's values. `rlcli list presets` names tuned games."
-    app.command(name, help=f"{kind.summary}\n\n{note}", short_help=kind.summary)(command_for(name))
+class _Agents(TyperGroup):
+    """Makes the command of a user's agent when it is asked for."""
+
+    def get_command(self, ctx: Any, cmd_name: str) -> Any:
+        if not plugins.is_name(cmd_name):
+            return super().get_command(ctx, cmd_name)
+        own = typer.Typer(add_completion=False, rich_markup_mode=None)
+        _add_command(own, cmd_name, find_agent(cmd_name))
+        return typer.main.get_command(own)
+
+
+app = typer.Typer(
+    cls=_Agents,
+    help="Train an agent on a game: one of these, or your own as file.py:Name.",
+    no_args_is_help=True,
+)
+for each in AGENTS.values():
+    _add_command(app, each.name, each)

@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 
 def table(*headings: str, numbers: bool = False) -> Table:
-    """With `numbers`, all columns but the first are aligned to the right."""
+    """Make a table. With `numbers`, all columns but the first are aligned to the right."""
     columns = (
         Column(heading, justify="right" if numbers and index else "left", overflow="fold")
         for index, heading in enumerate(headings)
@@ -27,7 +27,7 @@ def table(*headings: str, numbers: bool = False) -> Table:
 
 
 def tracked(items: Iterable[T], activity: str, total: int) -> Iterable[T]:
-    """With a bar that a terminal shows meanwhile."""
+    """Yield the items, with a progress bar if there is a terminal."""
     return track(
         items,
         activity,
@@ -40,7 +40,7 @@ def tracked(items: Iterable[T], activity: str, total: int) -> Iterable[T]:
 
 
 def number(value: float | None, decimals: int = 2) -> str:
-    """A figure as people read it; a dash where there is none."""
+    """Return a figure as people read it, or a dash where there is none."""
     if value is None:
         return "-"
     if abs(value) >= 1000 or value == round(value):

@@ -1,28 +1,45 @@
 """A learning curve in a few lines of text."""
 
-from collections.abc import Sequence
-
 import numpy as np
 from rich.text import Text
 
 from rlcli.cli.views.console import number
 
 CURVE_ROWS, BARS = 5, " ▁▂▃▄▅▆▇█"
+MOST_POINTS = 1_024
 
 
-def curve(scores: Sequence[float], width: int) -> Text:
-    """Scores as bars, each the mean of as many episodes as it takes to fit the width."""
-    if len(scores) < 2 or width < 2:
-        return Text()
-    means = np.array([part.mean() for part in np.array_split(scores, min(width, len(scores)))])
-    low, high = means.min(), means.max()
-    eighths = 1 + np.round((means - low) / (high - low or 1) * (8 * CURVE_ROWS - 1)).astype(int)
-    labels = {0: number(low), CURVE_ROWS - 1: number(high)}
-    rows = (
-        Text.assemble(
-            (f"{labels.get(row, ''):>8} ", "dim"),
-            ("".join(BARS[height] for height in np.clip(eighths - 8 * row, 0, 8)), "cyan"),
+class Curve:
+    """Any number of scores in a fixed amount of memory: as they grow, neighbours are merged."""
+
+    def __init__(self) -> None:
+        self.points: list[float] = []  # each is the mean of `per_point` scores
+        self.per_point = 1
+        self.total, self.count = 0.0, 0  # of the scores since the last point
+
+    def add(self, score: float) -> None:
+        self.total, self.count = self.total + score, self.count + 1
+        if self.count == self.per_point:
+            self.points.append(self.total / self.count)
+            self.total, self.count = 0.0, 0
+        if len(self.points) == MOST_POINTS:
+            self.points = np.reshape(self.points, (-1, 2)).mean(axis=1).tolist()
+            self.per_point *= 2
+
+    def render(self, width: int) -> Text:
+        """Draw bars, each the mean of as many scores as it takes to fit the width."""
+        points = self.points[:]  # another thread may be adding one
+        if len(points) < 2 or width < 2:
+            return Text()
+        means = np.array([part.mean() for part in np.array_split(points, min(width, len(points)))])
+        low, high = means.min(), means.max()
+        eighths = 1 + np.round((means - low) / (high - low or 1) * (8 * CURVE_ROWS - 1)).astype(int)
+        labels = {0: number(low), CURVE_ROWS - 1: number(high)}
+        rows = (
+            Text.assemble(
+                (f"{labels.get(row, ''):>8} ", "dim"),
+                ("".join(BARS[height] for height in np.clip(eighths - 8 * row, 0, 8)), "cyan"),
+            )
+            for row in reversed(range(CURVE_ROWS))
         )
-        for row in reversed(range(CURVE_ROWS))
-    )
-    return Text("\n").join(rows)
+        return Text("\n").join(rows)

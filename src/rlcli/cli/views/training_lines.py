@@ -6,9 +6,10 @@ from typing import Any
 
 from rich.text import Text
 
+from rlcli import plugins
 from rlcli.cli.views.console import duration, number, quoted
+from rlcli.evaluation.actor import EvalMode
 from rlcli.evaluation.episodes import mean_score, of_known
-from rlcli.evaluation.policy import EvalMode
 from rlcli.runs import folder
 from rlcli.training.events import Epoch, Finished, Ready, Started
 from rlcli.training.plan import Plan
@@ -28,12 +29,14 @@ def opening(plan: Plan, started: Mapping[int, Started]) -> Text:
     seeds = f"seed {first}" if first == last else f"seeds {first} to {last}"
     compiled = "Compiled: training plays the game's JAX version (--no-compiled turns that off)\n"
     return Text.assemble(
-        (f"Training {settings.agent} on {settings.game}", "bold"),
+        (f"Training {plugins.short(settings.agent)} on {plugins.short(settings.game)}", "bold"),
         f" for {settings.total_steps:,} steps",
         f" or {duration(settings.max_seconds)}" if settings.max_seconds else "",
         "" if settings.stop_at is None else f", or until it scores {settings.stop_at:g}",
         f" (preset {settings.preset}, {seeds}, {plan.device.device_kind})\n",
         f"Protocol: {plan.protocol}\n",
+        f"Torso: {plugins.short(settings.torso)}\n" if settings.torso else "",
+        f"Callbacks: {_listed(each.name for each in plan.callbacks)}\n" if plan.callbacks else "",
         compiled if plan.compiled else "",
         f"Validation: {validation if settings.validation_episodes else 'off'}\n",
         f"Run: {started[first].folder}"
@@ -43,7 +46,7 @@ def opening(plan: Plan, started: Mapping[int, Started]) -> Text:
 
 
 def epoch_line(epochs: Sequence[Epoch]) -> Text:
-    """For several seeds, their mean and range."""
+    """Return an epoch's line. For several seeds it has their mean and range."""
     epoch, trained = epochs[0], of_known(fmean, (mean_score(e.episodes) for e in epochs))
     line = Text(
         f"epoch {epoch.number:>2}  step {epoch.step:>7,}  {duration(epoch.seconds):>5}  "
@@ -61,7 +64,7 @@ def epoch_line(epochs: Sequence[Epoch]) -> Text:
     return line
 
 
-def resuming(plan: Plan, ready: Ready, exact: bool) -> Text:
+def resuming(plan: Plan, ready: Ready, record: Mapping[str, Any]) -> Text:
     text = Text(f"Resumed at step {ready.step:,}.", "bold")
     if not ready.exact:
         text.append(
@@ -69,9 +72,15 @@ def resuming(plan: Plan, ready: Ready, exact: bool) -> Text:
             "The run goes on from fresh episodes, and is no longer exact.",
             "yellow",
         )
-    elif not exact:
+    elif not record["exact"]:
         text.append(
             "\nIt is no longer exact: its libraries have changed, or its game once did not replay.",
+            "yellow",
+        )
+    if record.get("callbacks") and not plan.callbacks:
+        text.append(
+            f"\nIt goes on without its callbacks ({_listed(record['callbacks'])}). "
+            "To have them, name them again with --callback.",
             "yellow",
         )
     return text
@@ -95,6 +104,7 @@ def closing(
             )
         text.rstrip()
         text.append("\n")
+        text.append(f"{record['problem']}\n" if record.get("problem") else "", "bold red")
     episodes = [episode for epoch in last.values() for episode in epoch.episodes]
     for name in plan.game.metric_names if episodes else ():
         if all(episode.metrics[name] is None for episode in episodes):
@@ -113,12 +123,18 @@ def closing(
     return text
 
 
+def _listed(names: Iterable[Any]) -> str:
+    return ", ".join(plugins.short(str(name)).strip("<>") for name in names)
+
+
 def _outcome(plan: Plan, record: Mapping[str, Any]) -> str:
     stop_at = plan.settings.stop_at
     if record["state"] == "interrupted":
         return "Interrupted, and saved,"
+    if stop_at is not None and record.get("reached"):
+        return f"Confirmed a score of {stop_at:g} or more"
+    if record.get("ended_by_callback"):
+        return "Ended by a callback"
     if stop_at is None:
         return "Finished"
-    if record.get("reached"):
-        return f"Confirmed a score of {stop_at:g} or more"
     return f"Finished without confirming a score of {stop_at:g}"

@@ -1,0 +1,136 @@
+"""The Python interface: what the commands do, as functions.
+
+A game, a wrapper, a torso, an agent or a callback may be named as on the command line, or be the
+object itself. Bad input raises `UserError`.
+"""
+
+from collections import deque
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from rlcli.evaluation.evaluation import Evaluation
+from rlcli.evaluation.loading import SavedPolicy
+from rlcli.evaluation.policy import Policy
+from rlcli.evaluation.settings import PlaySettings
+from rlcli.importing import refuse_while_importing
+from rlcli.runs.parts import Parts
+from rlcli.settings.layers import as_list
+from rlcli.training.events import Events, Finished
+from rlcli.training.plan import Plan, make_plan
+from rlcli.training.resuming import resumption
+from rlcli.training.run import run
+
+StrPath = str | PathLike[str]
+
+
+def train(
+    agent: Any,
+    game: Any = None,
+    *,
+    out: StrPath | None = None,
+    config: StrPath | None = None,
+    seeds: int | None = None,
+    progress_bar: bool = False,
+    **settings: Any,
+) -> Path:
+    """Train an agent, and return the run's folder, or the folder of its `seeds`.
+
+    A setting is named like its flag, with underscores: `learning_rate=1e-4`, `preset="original"`,
+    `game_args={"stack": 2}`, `torso=Net`, `wrappers=[...]`, `callbacks=[...]`. `game` may be left
+    to the `config` file. Nothing is printed without `progress_bar`. Ctrl-C saves the run, then
+    raises `KeyboardInterrupt`.
+    """
+    refuse_while_importing()
+    plan = make_plan(
+        agent,
+        {"game": game, **settings},
+        out=None if out is None else Path(out),
+        config=None if config is None else Path(config),
+        seeds=seeds,
+    )
+    last = _to_the_end(plan, run(plan), progress_bar)
+    return last.folder if seeds is None else last.folder.parent
+
+
+def resume(
+    run: StrPath,
+    *,
+    steps: int | None = None,
+    max_seconds: float | None = None,
+    callbacks: Sequence[Any] = (),
+    progress_bar: bool = False,
+    **parts: Any,
+) -> Path:
+    """Go on with a run as `rlcli resume` does, and return its folder.
+
+    A run never calls the callbacks that it had: give them again. `parts` are as for `load`.
+    """
+    refuse_while_importing()
+    length = {"steps": steps, "max_seconds": max_seconds}
+    with resumption(Path(run), _parts(**parts), as_list(callbacks), **length) as resumed:
+        if resumed.groups:
+            _to_the_end(resumed.groups[0], resumed.events(), progress_bar)
+        return resumed.root
+
+
+def load(path: StrPath, **parts: Any) -> Policy:
+    """Open a checkpoint, or the best one of a run.
+
+    `agent=`, `game=`, `wrappers=` and `torso=` give a part again that has moved, or that no name
+    can bring back, such as a function. `game_args=` changes some of the stored game arguments.
+    """
+    return SavedPolicy(Path(path), _parts(**parts)).policy()
+
+
+def test(
+    run: StrPath,
+    episodes: int = 10,
+    *,
+    seed: int = 0,
+    max_steps: int | None = None,
+    epsilon: float | None = None,
+    deterministic: bool | None = None,
+    progress_bar: bool = False,
+    **parts: Any,
+) -> dict[str, Any]:
+    """Score a checkpoint, or a run's best, and return the object that `rlcli test --json` prints.
+
+    `deterministic` is `--greedy` if True and `--sample` if False. `parts` are as for `load`.
+    """
+    values = {"episodes": episodes, "seed": seed, "max_steps": max_steps, "epsilon": epsilon}
+    settings = PlaySettings.parse(values | {"greedy": deterministic}, "option")
+    evaluation = Evaluation.open(Path(run), settings, _parts(**parts))
+    if not progress_bar:
+        return evaluation.report(evaluation.episodes())
+    from rlcli.cli.views.testing import episodes_with_bar
+
+    return evaluation.report(episodes_with_bar(evaluation))
+
+
+test.__test__ = False  # type: ignore[attr-defined]  # or pytest would collect it, once imported
+
+
+def _parts(
+    *,
+    agent: Any = None,
+    game: Any = None,
+    wrappers: Any = None,
+    torso: Any = None,
+    game_args: Mapping[str, Any] | None = None,
+) -> Parts:
+    return Parts(agent, game, None if wrappers is None else as_list(wrappers), torso, game_args)
+
+
+def _to_the_end(plan: Plan, events: Events, progress_bar: bool) -> Finished:
+    if progress_bar:
+        from rlcli.cli.views.training import follow
+
+        last = follow(plan, events)[-1]
+    else:
+        *_, event = deque(events, maxlen=1).pop().values()
+        assert isinstance(event, Finished)
+        last = event
+    last.signal_again()
+    return last

@@ -1,0 +1,117 @@
+"""From what the user asked for to a run's settings and parts. Nothing here needs this machine."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import flax.linen as nn
+import jax
+
+from rlcli import plugins
+from rlcli.agents.registry import AGENTS, AgentKind, find_agent
+from rlcli.errors import UserError
+from rlcli.games.game import Game
+from rlcli.games.lookup import FoundGame, find_game, find_wrappers
+from rlcli.machine import keep_compiled_programs
+from rlcli.networks.own import load_torso
+from rlcli.plugins import Plugin
+from rlcli.runs import folder
+from rlcli.runs.parts import Parts, check_stored
+from rlcli.settings import layers
+from rlcli.settings.common import Settings
+from rlcli.spaces.spec import EnvSpec
+from rlcli.training.callbacks import load_callbacks
+from rlcli.training.start import Start
+
+
+class Resolved(NamedTuple):
+    """`torso` is the user's module, if any. `parts` are the user's own names and objects."""
+
+    settings: Settings
+    kind: AgentKind
+    game: Game
+    torso: nn.Module | None
+    start: Start | None
+    callbacks: Sequence[Plugin]
+    parts: Parts
+
+
+def resolve(agent: Any, flags: layers.Values, config: Path | None = None) -> Resolved:
+    """Lay the flags over the `config` file and the preset. A flag that is None was not given."""
+    keep_compiled_programs()
+    kind = find_agent(agent)
+    remedy = f"`rlcli train {plugins.short(kind.name)} --help` lists the settings."
+    chosen = layers.merge(layers.checked(kind.settings, flags, remedy))
+    if config:
+        chosen = layers.merge(_read_config(config, kind, remedy, _parts(agent, chosen)), chosen)
+    if "game" not in chosen:
+        raise UserError("Name a game, as in --game Pong.\n`rlcli list games` lists them all.")
+    callbacks, found = load_callbacks(chosen.pop("callbacks", ())), find_game(chosen["game"])
+    wrappers = find_wrappers(chosen.get("wrappers", ()))
+    torso_name, torso = load_torso(chosen["torso"]) if chosen.get("torso") else (None, None)
+    names = {
+        "agent": kind.name,
+        "game": found.name,
+        "wrappers": [wrapper.name for wrapper in wrappers],
+        "torso": torso_name,
+    }
+
+    # The preset has a say in the game, whose spaces then have a say in the preset.
+    first = kind.settings.parse(_over_preset(chosen | names, kind, found, traits=()))
+    start = None if first.init_from is None else Start.open(Path(first.init_from))
+    game = found.make(first.game_args, first.metrics, wrappers)
+    _check_actions(kind, game)
+    values = (start.inherited() if start else {}) | chosen | names
+    traits = _traits(game.spec) if found.cls.family == Game.family else ()
+    settings = kind.settings.parse(
+        _over_preset(values, kind, found, traits) | {"game_args": game.args}
+    )
+    parts = _parts(agent, chosen)._replace(game_args=None)
+    return Resolved(settings, kind, game, torso, start, callbacks, parts)
+
+
+def _parts(agent: Any, values: layers.Values) -> Parts:
+    return Parts(agent, *map(values.get, ("game", "wrappers", "torso", "game_args")))
+
+
+def _read_config(path: Path, kind: AgentKind, remedy: str, given: Parts) -> dict[str, Any]:
+    """Read a file of settings. One in a run's folder may be a stranger's, as that run may."""
+    values = layers.read_toml(path)
+    if plugins.stored_form(str(meant := values.pop("agent", kind.name))) != kind.name:
+        raise UserError(f"{path} is for the agent {meant}, not for {kind.name}.")
+    values = layers.checked(kind.settings, values, f"It stands in {path}. {remedy}")
+    if folder.is_run(path.parent):
+        check_stored(values, folder.received(path.parent), given)
+    return values
+
+
+def _over_preset(
+    chosen: layers.Values, kind: AgentKind, game: FoundGame, traits: Sequence[str]
+) -> dict[str, Any]:
+    name, title = str(chosen.get("preset", "default")), game.title
+    scopes = [game.cls.family, *traits, title, *(f"{title} {trait}" for trait in traits)]
+    preset = layers.merge(
+        layers.preset(kind.presets, name, scopes), game.cls.preset(kind.name, name)
+    )
+    if "steps" in chosen:  # a length that the user chose is not cut short by the preset
+        preset.pop("max_seconds", None)
+    return layers.merge(preset, chosen)
+
+
+def _traits(spec: EnvSpec) -> list[str]:
+    """Return the words for a game's spaces under which presets have tables."""
+    has_images = any(part.kind == "image" for part in jax.tree.leaves(spec.parts))
+    return ["images"] * has_images + ["continuous"] * spec.actions.continuous
+
+
+def _check_actions(kind: AgentKind, game: Game) -> None:
+    def takes(kind: AgentKind) -> bool:
+        return isinstance(game.spec.actions, tuple(kind.load().action_spaces))
+
+    if not takes(kind):
+        needed = " or ".join(each.description for each in kind.load().action_spaces)
+        able = [name for name, each in reversed(AGENTS.items()) if takes(each)]
+        raise UserError(
+            f"{plugins.short(kind.name)} needs {needed}, and {game.name} takes "
+            f"{game.action_space}.\nUse {' or '.join(able)}."
+        )
