@@ -17,7 +17,7 @@ NAME = re.compile(r"(?s)(?P<where>.+?):(?P<name>[\w.]+)(?P<arguments>\(.*\))?")
 
 
 class Plugin(NamedTuple):
-    """A class or a function, the arguments that it was named with, and the `name` that a run stores.
+    """A class or a function, the arguments it was named with, and the `name` that a run stores.
 
     What no name can bring back, such as a function, is stored as a description in angle brackets.
     """

@@ -131,7 +131,7 @@ def update(folder: Path, **facts: Any) -> None:
 
 
 def root_of(path: Path) -> Path:
-    """Return the folder that `resume` works on: a run, or the one that holds it among other seeds."""
+    """Return the folder that `resume` works on: a run, or the one that holds its seeds."""
     with file_access(f"open {path}"):
         if not path.exists():
             raise UserError(f"{path} does not exist.\nName a run folder.")

@@ -87,8 +87,7 @@ def check_named_again(values: Mapping[str, Any], given: Parts) -> None:
     changed += [f"--game-arg {key}" for key, value in args.items() if stored_args.get(key) != value]
     if changed:
         raise UserError(
-            f"{changed[0]} differs from what the run has in its {folder.CONFIG}.
-"
+            f"{changed[0]} differs from what the run has in its {folder.CONFIG}.\n"
             "A run goes on as it began. For a change, start a new one with `train --init-from`."
         )
 
@@ -96,8 +95,8 @@ def check_named_again(values: Mapping[str, Any], given: Parts) -> None:
 class StoredRun:
     """The parts of the run or the checkpoint at `path`, whose settings have these `values`.
 
-    The game is found and made only when it is asked for. `within` is the folder that the user named,
-    and `damaged` begins the message for settings that are not valid.
+    The game is made only when it is asked for. `within` is the folder that the user named, and
+    `damaged` begins the message for settings that are not valid.
     """
 
     def __init__(

@@ -53,7 +53,7 @@ def add_columns(path: Path, columns: Sequence[str]) -> list[str]:
 
 
 def read_columns(path: Path, needed: Sequence[str]) -> Columns:
-    """Read a table of numbers. An empty cell is NaN, and a last row that was cut off is left out."""
+    """Read a table of numbers. An empty cell is NaN. A last row that was cut off is left out."""
     with file_access(f"read {path}"):
         text = path.read_text("utf-8-sig", errors="replace")
     try:

@@ -27,10 +27,10 @@ class Plan(NamedTuple):
     agent: AgentAdapter
     device: Any
     out: Path | None
-    callbacks: Sequence[Plugin]
-    parts: Parts  # as the user gave them
-    start: rl.Weights | None  # from --init-from
-    seed_count: int | None  # as --seeds gave it
+    callbacks: Sequence[Plugin] = ()
+    parts: Parts = Parts()  # as the user gave them
+    start: rl.Weights | None = None  # from --init-from
+    seed_count: int | None = None  # as --seeds gave it
     saved: SavedState | None = None  # to go on from
     ended_by_callback: Collection[int] = ()  # the seeds in that state which stay so
     room: int = 1  # how many like it the free memory holds
