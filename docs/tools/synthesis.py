@@ -18,7 +18,7 @@ from pathlib import Path
 import numpy as np
 
 from rlcli.synthesis import Synthesis
-from rlcli.synthesis.circuit import Circuit, Route
+from rlcli.synthesis.circuit import Circuit, Flow
 from rlcli.synthesis.settings import CLASSIC
 
 ENVS = 8
@@ -26,7 +26,7 @@ command, design, *rest = sys.argv[1:]
 
 
 def fresh(**args: object) -> Synthesis:
-    """Like a run, a rival starts knowing resyn2's circuit."""
+    """Make the game. Like a run, another search starts from resyn2's circuit as its best."""
     game = Synthesis({"design": design, **args})
     game.search.try_resyn2()
     return game
@@ -59,13 +59,13 @@ def greedy_search(steps: int) -> Circuit:
     """Try every action, and go on from the best circuit that it has not yet gone on from."""
     game = fresh()
     search, pool = game.search, game.search.pool
-    waiting, visited = [Route((pool.initial,))], set()
+    waiting, visited = [Flow((pool.initial,))], set()
     with closing(pool), ThreadPoolExecutor(4) as threads:
         while waiting and pool.steps < steps:
-            if (route := waiting.pop()).end not in visited:
-                visited.add(route.end)
-                routes = threads.map(partial(search.extend, route), game.options.commands)
-                waiting += sorted(routes, key=lambda r: r.rank(pool.limit), reverse=True)
+            if (flow := waiting.pop()).end not in visited:
+                visited.add(flow.end)
+                flows = threads.map(partial(search.extend, flow), game.options.commands)
+                waiting += sorted(flows, key=lambda r: r.rank(pool.limit), reverse=True)
     return search.best.end
 
 

@@ -28,9 +28,9 @@ COMMENT = re.compile(rb"c\n[^\n]*\nThis file was written by ABC.*", re.DOTALL)
 
 
 class AbcPool:
-    """Each circuit is a file, named by its content. Nothing is computed twice.
+    """ABC processes that share a folder of circuits, each a file named by its content.
 
-    `steps` counts the transformations that ABC has really run.
+    Making it reads the design. Results are cached, so nothing is computed twice.
     """
 
     def __init__(self, args: SynthesisArgs) -> None:
@@ -42,7 +42,7 @@ class AbcPool:
             f"map{period}; topo; stime" if args.library else f"if -K {args.lut_inputs}; print_stats"
         )
         self._lock, self._numbers = threading.Lock(), count()
-        self._known: dict[Hashable, Future[Any]] = {}
+        self._cache: dict[Hashable, Future[Any]] = {}
         self._all: list[Abc] = []
         self._idle: list[Abc] = []
 
@@ -50,26 +50,29 @@ class AbcPool:
             read_design(args, reader)
             if args.library:
                 read_library(args, reader)
+        design = (self.folder / DESIGN).read_bytes()
         with closing(self):
-            self.initial = self._once(_digest(self.folder / DESIGN), lambda: self._measure(DESIGN))
+            self.initial = self._cached(file_name(design), lambda: self._measure(DESIGN))
             for commands in args.commands:  # what ABC cannot run is refused now
                 self._write(TINY, commands).unlink()
         if not self.initial.gates:
             raise UserError(f"{args.design} has no logic to optimise.")
-        self.has_latches = (self.folder / DESIGN).read_bytes().split(maxsplit=4)[3] != b"0"
+        self.has_latches = design.split(maxsplit=4)[3] != b"0"
         self.limit = args.max_levels or args.clock_period or self.initial.delay
 
     @property
     def steps(self) -> int:
-        return sum(isinstance(key, tuple) for key in list(self._known))
+        """The number of transformations that ABC has really run."""
+        return sum(isinstance(key, tuple) for key in list(self._cache))
 
     def transform(self, circuit: Circuit, commands: str) -> Circuit:
+        """Return the circuit that the commands make of this one."""
         if self.has_latches and "&" in commands:  # they would change the latches' first values
             return circuit
-        return self._once((circuit.file, commands), lambda: self._transform(circuit, commands))
+        return self._cached((circuit.file, commands), lambda: self._transform(circuit, commands))
 
     def run(self, commands: str, seconds: float | None = None) -> str:
-        """With no `seconds` of its own, an ABC that dies or hangs is replaced, once."""
+        """Run commands on an idle ABC. Without `seconds`, retry once if it dies or hangs."""
         with self._lock:
             if not self._idle:
                 self._all.append(Abc(self.program, self.folder, self.setup))
@@ -86,36 +89,36 @@ class AbcPool:
                 self._idle += [] if abc.closed else [abc]
 
     def close(self) -> None:
-        """End every ABC. What is known stays, and the next command starts another."""
+        """End every ABC. The cache stays, and the next command starts another."""
         with self._lock:
             for abc in self._all:
                 abc.close()
             self._all, self._idle = [], []
 
-    def _once(self, key: Hashable, compute: Callable[[], T]) -> T:
-        """A thread that asks for what another is computing waits for it."""
+    def _cached(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """Compute a value once. A thread that asks for it meanwhile waits."""
         ours: Future[T] = Future()
-        if (known := self._known.setdefault(key, ours)) is ours:
+        if (future := self._cache.setdefault(key, ours)) is ours:
             try:
                 ours.set_result(compute())
             except BaseException as error:
-                del self._known[key]
+                del self._cache[key]
                 ours.set_exception(error)
-        return known.result()
+        return future.result()
 
     def _transform(self, circuit: Circuit, commands: str) -> Circuit:
         draft = self._write(f"read_aiger {circuit.file}", commands)
-        name = _digest(draft)
-        result = self._once(name, lambda: self._measure(draft.rename(self.folder / name).name))
+        name = file_name(draft.read_bytes())
+        result = self._cached(name, lambda: self._measure(draft.rename(self.folder / name).name))
         draft.unlink(missing_ok=True)
         return result
 
     def _write(self, reading: str, commands: str) -> Path:
         draft = self.folder / f"draft{next(self._numbers)}.aig"
         try:
-            said = self.run(f"{reading}; {commands}; write_aiger -s {draft.name}")
+            output = self.run(f"{reading}; {commands}; write_aiger -s {draft.name}")
             if not draft.exists():
-                raise AbcError(said)
+                raise AbcError(output)
         except AbcError as error:
             raise UserError(
                 f"The transformation {commands!r} failed: {error}\nIt must be ABC's, and leave an "
@@ -125,12 +128,12 @@ class AbcPool:
 
     def _measure(self, file: str) -> Circuit:
         try:
-            said = self.run(f"read_aiger {file}; print_stats; {self.mapping}")
+            output = self.run(f"read_aiger {file}; print_stats; {self.mapping}")
             aig, mapped = (
-                re.search(p, said) for p in (AIG_FIGURES, MAPPED_FIGURES[self.args.target])
+                re.search(p, output) for p in (AIG_FIGURES, MAPPED_FIGURES[self.args.target])
             )
             if not (aig and mapped):
-                raise AbcError(said)
+                raise AbcError(output)
         except AbcError as error:
             onto = self.args.library or "LUTs"
             raise UserError(f"ABC cannot map {self.args.design} onto {onto}:\n{error}") from error
@@ -138,6 +141,6 @@ class AbcPool:
         return Circuit(file, number(mapped[1]), number(mapped[2]), int(aig[1]), int(aig[2]))
 
 
-def _digest(path: Path) -> str:
-    """A file's name for its content, less the closing comment with its time."""
-    return f"{hashlib.sha256(COMMENT.sub(b'', path.read_bytes())).hexdigest()[:24]}.aig"
+def file_name(aig: bytes) -> str:
+    """Return a file name for an AIG's content, less the closing comment with its time."""
+    return f"{hashlib.sha256(COMMENT.sub(b'', aig)).hexdigest()[:24]}.aig"

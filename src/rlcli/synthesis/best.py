@@ -1,135 +1,142 @@
 """The folder that a run hands back: its best circuit, how to rebuild it, and the proof."""
 
 import json
-import math
+import os
 import shutil
-import time
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
+from pydantic import BaseModel
+
+from rlcli.errors import UserError, file_access
 from rlcli.synthesis.abc_pool import AbcPool
-from rlcli.synthesis.circuit import Route
+from rlcli.synthesis.circuit import Figure, Flow
 from rlcli.synthesis.design import DESIGN, LIBRARY, MODULE, REGISTERS
-from rlcli.synthesis.programs import AbcError
+from rlcli.synthesis.proof import Proof, prove
 from rlcli.synthesis.search import Search
 
 AIG, BLIF, VERILOG = f"{MODULE}.aig", "mapped.blif", "mapped.v"
 SCRIPT, RESULT, PROOF_LOG = "rebuild.abc", "result.json", "proof.log"
-Proof = Literal["not tried", "proved", "different", "undecided", "failed"]
-VERDICTS: dict[str, Proof] = {
-    "Networks are equivalent": "proved",
-    "NOT EQUIVALENT": "different",
-    "undecided": "undecided",
-    "gave no answer": "undecided",
-}
+INPUTS, OUTPUTS = (DESIGN, LIBRARY, REGISTERS), (AIG, BLIF, VERILOG, SCRIPT)
+
+
+class Saved(BaseModel):
+    """The circuit that is in the folder, as `result.json` describes it."""
+
+    area: Figure
+    delay: Figure
+    sequence: tuple[str, ...]
 
 
 class BestFolder:
-    """It never gets worse: a run that was killed may have seen more than its state knows."""
+    """Keeps a search's best circuit on disk. `result` is the content of its `result.json`.
+
+    A better circuit that is there already stays: a run that was killed may have seen more than its
+    saved state knows.
+    """
 
     def __init__(self, search: Search, folder: Path) -> None:
         self.search, self.pool, self.folder = search, search.pool, folder
         self.resyn2 = search.try_resyn2()
-        self.considered: Route | None = None
-        self.kept: dict[str, Any] | None = None
-        folder.mkdir(exist_ok=True)
-        with suppress(OSError, ValueError, LookupError):
-            self.kept = json.loads((folder / RESULT).read_bytes())["best"]
-        for name in (DESIGN, LIBRARY, REGISTERS):
-            if (self.pool.folder / name).exists():
-                self._publish(name)
+        self.result: dict[str, Any] = {}
+        self._last_seen: Flow | None = None
+        refuse_links(folder)
+        with file_access(f"write to {folder}"):
+            folder.mkdir(exist_ok=True)
+            self._saved = _read_saved(folder)
+            for name in INPUTS:
+                if (self.pool.folder / name).exists():
+                    self._publish(name)
         self.update()
 
     def update(self) -> None:
-        pool, best, limit = self.pool, self.search.best, self.pool.limit
-        if best is self.considered:
+        """Write the search's best circuit, unless the folder holds it or a better one."""
+        pool, best, saved = self.pool, self.search.best, self._saved
+        if best is self._last_seen:
             return
-        kept = best.end._replace(**_figures(self.kept or best.end._asdict()))
-        if best.end.rank(limit) <= kept.rank(limit):
-            shutil.copyfile(pool.folder / best.end.file, pool.folder / AIG)
-            pool.run(f"read_aiger {AIG}; {_finishing(pool)}")
-            (pool.folder / SCRIPT).write_text(script(pool, best))
-            for name in (AIG, BLIF, VERILOG, SCRIPT):
-                self._publish(name)
-            self.kept = _figures(best.end._asdict()) | {"sequence": best.sequence}
-        self.considered = best
-        self._report("not tried")
+        on_disk = best.end._replace(area=saved.area, delay=saved.delay) if saved else best.end
+        with file_access(f"write to {self.folder}"):
+            if best.end.rank(pool.limit) <= on_disk.rank(pool.limit):
+                shutil.copyfile(pool.folder / best.end.file, pool.folder / AIG)
+                pool.run(f"read_aiger {AIG}; {_map_and_write(pool)}")
+                (pool.folder / SCRIPT).write_text(rebuild_script(pool, best.sequence))
+                for name in OUTPUTS:
+                    self._publish(name)
+                self._saved = Saved(**best.end._asdict(), sequence=best.sequence)
+            self._last_seen = best
+            self._write_result("not tried")
 
-    def conclude(self) -> None:
+    def finish(self) -> Proof:
+        """Check the folder's netlist against the design, and record and return the verdict."""
         self.update()
-        shutil.copy(self.folder / BLIF, self.pool.folder)
-        proof, said = prove(self.pool, BLIF)
-        (self.folder / PROOF_LOG).write_text(f"{said}\n", "utf-8")
-        self._report(proof)
+        with file_access(f"write to {self.folder}"):
+            shutil.copyfile(self.folder / BLIF, self.pool.folder / BLIF)
+            proof, output = prove(self.pool, BLIF)
+            (self.pool.folder / PROOF_LOG).write_text(f"{output}\n", "utf-8")
+            self._publish(PROOF_LOG)
+            self._write_result(proof)
+        return proof
 
-    def _report(self, proof: Proof) -> None:
-        assert self.kept
+    def _write_result(self, proof: Proof) -> None:
+        assert self._saved
         pool = self.pool
         baselines = {"initial": pool.initial, "resyn2": self.resyn2}
-        result = {
-            "best": self.kept,
-            "baselines": {name: _figures(each._asdict()) for name, each in baselines.items()},
+        self.result = {
+            "best": self._saved.model_dump(),
+            "baselines": {k: {"area": c.area, "delay": c.delay} for k, c in baselines.items()},
             "target": pool.args.target,
             "limit": pool.limit,
-            "limit_met": self.kept["delay"] <= pool.limit,
+            "limit_met": self._saved.delay <= pool.limit,
             "equivalent": proof == "proved",
             "proof": proof,
             "abc_steps": self.search.steps,
         }
-        (pool.folder / RESULT).write_text(json.dumps(result, indent=2) + "\n")
+        (pool.folder / RESULT).write_text(json.dumps(self.result, indent=2) + "\n")
         self._publish(RESULT)
 
     def _publish(self, name: str) -> None:
-        """A reader sees the old file or the new one, never a part."""
-        draft = shutil.copyfile(self.pool.folder / name, self.folder / f".{name}.new")
+        """Copy a file from ABC's folder atomically: a reader sees the old one or the new one."""
+        draft = self.folder / f".{name}.new"
+        draft.unlink(missing_ok=True)  # a link of that name would lead the copy out of the run
+        shutil.copyfile(self.pool.folder / name, draft)
         draft.replace(self.folder / name)
 
 
-def script(pool: AbcPool, route: Route) -> str:
+def refuse_links(folder: Path) -> None:
+    """Raise `UserError` if the folder, or a file that is read from it, is a link out of the run."""
+    with file_access(f"read {folder}"):
+        run = Path(os.path.realpath(folder.parent))
+        for path in (folder, *(folder / name for name in (*INPUTS, BLIF, RESULT))):
+            if not Path(os.path.realpath(path)).is_relative_to(run):
+                raise UserError(
+                    f"{path} is a link that leads out of the run, and rlcli does not follow it.\n"
+                    "If you trust it, put a copy in its place."
+                )
+
+
+def rebuild_script(pool: AbcPool, sequence: Sequence[str]) -> str:
+    """Return the ABC script that makes the folder's circuit from the design."""
     through_a_file = f"write_aiger -s {AIG}; read_aiger {AIG}"
     lines = [
         f"# In this folder: yosys-abc -s -f {SCRIPT}",
         "# Each step goes through a file, as it did in the search: that orders the gates.",
         pool.setup,
         f"read_aiger {DESIGN}; {through_a_file}",
-        *(f"{commands}; {through_a_file}" for commands in route.sequence),
-        _finishing(pool),
+        *(f"{commands}; {through_a_file}" for commands in sequence),
+        _map_and_write(pool),
     ]
     return "".join(f"{line}\n" for line in lines if line)
 
 
-def prove(pool: AbcPool, netlist: str) -> tuple[Proof, str]:
-    """Whether it gives the design's outputs and next states for every input, and ABC's words."""
-    seconds = pool.args.proof_seconds
-    deadline = time.monotonic() + seconds
-    # `&cec -y` proves arithmetic far sooner, but leaves a wrong circuit undecided.
-    quick = f"read {netlist}; strash; write_aiger proof.aig; &cec -y {DESIGN} proof.aig"
-    thorough = f"cec -C 1000000000 -T {math.ceil(seconds) + 1} {DESIGN} {netlist}"
-    for commands in [thorough] if pool.has_latches else [quick, thorough]:
-        try:
-            said = pool.run(commands, max(deadline - time.monotonic(), 1e-9))
-        except AbcError as error:
-            said = str(error)
-        proof: Proof = next((each for words, each in VERDICTS.items() if words in said), "failed")
-        if proof == "proved":
-            break
-    return proof, said
-
-
-def _finishing(pool: AbcPool) -> str:
+def _map_and_write(pool: AbcPool) -> str:
     return f"{pool.mapping}; write_blif {BLIF}; write_verilog {VERILOG}"
 
 
-def _figures(circuit: Mapping[str, Any]) -> dict[str, Any]:
-    return {"area": circuit["area"], "delay": circuit["delay"]}
-
-
-def result_in(folder: Path) -> dict[str, Any]:
-    return json.loads((folder / RESULT).read_bytes())
-
-
-def is_wrong(folder: Path) -> bool:
-    """Whether there is a circuit, and it is proved to differ from the design."""
-    return (folder / RESULT).exists() and result_in(folder)["proof"] == "different"
+def _read_saved(folder: Path) -> Saved | None:
+    """Return the circuit that the folder holds, or None if any of it is missing or damaged."""
+    try:
+        saved = Saved.model_validate(json.loads((folder / RESULT).read_bytes())["best"])
+    except (OSError, ValueError, LookupError, TypeError):
+        return None
+    return saved if all((folder / name).is_file() for name in OUTPUTS) else None

@@ -18,7 +18,7 @@ GROUND, TEXT, FAINT, AREA, DELAY, OVER = (
 def chart(
     circuits: Sequence[Circuit], names: Sequence[str], length: int, limit: float
 ) -> UInt8[np.ndarray, "height width 3"]:
-    """`circuits` begins with the one before the first step. Those past the limit are red."""
+    """Draw an episode's circuits, from the one before its first step; past the limit, in red."""
     image = Image.new("RGB", (WIDTH, HEIGHT), GROUND)
     draw, font = ImageDraw.Draw(image), ImageFont.load_default(14)
 

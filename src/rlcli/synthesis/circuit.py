@@ -1,46 +1,45 @@
-"""A circuit's figures, the way to it, and which of two is better."""
+"""A circuit's figures, the flow that leads to it, and which of two is better."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple, Self
+from typing import Annotated, NamedTuple, Self
+
+from pydantic import Field, NonNegativeInt
+
+# LUTs and levels stay whole numbers when they are read back from JSON.
+Figure = Annotated[int | float, Field(ge=0, lt=1e30)]
 
 
 class Circuit(NamedTuple):
-    """`area` and `delay` are the mapped netlist's; `gates` and `levels` the AIG's."""
+    """An AIG in a file. `area` and `delay` are the mapped netlist's; the rest are the AIG's."""
 
     file: str
-    area: float
-    delay: float
-    gates: int
-    levels: int
+    area: Figure
+    delay: Figure
+    gates: NonNegativeInt
+    levels: NonNegativeInt
 
     def rank(self, limit: float) -> tuple[float, float]:
-        """Lower is better: first what it misses the limit by, then its area."""
+        """Return a sort key, lowest best: by how much it misses the limit, then its area."""
         return max(self.delay - limit, 0), self.area
 
 
-class Route(NamedTuple):
-    """The transformations that lead from the first circuit to each of the others in turn."""
+class Flow(NamedTuple):
+    """A sequence of transformations, with the first circuit and the one after each of them."""
 
     circuits: tuple[Circuit, ...]
     sequence: tuple[str, ...] = ()
-
-    @classmethod
-    def of(cls, lists: Sequence[Any]) -> Self:
-        """From what JSON made of one."""
-        return cls(tuple(Circuit(*circuit) for circuit in lists[0]), tuple(lists[1]))
 
     @property
     def end(self) -> Circuit:
         return self.circuits[-1]
 
     def then(self, commands: str, circuit: Circuit) -> Self:
-        """Steps that lead back to an earlier circuit are dropped."""
+        """Return the flow with one more step. Steps that lead back to an earlier circuit go."""
         if circuit in self.circuits:
             steps = self.circuits.index(circuit)
             return type(self)(self.circuits[: steps + 1], self.sequence[:steps])
         return type(self)((*self.circuits, circuit), (*self.sequence, commands))
 
     def rank(self, limit: float) -> tuple[object, ...]:
-        """No two routes tie, so the best of several does not depend on which came first."""
+        """Return a sort key with no ties, so the best flow does not depend on which came first."""
         end = self.end
         return *end.rank(limit), end.gates, end.delay, len(self.sequence), self.sequence

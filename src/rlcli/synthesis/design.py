@@ -1,7 +1,7 @@
 """Reading the user's design and library.
 
 They are copied into a folder of ours under fixed names, so no name of the user's is ever part of a
-command. Complaints get the real names back.
+command. Error messages get the real names back.
 """
 
 import re
@@ -17,9 +17,10 @@ from rlcli.synthesis.settings import SynthesisArgs
 DESIGN, LIBRARY, REGISTERS = "design.aig", "library.lib", "registers.v"
 MODULE = "optimised"  # ABC names a module after the file that it read
 LARGEST_FILE = 500_000_000
+# Without -nodpi, a design could have Yosys call any function of the C library.
 FRONT_ENDS = {
-    ".v": "read_verilog -Ibeside",
-    ".sv": "read_verilog -sv -Ibeside",
+    ".v": "read_verilog -nodpi -Ibeside",
+    ".sv": "read_verilog -sv -nodpi -Ibeside",
     ".blif": "read_blif -sop",
     ".aag": "read_aiger -clk_name clock",
     ".aig": None,
@@ -54,7 +55,7 @@ TRI_STATE = "\nmodule \\$_TBUF_ (input A, E, output Y);\n  assign Y = E ? A : 1'
 
 
 def read_design(args: SynthesisArgs, abc: Abc) -> None:
-    """Leave it in ABC's folder as DESIGN, with REGISTERS if Yosys found any."""
+    """Write the design to ABC's folder as DESIGN, with REGISTERS if Yosys found any."""
     path = Path(str(args.design))
     if (suffix := path.suffix.lower()) not in FRONT_ENDS:
         raise UserError(
@@ -65,23 +66,23 @@ def read_design(args: SynthesisArgs, abc: Abc) -> None:
         _elaborate(args, path, abc.folder / name)
         name = "gates.aig"
     try:
-        said = abc.run(f"read {name}; strash; write_aiger -s {DESIGN}", args.step_seconds)
-        if "non-driven" in said:  # ABC would go on, with such a net tied to 0
-            raise AbcError(said)
+        output = abc.run(f"read {name}; strash; write_aiger -s {DESIGN}", args.step_seconds)
+        if "non-driven" in output:  # ABC would go on, with such a net tied to 0
+            raise AbcError(output)
     except AbcError as error:
-        raise _complaint("ABC", path, name, str(error)) from error
+        raise _read_error("ABC", path, name, str(error)) from error
 
 
 def read_library(args: SynthesisArgs, abc: Abc) -> None:
-    """Leave it in ABC's folder as LIBRARY."""
+    """Copy the library to ABC's folder as LIBRARY, and check that ABC can read it."""
     path = Path(str(args.library))
     _copy(path, abc.folder / LIBRARY)
     try:
-        said = abc.run(f"read_lib {LIBRARY}", args.step_seconds)
+        output = abc.run(f"read_lib {LIBRARY}", args.step_seconds)
     except AbcError as error:
-        raise _complaint("ABC", path, LIBRARY, str(error)) from error
-    if not re.search(r"has [1-9]\d* cells", said):
-        raise _complaint("ABC", path, LIBRARY, said)
+        raise _read_error("ABC", path, LIBRARY, str(error)) from error
+    if not re.search(r"has [1-9]\d* cells", output):
+        raise _read_error("ABC", path, LIBRARY, output)
 
 
 def _copy(path: Path, copy: Path) -> str:
@@ -96,6 +97,7 @@ def _copy(path: Path, copy: Path) -> str:
 
 
 def _elaborate(args: SynthesisArgs, path: Path, copy: Path) -> None:
+    """Run Yosys on the design's copy, and write its combinational logic to `gates.aig`."""
     folder, command = copy.parent, yosys_command(args.yosys)
 
     def yosys(script: str) -> None:
@@ -118,8 +120,8 @@ def _elaborate(args: SynthesisArgs, path: Path, copy: Path) -> None:
             ) from error
         if done.returncode:
             lines = re.findall(r".*(?:ERROR|Warning):.*", done.stdout)[-5:]
-            said = "\n".join(lines) or done.stdout[-500:]
-            raise _complaint("Yosys", path, name, said.replace("beside/", f"{path.parent}/"))
+            output = "\n".join(lines) or done.stdout[-500:]
+            raise _read_error("Yosys", path, name, output.replace("beside/", f"{path.parent}/"))
 
     # `include looks in "beside", and $readmemh in the folder of the file that is read.
     (folder / "beside").symlink_to(path.parent)
@@ -141,5 +143,5 @@ def _elaborate(args: SynthesisArgs, path: Path, copy: Path) -> None:
         (folder / REGISTERS).write_text(text + TRI_STATE)
 
 
-def _complaint(tool: str, path: Path, copy: str, said: str) -> UserError:
-    return UserError(f"{tool} cannot read {path}:\n{said.replace(copy, str(path))}")
+def _read_error(tool: str, path: Path, copy: str, output: str) -> UserError:
+    return UserError(f"{tool} cannot read {path}:\n{output.replace(copy, str(path))}")

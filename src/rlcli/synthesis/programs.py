@@ -15,7 +15,7 @@ from pathlib import Path
 from rlcli.errors import UserError, file_access
 
 PYOSYS = "import sys, pyosys.libyosys as yosys; yosys.run_pass(f'script {sys.argv[-1]}')"
-WELL, END = "+well ", "+end "  # ABC's echo adds the space, so these never match the command itself
+OK, END = "+ok ", "+end "  # ABC's echo adds the space, so these never match the command itself
 QUIET = {"INPUTRC": os.devnull, "TERM": "dumb", "COLUMNS": "100000"}  # for an ABC with readline
 
 
@@ -24,7 +24,7 @@ def abc_program(own: str | None) -> str:
 
 
 def yosys_command(own: str | None) -> list[str]:
-    """The wheel holds Yosys as a library, whose errors end the process: it gets its own."""
+    """Return the command that starts Yosys. pyosys's errors end a process, so it gets its own."""
     if own:
         return [_located(own)]
     _pyosys()
@@ -47,7 +47,7 @@ def _pyosys() -> Path:
 
 
 class AbcError(UserError):
-    """ABC refused a command. The message is its complaint."""
+    """ABC refused a command. The message is what it printed."""
 
 
 class AbcLostError(AbcError):
@@ -55,7 +55,7 @@ class AbcLostError(AbcError):
 
 
 class Abc:
-    """An ABC in `folder`, which starts with its first command and then runs `setup`."""
+    """An ABC process in `folder`. It starts at the first command, and runs `setup` before it."""
 
     def __init__(self, program: str, folder: Path, setup: str = "") -> None:
         self.program, self.folder, self.setup = program, folder, setup
@@ -63,19 +63,19 @@ class Abc:
         self.closed = False
 
     def run(self, commands: str, seconds: float) -> str:
-        """What the commands print. They begin with no circuit, so none can be a stale one."""
+        """Run commands and return their output. No circuit is left over from earlier ones."""
         if self.closed:
             raise AbcError("ABC has been closed.")
         try:
             if self.process is None:
                 self._start(seconds)
-            return self._ask(f"empty; {commands}", seconds)
+            return self._send(f"empty; {commands}", seconds)
         except BaseException:
             self._kill()
             raise
 
     def close(self) -> None:
-        """Any thread may call it, and it ends a command that is under way."""
+        """Kill the process, even in the middle of a command. This is thread-safe."""
         self.closed = True
         self._kill()
 
@@ -91,23 +91,23 @@ class Abc:
                 bufsize=0,
                 start_new_session=True,  # the run decides what Ctrl-C does
             )
-        self._ask(self.setup or "empty", seconds)
+        self._send(self.setup or "empty", seconds)
 
-    def _ask(self, commands: str, seconds: float) -> str:
+    def _send(self, commands: str, seconds: float) -> str:
         process, deadline, output = self.process, time.monotonic() + seconds, ""
         assert process and process.stdin and process.stdout
-        lines = f"{commands}; echo -n {WELL.strip()}\n", f"echo -n {END.strip()}\n"
-        with suppress(BrokenPipeError):  # its last words are still to be read
+        lines = f"{commands}; echo -n {OK.strip()}\n", f"echo -n {END.strip()}\n"
+        with suppress(BrokenPipeError):  # its last output is still to be read
             process.stdin.write("".join(lines).encode())
         while END not in output:
             if not select.select([process.stdout], [], [], max(deadline - time.monotonic(), 0))[0]:
                 raise AbcLostError(f"ABC gave no answer in {seconds:g} seconds.")
             if not (chunk := process.stdout.read(65_536)):
-                raise AbcLostError(f"ABC died. {_said(output, lines)}".strip())
+                raise AbcLostError(f"ABC died. {_cleaned(output, lines)}".strip())
             output += chunk.decode(errors="replace")
-        if WELL not in output:
-            raise AbcError(_said(output, lines))
-        return _said(output, lines)
+        if OK not in output:
+            raise AbcError(_cleaned(output, lines))
+        return _cleaned(output, lines)
 
     def _kill(self) -> None:
         process, self.process = self.process, None
@@ -117,7 +117,7 @@ class Abc:
             process.wait()
 
 
-def _said(output: str, sent: tuple[str, ...]) -> str:
-    """Without colours, prompts, the greeting and what is only repeated."""
-    noise = [r"\x1b\[[\d;]*m", r"abc \d+> ", r"UC Berkeley.*", *map(re.escape, (*sent, WELL, END))]
+def _cleaned(output: str, sent: tuple[str, ...]) -> str:
+    """Return ABC's output without colours, prompts, its greeting and its echo."""
+    noise = [r"\x1b\[[\d;]*m", r"abc \d+> ", r"UC Berkeley.*", *map(re.escape, (*sent, OK, END))]
     return re.sub("|".join(noise), "", output).strip()

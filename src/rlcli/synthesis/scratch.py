@@ -14,6 +14,7 @@ YOUNG_SECONDS = 10  # a younger one's owner may be about to take its lock
 
 
 def scratch_folder(owner: object) -> Path:
+    """Make a folder that is removed with `owner`, and remove those of processes that died."""
     for lock in Path(tempfile.gettempdir()).glob(f"{PREFIX}*/{LOCK}"):
         with suppress(OSError):  # it is in use, or another user's
             if time.time() - lock.stat().st_mtime > YOUNG_SECONDS:

@@ -1,31 +1,34 @@
-"""The best that one run has seen, in any of its episodes."""
+"""The search that all episodes of a run share."""
 
 import threading
 
 from rlcli.synthesis.abc_pool import AbcPool
-from rlcli.synthesis.circuit import Circuit, Route
+from rlcli.synthesis.circuit import Circuit, Flow
 from rlcli.synthesis.settings import RECIPES
 
 
 class Search:
+    """Applies transformations, and remembers the `best` flow of any episode."""
+
     def __init__(self, pool: AbcPool) -> None:
-        self.pool, self.best = pool, Route((pool.initial,))
+        self.pool, self.best = pool, Flow((pool.initial,))
         self._lock, self._first_steps = threading.Lock(), pool.steps
 
     @property
     def steps(self) -> int:
-        """The transformations that ABC has run for it."""
+        """The number of transformations that ABC has run for it."""
         return self.pool.steps - self._first_steps
 
     def try_resyn2(self) -> Circuit:
-        return self.extend(Route((self.pool.initial,)), RECIPES["resyn2"]).end
+        """Return the circuit that ABC's usual script gives, which may become the best."""
+        return self.extend(Flow((self.pool.initial,)), RECIPES["resyn2"]).end
 
-    def restore(self, best: Route, steps: int) -> None:
+    def restore(self, best: Flow, steps: int) -> None:
         self.best, self._first_steps = best, self.pool.steps - steps
 
-    def extend(self, route: Route, commands: str) -> Route:
-        """Take one more step. Any thread may."""
-        route = route.then(commands, self.pool.transform(route.end, commands))
+    def extend(self, flow: Flow, commands: str) -> Flow:
+        """Return the flow with one more transformation. This is thread-safe."""
+        flow = flow.then(commands, self.pool.transform(flow.end, commands))
         with self._lock:
-            self.best = min(self.best, route, key=lambda route: route.rank(self.pool.limit))
-        return route
+            self.best = min(self.best, flow, key=lambda each: each.rank(self.pool.limit))
+        return flow

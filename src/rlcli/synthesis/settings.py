@@ -25,7 +25,7 @@ USUAL = (*CLASSIC, "dc2", "ifraig", *(name for name in RECIPES if name != "resyn
 
 
 def _commands(text: str) -> str:
-    """With no slash, quote or `!`, a command reaches neither the user's files nor a shell."""
+    """Refuse slashes, quotes and `!`. A stored run's commands are held to more, in stored.py."""
     if not re.fullmatch(r"[a-z&][\w&.; -]*", text, re.ASCII):
         raise ValueError("a transformation is ABC commands, of letters, digits and & . ; - _")
     return text
@@ -36,17 +36,18 @@ def _between_commas(value: Any) -> Any:
 
 
 def _program(name: str) -> str:
-    """A bare name is looked for on the PATH."""
+    """Make a path absolute, and leave a bare name to be looked for on the PATH."""
     return _absolute(name) if os.sep in name else name
 
 
 def _absolute(path: str) -> str:
-    """A run's files are found again from any folder."""
+    """Make a path absolute, so that a run's files are found again from any folder."""
     return os.path.abspath(os.path.expanduser(path))  # noqa: PTH100, PTH111
 
 
-File = Annotated[PathText, AfterValidator(_absolute)]
-Program = Annotated[PathText, AfterValidator(_program)]
+Name = Annotated[PathText, Field(pattern=r"^[^\x00]*$")]
+File = Annotated[Name, AfterValidator(_absolute)]
+Program = Annotated[Name, AfterValidator(_program)]
 Module = Annotated[str, Field(pattern=r"^([A-Za-z_][A-Za-z0-9_$]*)?$")]
 Transformations = Annotated[
     tuple[Annotated[str, AfterValidator(_commands)], ...],
@@ -96,7 +97,7 @@ class SynthesisArgs(Model):
 
     @property
     def commands(self) -> list[str]:
-        """What ABC runs for each action."""
+        """The ABC commands of each action."""
         return [RECIPES.get(name, name) for name in self.transformations]
 
     @model_validator(mode="after")

@@ -1,18 +1,21 @@
-"""What a run of Synthesis says of its circuit."""
+"""What a run of Synthesis prints about its circuit."""
 
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
+from rich import box
 from rich.console import Group, RenderableType
+from rich.table import Column, Table
 from rich.text import Text
 
-from rlcli.cli.views.console import number, table
-from rlcli.runs.folder import BEST_CIRCUIT
-from rlcli.synthesis import Synthesis
-from rlcli.synthesis.best import PROOF_LOG, VERILOG, result_in
+from rlcli.synthesis.best import PROOF_LOG, VERILOG
 from rlcli.synthesis.design import REGISTERS
+from rlcli.synthesis.search import Search
 
 UNITS = {"fpga": ("LUTs", "levels"), "cells": ("area", "ps")}
 PROOFS = {
+    "not tried": Text("It is not proved equivalent: the run ended before the proof.", "yellow"),
     "proved": Text("ABC proved it equivalent to the design.", "green"),
     "different": Text("It is NOT equivalent to the design: do not use it.", "bold red"),
     "failed": Text(f"It is not proved equivalent: the proof failed, as {PROOF_LOG} tells.", "red"),
@@ -23,22 +26,25 @@ PROOFS = {
 }
 
 
-def best_so_far(game: Synthesis) -> str:
-    best, (area, delay) = game.search.best.end, UNITS[game.options.target]
-    return f"best circuit {number(best.area)} {area}, {number(best.delay)} {delay}"
+def status(search: Search) -> str:
+    """Return the best circuit so far in a few words."""
+    best, (area, delay) = search.best.end, UNITS[search.pool.args.target]
+    return f"best circuit {_number(best.area)} {area}, {_number(best.delay)} {delay}"
 
 
-def outcome(run: Path) -> RenderableType:
-    folder, result = run / BEST_CIRCUIT, result_in(run / BEST_CIRCUIT)
+def summary(result: Mapping[str, Any], folder: Path) -> RenderableType:
+    """Return a table of the best circuit beside the baselines, and the outcome of the proof."""
     (area, delay), limit = UNITS[result["target"]], result["limit"]
     initial, resyn2 = result["baselines"]["initial"], result["baselines"]["resyn2"]
-    rows = table("circuit", area, "change", delay, f"within {number(limit)}", numbers=True)
+    headings = area, "change", delay, f"within {_number(limit)}"
+    columns = (Column(heading, justify="right", overflow="fold") for heading in headings)
+    table = Table("circuit", *columns, box=box.SIMPLE, pad_edge=False, collapse_padding=True)
     for name, row in {"unoptimised": initial, "resyn2": resyn2, "ours": result["best"]}.items():
-        rows.add_row(
+        table.add_row(
             name,
-            number(row["area"]),
+            _number(row["area"]),
             f"{row['area'] / initial['area'] - 1:+.1%}" if row is not initial else "",
-            number(row["delay"]),
+            _number(row["delay"]),
             "yes" if row["delay"] <= limit else "no",
             style="bold" if name == "ours" else None,
         )
@@ -51,4 +57,10 @@ def outcome(run: Path) -> RenderableType:
         notes.append(
             Text(f"The top module, with the registers, is {REGISTERS}; it uses {VERILOG}.")
         )
-    return Group(rows, *notes)
+    return Group(table, *notes)
+
+
+def _number(value: float) -> str:
+    if value >= 1000 or value == round(value):
+        return f"{round(value):,}"
+    return f"{value:.2f}" if value >= 1 else f"{value:.3g}"

@@ -1,38 +1,29 @@
-"""What the agent is paid, and what it sees."""
+"""What the agent observes of a circuit."""
 
 import math
 from collections.abc import Sequence
 from pathlib import Path
 
+import gymnasium
 import numpy as np
 
 from rlcli.synthesis.circuit import Circuit
+from rlcli.synthesis.settings import SynthesisArgs
 
-# DRiLLS (Hosny et al. 2020): for an area that went down, stayed and went up.
-LIMIT_MET = (3, 0, -1)
-LIMIT_MISSED = ((3, 2, 1), (2, 0, -2), (-1, -2, -3))  # the same three ways for the delay
 COUNTS, RATIOS = 9, 9
 
 
-def table_reward(before: Circuit, after: Circuit, limit: float) -> float:
-    def way(old: float, new: float) -> int:
-        return 1 + (new > old) - (new < old)
-
-    row = LIMIT_MET if after.delay <= limit else LIMIT_MISSED[way(before.delay, after.delay)]
-    return row[way(before.area, after.area)]
-
-
-def worth(circuit: Circuit, initial: Circuit, limit: float) -> float:
-    """Percent of the initial area saved. Past the limit it is below -100, and falls with delay."""
-    if circuit.delay > limit:
-        return -100 * circuit.delay / limit
-    return max(100 * (1 - circuit.area / initial.area), -100)
+def space(args: SynthesisArgs) -> gymnasium.spaces.Box[np.float32]:
+    """Return the observation space. It does not depend on the design."""
+    progress = RATIOS + 1 + 2 * len(args.transformations)
+    size = COUNTS if args.observation == "counts" else progress
+    return gymnasium.spaces.Box(-np.inf, np.inf, (size,), np.float32)
 
 
 def ratios(
     now: Circuit, last: Circuit, best: Circuit, initial: Circuit, limit: float
 ) -> list[float]:
-    """They mean the same on every design, so a policy can be tried on another."""
+    """Return whether the limit is met, and log-ratios of sizes, which suit every design alike."""
     pairs: Sequence[tuple[float, float]] = [
         (now.delay, limit),
         *((now.area, other.area) for other in (initial, best, last)),
@@ -43,7 +34,7 @@ def ratios(
 
 
 def counts(circuit: Circuit, folder: Path) -> list[float]:
-    """Inputs, outputs, cells, edges, levels, latches, and the shares of AND, OR and NOT.
+    """Return inputs, outputs, cells, edges, levels, latches, and the shares of AND, OR and NOT.
 
     An AND of two inverted inputs is an OR, and any other inverted input a NOT.
     """

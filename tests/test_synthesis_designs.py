@@ -1,0 +1,160 @@
+"""Reading designs and libraries, with the real ABC and Yosys."""
+
+import re
+import subprocess
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from rlcli import UserError
+from rlcli.synthesis.programs import yosys_command
+from rlcli.synthesis.proof import prove
+from rlcli.synthesis.settings import RECIPES, USUAL
+from synthesis import ALU, CELLS, CIRCUITS, LIBRARY, TOGGLE, abcs, finish, game
+
+pytestmark = pytest.mark.slow
+
+
+def test_registers_keep_their_clock_and_reset(tmp_path):
+    assert finish(game(CIRCUITS / "counter.v"), tmp_path, range(7))["equivalent"]
+    assert "always @(posedge clk, negedge reset_n)" in (tmp_path / "best/registers.v").read_text()
+    (tmp_path / "counter.v").write_bytes((CIRCUITS / "counter.v").read_bytes())
+    (tmp_path / "check.ys").write_text(
+        "read_verilog counter.v; synth -flatten -noabc -top counter; splitnets -ports\n"
+        "rename counter gold; design -stash gold\n"
+        "read_verilog best/registers.v best/mapped.v; synth -flatten -noabc -top counter\n"
+        "design -copy-from gold gold; async2sync\n"
+        "miter -equiv -flatten -make_assert gold counter miter\n"
+        "sat -verify -prove-asserts -set-init-zero -seq 6 miter\n"
+    )
+    command = [*yosys_command(None), "-s", "check.ys"]
+    assert "SUCCESS" in subprocess.check_output(command, cwd=tmp_path, text=True)
+
+
+def test_the_latches_of_a_netlist_stay_in_it(tmp_path):
+    toggle = game(TOGGLE)
+    with closing(toggle.search.pool) as pool:
+        for name in USUAL:
+            circuit = pool.transform(pool.initial, RECIPES.get(name, name))
+            assert prove(pool, circuit.file)[0] == "proved", name
+    assert finish(toggle, tmp_path, range(len(USUAL)))["equivalent"]
+    assert re.search(r"\.latch +\S+ +state +1", (tmp_path / "best/mapped.blif").read_text())
+
+
+def test_of_several_top_modules_one_must_be_named(tmp_path):
+    both = tmp_path / "both.v"
+    both.write_text(ALU.read_text() + (CIRCUITS / "counter.v").read_text())
+    with pytest.raises(UserError, match=r"several top modules: (alu, counter|counter, alu)"):
+        game(both).make_env()
+    with pytest.raises(UserError, match="Module `nope' not found"):
+        game(both, top="nope").make_env()
+    assert game(both, top="add").search.pool.initial.area < game().search.pool.initial.area
+
+
+@pytest.mark.parametrize("design", ["alu.v", "toggle.blif"])
+def test_names_and_line_ends_change_nothing(design, tmp_path):
+    folder = tmp_path / "a b; write_blif 'x' \"é\" #$(y)"
+    folder.mkdir()
+    copies = [folder / f"-{folder.name}{Path(name).suffix.upper()}" for name in (design, LIBRARY)]
+    for copy, source in zip(copies, (CIRCUITS / design, LIBRARY), strict=True):
+        copy.write_text(source.read_text().strip(), "utf-8-sig", newline="\r\n")
+    odd, plain = (
+        game(copies[0], target="cells", library=copies[1]),
+        game(CIRCUITS / design, **CELLS),
+    )
+    assert odd.search.pool.initial == plain.search.pool.initial
+    assert sorted(folder.iterdir()) == sorted(copies)
+
+
+@pytest.mark.parametrize(
+    ("ports", "body", "file", "expected"),
+    [
+        (
+            "input c, a, output x, y",
+            "reg q; always @(posedge c) q <= a; assign x = q & a, y = x;",
+            "registers.v",
+            r"(?s)\.\w+\((x|y)\).*assign (?!\1)[xy] = \1;",
+        ),
+        (
+            "input e, a, b, output y",
+            "assign y = e ? a ^ b : 1'bz;",
+            "registers.v",
+            r"(?s)\.E\(e\),\s+\.Y\(y\).*E \? A : 1'bz",
+        ),
+        (
+            "input e, a, inout p, output y",
+            "assign p = e ? a : 1'bz, y = p & a;",
+            "registers.v",
+            r"\.A\(a\),\s+\.E\(e\),\s+\.Y\(p\)",
+        ),
+        (
+            "input [0:1] a, input [2:1] b, output y",
+            "assign y = a[0] & b[1];",
+            "mapped.v",
+            r"y = (?=.*a\[0\])(?=.*b\[1\])\S+ +& [^~]*;",
+        ),
+        (
+            "input [1:0] a, output y",
+            'reg m[0:3]; initial $readmemh("m.hex", m); assign y = m[a];',
+            "mapped.v",
+            r"y = \\a\S+ +& \\a\S+ ;",
+        ),
+        ("input a, b, output y", "(* keep_hierarchy *) both u(a, b, y);", "mapped.v", "y = a & b"),
+    ],
+    ids=["two names", "tri-state", "inout", "ranges", "memory file", "kept hierarchy"],
+)
+def test_verilog_keeps_its_meaning(ports, body, file, expected, tmp_path):
+    both = "module both(input a, b, output y); assign y = a & b; endmodule"
+    (tmp_path / "x.v").write_text(f"module x({ports}); {body} endmodule\n{both}")
+    (tmp_path / "m.hex").write_text("0\n0\n0\n1\n")
+    assert finish(game(tmp_path / "x.v", top="x"), tmp_path)["equivalent"]
+    assert re.search(expected, (tmp_path / "best" / file).read_text())
+
+
+def test_an_include_is_found_beside_the_design(tmp_path):
+    (tmp_path / "w.vh").write_text("`define W 3\n")
+    (tmp_path / "x.v").write_text(
+        '`include "w.vh"\nmodule x(input [`W:0] a, output y); assign y = &a; endmodule'
+    )
+    assert game(tmp_path / "x.v").search.pool.initial.gates == 3
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "complaint"),
+    [
+        ("x.v", "module x(input a, output y);\nassign y = ;\nendmodule", r"x\.v:2: ERROR: syntax"),
+        ("x.v", "", "holds no module"),
+        ("x.v", "module x(input a, output y); assign y = a; endmodule", "no logic"),
+        ("x.v", "module x(input a, output y); gone g(a, y); endmodule", "gone"),
+        ("x.blif", ".model x\n.inputs a\n.outputs y\n.names a y\n11 1\n.end", "Line 5"),
+        ("x.blif", ".model x\n.inputs a\n.outputs y\n.names a tyop y\n11 1\n.end", "tyop"),
+        ("x.aig", "not a circuit", "ABC cannot read"),
+        ("x.aig", "aig 9 2 0 1 7\n6\n", "ABC cannot read"),
+        ("x.vhd", "", "End its name with"),
+        ("x.v", None, "No such file"),
+        ("x.lib", "library (x) {\ncell (a) {\narea 1;\n}\n}", "Line +3"),
+        ("x.lib", "library (x) {\ncell (a\n", "ABC died"),
+        ("x.lib", "library (x) {\n}\n", "ABC cannot"),
+        ("x.lib", None, "No such file"),
+    ],
+)
+def test_a_bad_file_gets_the_tools_complaint(name, text, complaint, tmp_path):
+    path = tmp_path / name
+    if text is not None:
+        path.write_text(text)
+    is_library = name.endswith(".lib")
+    bad = game(TOGGLE, **CELLS | {"library": path}) if is_library else game(path)
+    with pytest.raises(UserError, match=complaint) as caught:
+        bad.make_env()
+    assert str(path) in str(caught.value)
+    assert not abcs()
+
+
+def test_a_design_cannot_call_the_c_library(tmp_path):
+    (tmp_path / "x.sv").write_text(
+        'module x(input [3:0] a, output y); import "DPI-C" function integer abs(integer);\n'
+        "localparam k = abs(-3); assign y = a == k; endmodule"
+    )
+    with pytest.raises(UserError, match="Found DPI function"):
+        game(tmp_path / "x.sv").make_env()
