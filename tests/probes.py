@@ -7,27 +7,29 @@ from typing import NamedTuple
 import gymnasium
 import jax
 import numpy as np
-from rlcli.settings.agents import model_of
-from rlcli.training.tasks import spec_of
 
-from rlcli.agents import make_agent
-from rlcli.evaluation.policy import EvalMode, Policy
-from rlcli.games import find
+from rlcli import rl
+from rlcli.agents.adapter import AgentAdapter
+from rlcli.agents.registry import find_agent
+from rlcli.evaluation.actor import EvalMode
+from rlcli.evaluation.policy import Policy
 from rlcli.games.gym import GymGame
-from rlcli.games.gym_envs import GymEnvs
-from rlcli.games.journal import Journal
+from rlcli.games.interface import LOST_LIFE
+from rlcli.networks import Torso
 from rlcli.runs.weights import fitted
+from rlcli.training.callbacks import Callbacks
 from rlcli.training.events import Epoch
 from rlcli.training.loop import loop
 from rlcli.training.plan import Plan
 
 STATES = 4
 TWO_ACTIONS = gymnasium.spaces.Discrete(2)
+ONE_NUMBER = rl.EnvSpec(gymnasium.spaces.Box(-1, 1, (1,)), TWO_ACTIONS)
 VERSIONS = count()
 
 
 def register(make, **options):
-    """A new id for what `make` returns."""
+    """Return a new id for what `make` returns."""
     name = f"Probe{next(VERSIONS)}-v0"
     gymnasium.register(name, lambda **args: make(**args), **options)
     return name
@@ -38,7 +40,7 @@ class Outcome(NamedTuple):
     reward: float
     terminated: bool = False
     truncated: bool = False
-    cut: bool = False
+    lost_life: bool = False
 
 
 def observe(state):
@@ -62,22 +64,14 @@ class ProbeEnv(gymnasium.Env):
         assert self.action_space.contains(action)
         self.last = last = self.rule(self.last.state, action)
         seen = observe(min(last.state, STATES - 1))
-        return seen, last.reward, last.terminated, last.truncated, {}
-
-
-class ProbeEnvs(GymEnvs):
-    def step(self, actions):
-        steps = super().step(actions)
-        return steps._replace(cut=np.array([env.unwrapped.last.cut for env in self.envs]))
+        info = {LOST_LIFE: True} if last.lost_life else {}
+        return seen, last.reward, last.terminated, last.truncated, info
 
 
 class Probe(GymGame):
     def __init__(self, rule, starts=1, actions=TWO_ACTIONS):
-        self.starts = starts
-        super().__init__(find(register(lambda: ProbeEnv(rule, starts, actions))), {}, ())
-
-    def make_envs(self, count, workers):
-        return Journal(ProbeEnvs(self.make_env, False, count), count, period=0)
+        self.starts, name = starts, register(lambda: ProbeEnv(rule, starts, actions))
+        super().__init__(name, gymnasium.spec(name), {})
 
 
 COMMON = {
@@ -95,24 +89,40 @@ OWN = {
 
 
 def settings_with(agent="dddqn", **changes):
-    return model_of(agent).parse({"agent": agent} | COMMON | OWN.get(agent, {}) | changes)
+    kind = find_agent(agent)
+    return kind.settings.parse({"agent": kind.name} | COMMON | OWN.get(agent, {}) | changes)
+
+
+def agent_for(spec, agent="dddqn", **changes):
+    """Return an agent, by name or class, in its adapter."""
+    settings = settings_with(agent, **changes)
+    return AgentAdapter(find_agent(agent), settings, Torso.from_settings(settings, spec))
+
+
+def rollout_of(action, reward, terminated=True):
+    """Return a rollout of `ONE_NUMBER` from rows of [time, env]. Only biases count: it sees 0."""
+    action, reward = np.array(action, np.int32), np.array(reward, np.float32)
+    seen = np.zeros((*action.shape, 1, 1), np.float32)
+    terminated = np.broadcast_to(np.array(terminated, bool), action.shape)
+    truncated, discount = np.zeros_like(terminated), (~terminated).astype(np.float32)
+    return rl.Rollout(seen, action, reward, terminated, truncated, discount, seen)
 
 
 def plan_for(game, out=None, **changes):
-    settings = settings_with(**changes)
-    agent = make_agent(settings, spec_of(game))
-    return Plan(settings, game, game.protocol, agent, jax.devices()[0], out)
+    agent = agent_for(game.spec, **changes)
+    return Plan(agent.settings, game, game.protocol, agent, jax.devices()[0], out)
 
 
 def epochs_of(plan):
-    events = (event for by_seed in loop(plan, Event()) for event in by_seed.values())
+    callbacks = {seed: Callbacks((), (), plan.out, seed) for seed in plan.seeds}
+    events = (event for by_seed in loop(plan, callbacks, Event()) for event in by_seed.values())
     return [event for event in events if isinstance(event, Epoch)]
 
 
 def trained(game, **changes):
-    """The greedy policy at the end of a run that touches no file."""
+    """Return the greedy policy at the end of a run that touches no file."""
     plan = plan_for(game, **changes)
     *_, epoch = epochs_of(plan)
-    return Policy(
-        game, plan.agent, fitted(epoch.weights, plan.agent, problem="", remedy=""), EvalMode()
-    )
+    like = jax.eval_shape(plan.agent.eval_weights, plan.agent.state_shapes())
+    weights = fitted(epoch.weights, like, problem="", remedy="")
+    return Policy(plan.agent, weights, EvalMode(), lambda: game)

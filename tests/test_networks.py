@@ -1,16 +1,20 @@
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from gymnasium.spaces import Box, Dict, Discrete, Tuple
 from hypothesis import given
 from hypothesis import strategies as st
-from rlcli.networks.image import Image, differences
 
-from probes import settings_with
-from rlcli.networks.convolution import Conv, filters_of
-from rlcli.networks.dense import product
-from rlcli.networks.q_network import QNetwork
-from rlcli.networks.torso import fitted, pooled, profiles
+from probes import ONE_NUMBER, TWO_ACTIONS, settings_with
+from rlcli import UserError, rl
+from rlcli.networks import QNetwork, Torso
+from rlcli.networks.convolution import Conv, differences, filters_of
+from rlcli.networks.dense import LayerConfig, product
+from rlcli.networks.own import load_torso
+from rlcli.networks.torso import auto_convolutions, max_pool, profiles
+from rlcli.rl import Image
 from rlcli.settings.network import Convolution
 from rlcli.training.plan import make_plan
 
@@ -28,7 +32,7 @@ def test_a_layer_is_an_ordinary_convolution_that_sees_every_pixel(text, first):
     pixels = random.integers(256, size=(2, 3, 2, 7, 13), dtype="uint8")
     image = Image(pixels, random.normal(size=(1, 1, 2, 7, 13)).astype("f"), 0.01)
     values = differences(image.values()).reshape(2, 6, 7, 13)
-    conv = Conv(layer, settings_with(frame_differences=True))
+    conv = Conv(layer, LayerConfig(), frame_differences=True)
     given_as = image if first else jnp.moveaxis(values, 1, -1)
     kernel = random.normal(size=(3, 6 * layer.height * layer.width)).astype("f")
     weights = {"params": {"kernel": kernel, "bias": np.ones(3, "f")}}
@@ -70,9 +74,10 @@ def test_a_stored_kernel_runs_over_blocks_then_pixels_then_channels():
     [{}, {"preset": "original"}, {"game_args": {"frame_size": [85, 50]}}],
     ids=["default", "original", "odd size"],
 )
+@pytest.mark.slow
 def test_every_pixel_reaches_the_output(flags):
-    agent = make_plan("dddqn", {"game": "Breakout", "replay_size": 1000, **flags}).agent
-    pixels = jnp.ones((1, agent.task.stack, 1, *agent.task.parts.shape))
+    agent = make_plan("dddqn", {"game": "Breakout", "replay_size": 1000, **flags}).agent.agent
+    pixels = jnp.ones((1, agent.spec.stack, 1, *agent.spec.parts.shape))
     weights = jax.tree.map(
         jnp.abs, jax.jit(agent.network.init)(jax.random.key(0), as_image(pixels))
     )
@@ -82,7 +87,7 @@ def test_every_pixel_reaches_the_output(flags):
 
 def test_the_original_preset_is_the_network_of_the_paper():
     agent = make_plan("dddqn", {"game": "Pong", "preset": "original", "replay_size": 1000}).agent
-    weights = jax.eval_shape(agent.init, jax.random.key(0)).online
+    weights = agent.state_shapes().weights.params
     shapes = [leaf.shape[::-1] for leaf in jax.tree.leaves(weights) if leaf.ndim == 2]
     convolutions = [(8 * 8 * 4, 32), (4 * 4 * 32, 64), (3 * 3 * 64, 64)]
     assert shapes == [(7 * 7 * 64, 512), (512, 6), *convolutions, (7 * 7 * 64, 512), (512, 1)]
@@ -90,14 +95,14 @@ def test_the_original_preset_is_the_network_of_the_paper():
 
 def test_pooling_halves_the_size():
     maps = jnp.array([[1, 5, 2], [3, 4, 0], [9, 0, 7]]).reshape(1, 3, 3, 1)
-    assert pooled(maps)[0, ..., 0].tolist() == [[5, 2], [9, 7]]
+    assert max_pool(maps)[0, ..., 0].tolist() == [[5, 2], [9, 7]]
 
 
 @given(st.integers(1, 2000))
-def test_fitted_layers_leave_a_small_map(side):
+def test_automatic_layers_leave_a_small_map(side):
     maps = jax.ShapeDtypeStruct((1, side, side, 1), "f4")
-    for layer in fitted(side):
-        conv = Conv(layer, settings_with())
+    for layer in auto_convolutions(side):
+        conv = Conv(layer, LayerConfig())
         maps, _ = jax.eval_shape(conv.init_with_output, jax.random.key(0), maps)
     assert min(side, 5) <= maps.shape[1] <= 12
 
@@ -118,5 +123,86 @@ def test_dueling_subtracts_the_mean_advantage():
         return {"output": {"kernel": jnp.zeros((len(bias), 1)), "bias": jnp.array(bias, float)}}
 
     weights = {"params": {"value": stream(10), "advantage": stream(1, 2, 6)}}
-    q = QNetwork(settings_with(hidden=[]), actions=3).apply(weights, jnp.ones((1, 1)))
+    torso = Torso.from_settings(settings_with(), ONE_NUMBER)
+    q = QNetwork(torso, hidden=(), actions=3, dueling=True).apply(weights, jnp.ones((1, 1)))
     assert q.tolist() == [[8, 9, 13]]
+
+
+def around(module, spec=ONE_NUMBER):
+    """Return a network with a user's torso, and its first weights."""
+    settings = settings_with()
+    network = QNetwork(Torso.from_settings(settings, spec, module), hidden=(), actions=2)
+    normaliser = rl.Normaliser.from_settings(settings, spec)
+    return network, rl.init_weights(network, jax.random.key(0), normaliser)
+
+
+def test_a_users_torso_gets_a_batch_of_floats_nested_as_the_game_nests_it():
+    given = []
+
+    class Net(nn.Module):
+        def __call__(self, observation):
+            given.append(observation)
+            return observation["pair"][0]
+
+    camera = Box(0, 255, (4, 5, 3), np.uint8)
+    spec = rl.EnvSpec(Dict(camera=camera, pair=Tuple([Discrete(3), Box(0, 9, (2,))])), TWO_ACTIONS)
+    network, weights = around(Net(), spec)
+    observation = jax.tree.map(lambda x: x + 2, spec.zero_observation(3, 2))
+    assert rl.forward(network, weights, observation).shape == (3, 2, 2)
+    (place, speed), picture = given[-1]["pair"], given[-1]["camera"]
+    np.testing.assert_allclose(picture, np.full((6, 4, 5, 3), 2 / 255), rtol=1e-6)
+    assert (place.tolist(), speed.tolist()) == ([[0, 0, 1]] * 6, [[2, 2]] * 6)
+
+
+class Dropping(nn.Module):
+    rate: float = 0.5
+
+    @nn.compact
+    def __call__(self, x, training):
+        return nn.Dropout(self.rate, deterministic=not training)(jnp.tile(x, (1, 64)))
+
+
+def test_dropout_is_for_training_only_and_changes_with_each_gradient_step():
+    (network, weights), ones = around(Dropping()), jnp.ones((1, 1, 1))
+
+    def loss(weights):
+        q, weights = rl.forward_train(network, weights, ones)
+        return q.sum(), weights, {}
+
+    optimiser = rl.make_optimiser(settings_with(optimiser="sgd"))
+    state, losses = rl.TrainState(weights, optimiser.init(weights.params), None), set()
+    step = jax.jit(lambda state: rl.gradient_step(state, loss, optimiser, learning_rate=0))
+    for _ in range(3):
+        state, figures = step(state)
+        losses.add(float(figures["loss"]))
+    assert len(losses) == 3
+    kernel = weights.params["q"]["output"]["kernel"]
+    np.testing.assert_allclose(rl.forward(network, weights, ones)[0], kernel.sum(axis=1), 1e-4)
+
+
+@pytest.mark.parametrize("output", [lambda x: x[:, 0], lambda x: x[..., None], lambda x: (x, x)])
+def test_a_torso_must_return_rows_of_features(output):
+    class Net(nn.Module):
+        def __call__(self, x):
+            return output(x)
+
+    with pytest.raises(UserError, match=r"torso Net must return an array of \[batch, features\]"):
+        around(Net())
+
+
+def test_a_torsos_stored_name_brings_back_its_arguments():
+    name, _ = load_torso(Dropping(rate=0.25))
+    assert name.endswith("test_networks.py:Dropping(rate=0.25)")
+    assert load_torso(name)[1].rate == 0.25
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("fractions:Fraction", "is not a Flax module"),
+        ("flax.linen:Dense", "(?s)failed as it was made.*features"),
+    ],
+)
+def test_what_is_no_torso_is_refused(name, message):
+    with pytest.raises(UserError, match=message):
+        load_torso(name)

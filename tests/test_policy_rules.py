@@ -9,20 +9,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
-from rlcli.rl.specs import Part, Task
 
-from probes import settings_with
-from rlcli.agents import make_agent
-from rlcli.rl.agent import Rollout
-from rlcli.rl.distributions import Categorical, Gaussian
-from rlcli.rl.episode_buffer import Episodes
-from rlcli.rl.returns import clipped_objective, generalised_advantages, standardised
-
-TASK = Task(Part("vector", (1,), "float32"), stack=1, actions=2)
+from probes import ONE_NUMBER, agent_for, rollout_of
+from rlcli import rl
 
 
 @pytest.mark.parametrize(
-    ("terminated", "ended", "lambda_", "expected"),
+    ("terminal", "done", "lambda_", "expected"),
     [
         # The errors are 1 + 0.5 x 4 - 2 = 1, then 2 + 0.5 x 8 - 4 = 2, then 4 + 0.5 x 16 - 8 = 4.
         ([0, 0, 0], [0, 0, 0], 0, [1, 2, 4]),
@@ -33,62 +26,124 @@ TASK = Task(Part("vector", (1,), "float32"), stack=1, actions=2)
         ([0, 1, 0], [0, 0, 0], 1, [0, -2, 4]),  # a lost life
     ],
 )
-def test_generalised_advantages(terminated, ended, lambda_, expected):
-    found = generalised_advantages(
-        rewards=jnp.array([1.0, 2, 4]),
-        values=jnp.array([2.0, 4, 8]),
-        next_values=jnp.array([4.0, 8, 16]),
-        terminated=jnp.array(terminated, bool),
-        ended=jnp.array(ended, bool),
-        gamma=0.5,
+def test_generalised_advantages(terminal, done, lambda_, expected):
+    found = rl.gae(
+        reward=jnp.array([1.0, 2, 4]),
+        value=jnp.array([2.0, 4, 8]),
+        next_value=jnp.array([4.0, 8, 16]),
+        discount=0.5 * (1 - jnp.array(terminal)),
+        done=jnp.array(done, bool),
         lambda_=lambda_,
     )
     assert found.tolist() == approx(expected)
 
 
+def test_discounted_returns_stop_where_the_discount_is_zero():
+    found = rl.discounted_returns(jnp.array([1.0, 2, 4, 8]), jnp.array([0.5, 0, 0.5, 0.5]))
+    assert found.tolist() == [2, 2, 8, 8]
+
+
+@pytest.mark.parametrize(("truncated", "expected"), [(False, [20, 30, 70]), (True, [50, 30, 70])])
+def test_the_value_after_a_time_limit_is_that_of_the_last_observation(truncated, expected):
+    value, next_state = jnp.array([[10.0], [20], [30]]), jnp.array([[5.0], [3], [7]])
+    found = rl.next_values(lambda x: 10 * x, next_state, value, jnp.array([[truncated], [0], [0]]))
+    assert found[:, 0].tolist() == expected
+
+
 def test_standardising_sees_only_what_is_valid():
     valid = jnp.array([True, True, False])
-    assert standardised(jnp.array([1.0, 5, 99]), valid)[:2].tolist() == approx([-1, 1])
+    assert rl.standardise(jnp.array([1.0, 5, 99]), valid)[:2].tolist() == approx([-1, 1])
 
 
 @given(st.floats(-1e6, 1e6, width=32))
 def test_equal_returns_standardise_to_zero(value):
-    assert not standardised(jnp.full(7, value), jnp.ones(7, bool)).any()
+    assert not rl.standardise(jnp.full(7, value), jnp.ones(7, bool)).any()
+
+
+def test_a_single_advantage_is_not_standardised_away():
+    assert rl.standardise(jnp.array([[-3.0]])).item() == -3
+    assert rl.standardise(jnp.array([-3.0, 99]), jnp.array([True, False]))[0] == -3
 
 
 def test_the_clipped_objective_takes_the_worse_of_the_two():
     ratio, advantage = jnp.array([1.5, 0.5, 1.5, 0.5, 1.1]), jnp.array([2.0, 2, -2, -2, 2])
-    found = clipped_objective(ratio=ratio, advantage=advantage, clip=0.2)
-    assert found.tolist() == approx([2.4, 1, -3, -1.6, 2.2])
+    found = rl.clipped_surrogate_loss(ratio=ratio, advantage=advantage, clip_range=0.2)
+    assert (-found).tolist() == approx([2.4, 1, -3, -1.6, 2.2])
+
+
+@pytest.mark.parametrize(
+    ("loss", "expected"),
+    [
+        (lambda x, y: rl.policy_gradient_loss(log_prob=x, advantage=y), (-3, -3)),
+        (lambda x, y: rl.clipped_surrogate_loss(ratio=x, advantage=y, clip_range=0.2), (-3, -3)),
+        (lambda x, y: rl.value_loss(value=x, target=y), (4, -4)),
+    ],
+)
+def test_a_loss_moves_the_prediction_and_never_its_target(loss, expected):
+    value, gradients = jax.value_and_grad(loss, (0, 1))(1.0, 3.0)
+    assert (value, *gradients) == (*expected, 0)
+
+
+def test_approx_kl():
+    found = rl.approx_kl(jnp.log(jnp.array([1, 2, 0.5])))
+    assert found.tolist() == approx([0, 1 - math.log(2), math.log(2) - 0.5], 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("value", "target", "expected"),
+    [
+        ([0, 4, 9], [0, 4, 0], 1),
+        ([7, 7, 9], [0, 4, 0], 0),
+        ([1, 3, 9], [0, 4, 0], 1 - 1 / 4),
+        ([4, 0, 9], [0, 4, 0], 1 - 16 / 4),
+        ([1, 3, 9], [2, 2, 0], math.nan),
+    ],
+)
+def test_explained_variance_of_the_valid_steps(value, target, expected):
+    value, target, valid = jnp.array(value, float), jnp.array(target, float), jnp.arange(3) < 2
+    found = rl.explained_variance(value=value, target=target, valid=valid)
+    assert float(found) == approx(expected, nan_ok=True)
 
 
 def test_distributions():
-    coin = Categorical(jnp.log(jnp.array([0.25, 0.75])))
+    coin = rl.Categorical(jnp.log(jnp.array([0.25, 0.75])))
     assert float(coin.entropy()) == approx(0.25 * math.log(4) + 0.75 * math.log(4 / 3))
     assert coin.mixed(0.2).scores().tolist() == approx([0.3, 0.7])
-    normal = Gaussian(jnp.array([0.0, 1]), jnp.log(jnp.array([1, 2.0])))
+    normal = rl.Gaussian(jnp.array([0.0, 1]), jnp.log(jnp.array([1, 2.0])))
     density = math.exp(-1 / 2) / (2 * math.pi * 2)
-    assert float(normal.log_probability(jnp.array([0.0, 3]))) == approx(math.log(density))
+    assert float(normal.log_prob(jnp.array([0.0, 3]))) == approx(math.log(density))
     assert float(normal.entropy()) == approx(math.log(2 * math.pi * math.e * 2))
 
 
-def rollout_of(action, reward, ended=True):
-    """From rows of [time, env]. Nothing is seen, so the network is its biases."""
-    action, reward = jnp.array(action), jnp.array(reward, float)
-    seen, ended = jnp.zeros((*action.shape, 1, 1)), jnp.broadcast_to(jnp.array(ended), action.shape)
-    return Rollout(seen, action, reward, ended, ended, seen, {"actor": (), "critic": ()})
+@pytest.mark.parametrize(
+    ("epsilon", "sample", "share"), [(0, False, 0), (0, True, 0.25), (0.2, False, 0.1)]
+)
+def test_an_action_is_the_mode_or_a_draw_or_random(epsilon, sample, share):
+    policy = rl.Categorical(jnp.log(jnp.tile(jnp.array([0.25, 0.75]), (4000, 1))))
+    keys = jax.random.split(jax.random.key(0), 4000)
+    action = rl.choose_action(policy, keys, ONE_NUMBER.actions, epsilon=epsilon, sample=sample)
+    assert np.mean(action == 0) == approx(share, rel=0.15)
+
+
+def updated(rollout, logits=(0.0, 0.0), **changes):
+    """Return the parameters and the figures after plain gradient descent on a rollout."""
+    time, envs = rollout.reward.shape
+    plain = {"hidden": [], "optimiser": "sgd", "learning_rate": 1, "learning_rate_decay": 0}
+    agent = agent_for(ONE_NUMBER, envs=envs, rollout_steps=time, **plain | changes).agent
+
+    def update():
+        state = agent.init(jax.random.key(0))
+        state.weights.params["policy"]["bias"] = jnp.array(logits)
+        state, figures = agent.update(state, jax.tree.map(jnp.asarray, rollout), 0)
+        return state.weights.params, {"updates": 1} | figures
+
+    return jax.device_get(jax.jit(update)())
 
 
 def after(rollout, logits=(0.0, 0.0), **changes):
-    """The logit of action 0, the value and the number of updates, after plain gradient descent."""
-    time, envs = rollout.reward.shape
-    plain = {"hidden": [], "optimiser": "sgd", "learning_rate": 1, "learning_rate_decay": 0}
-    agent = make_agent(settings_with(envs=envs, rollout_steps=time, **plain | changes), TASK)
-    state = agent.init(jax.random.key(0))
-    state.weights.network["policy"]["bias"] = jnp.array(logits)
-    state, learned = jax.jit(agent.learn)(state, rollout)
-    policy, value = (state.weights.network[head]["bias"][0] for head in ("policy", "value"))
-    return float(policy), float(value), int(learned.updates)
+    """Return the logit of action 0, the value, and the number of updates."""
+    params, figures = updated(rollout, logits, **changes)
+    return params["policy"]["bias"][0], params["value"]["bias"][0], figures["updates"]
 
 
 def test_a2c_follows_each_steps_own_advantage():
@@ -131,10 +186,23 @@ def test_ppo_stops_moving_once_the_ratio_is_clipped():
     assert unclipped == approx(0.5 + p * (1 - p) / 0.5, 1e-5)
 
 
+def test_ppo_reports_means_over_its_minibatches():
+    # As above. The first pass has a ratio of 1 and a value of 0, the second is clipped and has 1.
+    _, figures = updated(rollout_of([[0]], [[1]]), agent="ppo", passes=2, clip_range=0.4)
+    p = 1 / (1 + math.exp(-1))
+    entropy = (math.log(2) - p * math.log(p) - (1 - p) * math.log(1 - p)) / 2
+    expected = {
+        **{"policy_loss": -(1 + 1.4) / 2, "value_loss": 1 / 2, "loss": -1.2 + 0.5 / 2},
+        **{"approx_kl": (2 * p - 1 - math.log(2 * p)) / 2, "clip_fraction": 1 / 2},
+        **{"entropy": entropy, "gradient_norm": 1.5**0.5 / 2, "learning_rate": 1, "updates": 2},
+    }
+    assert math.isnan(figures.pop("explained_variance"))
+    assert figures == approx(expected, 1e-4)
+
+
 def test_reinforce_sums_standardised_returns_over_whole_episodes():
     # Two episodes are over. Their returns 0 + 0.5 x 4, 4 and 6 standardise to -1.22, 0 and 1.22.
     rollout = rollout_of([[1], [1], [0], [1]], [[0], [4], [6], [99]], [[0], [1], [1], [0]])
-    rollout = rollout._replace(ended=rollout.ended > 0, terminated=rollout.terminated > 0)
     changes = {"agent": "pg", "standardise": True, "sum_losses": True}
     assert after(rollout, update_episodes=2, **changes) == approx((1.5**0.5, 12, 1), 1e-5)
     assert after(rollout, update_episodes=3, **changes) == (0, 0, 0)
@@ -147,20 +215,27 @@ def test_reinforce_differentiates_the_mixture_that_chose():
     assert logit == approx(math.log(3) + 0.8 * 3 / 16 / 0.7, 1e-5)
 
 
-add, keep = jax.jit(Episodes.add), jax.jit(Episodes.keep)
+@jax.jit
+def feed(buffer, rollout):
+    """Return the buffer, and the rewards of each episode that it handed over, with -1 to pad."""
+
+    def keep(state, episodes):
+        kept, count = state
+        rewards = jnp.where(episodes.valid, episodes.reward, -1)[:, 0]
+        return (kept.at[count].set(rewards), count + 1), {}
+
+    buffer, (kept, _), figures = buffer.feed(rollout, keep, (jnp.zeros((6, 4)), 0))
+    return buffer, kept, figures["updates"]
 
 
 @given(st.lists(st.lists(st.booleans(), min_size=2, max_size=2), min_size=12, max_size=12))
 def test_the_episode_buffer_gives_back_what_was_played(endings):
-    rewards, ended = np.arange(24).reshape(12, 2), np.array(endings)
-    episodes, found = Episodes.empty(TASK, envs=2, rollout_steps=3, rows=1, longest=4), []
+    rewards, ended, found = np.arange(24).reshape(12, 2), np.array(endings), []
+    buffer = rl.EpisodeBuffer.empty(ONE_NUMBER, envs=2, rollout_steps=3, episodes=1, longest=4)
     for start in range(0, 12, 3):
         part = slice(start, start + 3)
-        rollout = rollout_of(rewards[part], rewards[part], ended[part])
-        episodes, lengths = add(episodes, jax.tree.map(lambda x: x.swapaxes(0, 1), rollout))
-        for time, env in np.argwhere(lengths):
-            kept = keep(episodes, env, ago=2 - time, length=lengths[time, env])
-            found.append(np.array(kept.whole.reward)[np.array(kept.valid())].tolist())
+        buffer, kept, count = feed(buffer, rollout_of(rewards[part], rewards[part], ended[part]))
+        found += [row[row >= 0].tolist() for row in np.array(kept)[: int(count)]]
 
     expected, under_way = [], [[], []]
     for time, env in np.ndindex(12, 2):

@@ -58,7 +58,7 @@ class AgentAdapter:
         self.value_based: bool = getattr(self.cls, "value_based", False)
         with user_code(kind.name, "as it was made"):
             self.hyperparameters: Hyperparameters = {
-                name: _as_number(getattr(settings, name))
+                name: _as_number(name, getattr(settings, name))
                 for name in getattr(self.cls, "hyperparameters", ())
             }
             self.agent = self.cls(settings, self.spec, torso)
@@ -84,8 +84,10 @@ class AgentAdapter:
     def update(
         self, hyperparameters: Hyperparameters, state: State, rollout: rl.Rollout, step: Array
     ) -> tuple[State, UpdateFigures]:
-        state, figures = self._traced(hyperparameters).update(state, rollout, step)
-        return state, UpdateFigures.of(figures)
+        match self._traced(hyperparameters).update(state, rollout, step):
+            case (state, dict(figures)):
+                return state, UpdateFigures.of(figures)
+        raise UserError(f"{self.kind.name}.update must return its state and a dict of figures.")
 
     def initial_carry(self, envs: int) -> rl.Carry:
         return self.agent.initial_carry(envs) if hasattr(self.agent, "initial_carry") else ()
@@ -105,9 +107,10 @@ class AgentAdapter:
             state = jax.eval_shape(
                 lambda values: self.init(values, jax.random.key(0), None), self.hyperparameters
             )
-        if not hasattr(state, "weights"):
+        if not isinstance(getattr(state, "weights", None), rl.Weights):
             raise UserError(
-                f"The state that {self.kind.name}.init returns needs a field `weights`."
+                f"The state that {self.kind.name}.init returns needs a field `weights`.\n"
+                "Make it with rl.init_weights, and return it in an rl.TrainState."
             )
         return state
 
@@ -115,5 +118,10 @@ class AgentAdapter:
         return self.cls(self.settings.model_copy(update=hyperparameters), self.spec, self.torso)
 
 
-def _as_number(value: float) -> np.number:
+def _as_number(name: str, value: Any) -> np.number:
+    if not isinstance(value, int | float):
+        raise UserError(
+            f"The setting {name} is {value!r}, and only a number can be traced.\n"
+            "Take it out of the agent's `hyperparameters`."
+        )
     return np.int32(value) if isinstance(value, int) else np.float32(value)

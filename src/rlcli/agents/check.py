@@ -25,18 +25,16 @@ def check_agent(agent: AgentAdapter, state: State) -> None:
 
     def update(hyperparameters: Any, state: State) -> State:
         shape = (agent.settings.rollout_steps, envs)
-        observation, zeros, no = (
-            spec.zero_observation(*shape),
-            jnp.zeros(shape),
-            jnp.zeros(shape, bool),
-        )
+        observation, zeros = spec.zero_observation(*shape), jnp.zeros(shape)
         carry = jax.tree.map(lambda x: jnp.stack([x] * shape[0]), agent.initial_carry(envs))
-        action = spec.actions.zeros(*shape)
+        action, no = spec.actions.zeros(*shape), jnp.zeros(shape, bool)
         rollout = rl.Rollout(observation, action, zeros, no, no, zeros, observation, carry)
         return agent.update(hyperparameters, state, rollout, jnp.zeros((), jnp.int32))[0]
 
     with user_code(name, "in act()"):
         decision, wanted = jax.eval_shape(act, agent.hyperparameters, state.weights)
+    if not isinstance(decision, rl.Decision):
+        raise UserError(f"{name}.act must return an rl.Decision(action, scores, value).")
     _compare(decision, wanted, f"{name}.act must return an rl.Decision for {envs} observations")
     with user_code(name, "in update()"):
         updated = jax.eval_shape(update, agent.hyperparameters, state)
@@ -44,6 +42,8 @@ def check_agent(agent: AgentAdapter, state: State) -> None:
 
 
 def _compare(given: Any, wanted: Any, rule: str) -> None:
+    """Raise `UserError` with the `rule`, and the first array whose type or shape breaks it."""
+
     def described(tree: Any) -> dict[str, str]:
         leaves = jax.tree.leaves_with_path(tree)
         return {jax.tree_util.keystr(path): f"{x.dtype}{list(x.shape)}" for path, x in leaves}

@@ -1,10 +1,11 @@
 """The agents by name: ours, and a user's own. Listing ours imports no JAX."""
 
 import tomllib
+from collections.abc import Mapping
 from functools import cache
 from importlib.resources import files
 from pkgutil import resolve_name
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 from rlcli import plugins
 from rlcli.agents.a2c.settings import A2CSettings
@@ -107,8 +108,38 @@ def find_agent(given: Any, received: Received | None = None) -> AgentKind:
             "docs/own-agent.md says what an agent's class holds."
         )
     agent: Any = cls
-    if not (isinstance(agent.Settings, type) and issubclass(agent.Settings, Settings)):
-        raise UserError(f"{plugin.name}.Settings must be a subclass of rlcli.settings.Settings.")
+    _check_members(plugin.name, agent)
     summary = (cls.__doc__ or cls.__name__).strip().partition("\n")[0]
     presets = {"default": {}, **getattr(cls, "presets", {})}
     return AgentKind(plugin.name, summary, cls, agent.Settings, presets)
+
+
+def _check_members(name: str, cls: Any) -> None:
+    """Raise `UserError` for a declaration that would later fail obscurely, or be ignored."""
+    from rlcli.spaces.actions import ActionSpec  # it imports JAX, as the user's agent has
+
+    if not (isinstance(cls.Settings, type) and issubclass(cls.Settings, Settings)):
+        raise UserError(f"{name}.Settings must be a subclass of rlcli.settings.Settings.")
+    kinds, spaces = get_args(ActionSpec), cls.action_spaces
+    if not (isinstance(spaces, tuple | list) and spaces and all(x in kinds for x in spaces)):
+        choices = ", ".join(f"rl.{kind.__name__}" for kind in kinds)
+        raise UserError(f"{name}.action_spaces must be a tuple of some of: {choices}.")
+    if not isinstance(traced := getattr(cls, "hyperparameters", ()), tuple | list):
+        raise UserError(f'{name}.hyperparameters must be a tuple of names, such as ("gamma",).')
+    for key in traced:
+        if key not in cls.Settings.model_fields:
+            remedy = f"{name}.hyperparameters lists fields of its Settings."
+            raise unknown("hyperparameter", str(key), cls.Settings.model_fields, remedy)
+    if not _are_presets(getattr(cls, "presets", {})):
+        raise UserError(
+            f"{name}.presets must hold a table of settings for each scope of each preset.\n"
+            'Write it as {"default": {"any": {"envs": 32}}}.'
+        )
+
+
+def _are_presets(presets: Any) -> bool:
+    return isinstance(presets, Mapping) and all(
+        isinstance(preset, Mapping)
+        and all(isinstance(preset[scope], Mapping) for scope in preset.keys() - {"summary"})
+        for preset in presets.values()
+    )
