@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install pong test check docs bench bench-quick
+.PHONY: install pong test test-quick check docs bench bench-quick
 
 install: .venv/installed
 
@@ -17,6 +17,9 @@ pong: install
 
 test: install
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
+
+test-quick: install
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -m "not slow"
 
 check: install
 	$(BIN)/ruff check .

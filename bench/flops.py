@@ -6,24 +6,27 @@ Only the matrix products of an update count as its work, as JAX traces them.
 import math
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from functools import partial
+from itertools import count
 from typing import Any
 
 import jax
 import jax.extend
 import jax.numpy as jnp
 
-from rlcli import process
+from rlcli import process, rl
+from rlcli.training.figures import means_of
 from rlcli.training.host_engine import HostEngine
+from rlcli.training.learner import Learner
 from rlcli.training.plan import make_plan
 
 SIDE, REPEATS = 2_048, 40
 
 
 def products(jaxpr: Any) -> int:
-    """Operations of one pass through it, and so of one update."""
+    """Count the operations of one pass through it, and so of one update."""
     total = sum(map(products, jax.extend.core.subjaxprs(jaxpr)))
     for equation in jaxpr.eqns:
         if equation.primitive.name == "dot_general":
@@ -34,7 +37,7 @@ def products(jaxpr: Any) -> int:
 
 
 def seconds_of(*functions: Callable[[], Any]) -> list[float]:
-    """Medians. They take turns, so that a busy neighbour slows all alike."""
+    """Return median times. The functions take turns, so that a busy neighbour slows all alike."""
 
     def timed(function: Callable[[], Any]) -> float:
         start = time.perf_counter()
@@ -45,6 +48,10 @@ def seconds_of(*functions: Callable[[], Any]) -> list[float]:
     return [statistics.median(times) for times in zip(*rounds, strict=True)]
 
 
+def learn_next(learner: Learner, rollout: rl.Rollout, steps: Iterator[int]) -> None:
+    learner._learn_from(rollout, next(steps))
+
+
 process.tune()
 square = jnp.ones((SIDE, SIDE))
 print("| network | GFLOP an update | ms | GFLOP/s | of a large product's |\n" + "|---" * 5 + "|")
@@ -53,10 +60,14 @@ for agent, preset in [("dqn", "zoo"), ("dddqn", "default")]:
     with closing(HostEngine(plan := make_plan(agent, flags))) as engine:
         learner = engine.learner
         rollout = engine.collector.collect(learner.actor).rollout
-        learn = partial(learner._learn_from, rollout)
-        while not learner.updates:
+        steps = count(0, plan.settings.rollout_size)
+        learn = partial(learn_next, learner, rollout, steps)
+        while not means_of(learner.figures).get("loss"):  # until the warm-up is over
             learn()
-        work = products(jax.make_jaxpr(plan.agent.learn)(learner.state, rollout).jaxpr) / 1e9
+        traced = jax.make_jaxpr(plan.agent.update)(
+            plan.agent.hyperparameters, learner.state, rollout, 0
+        )
+        work = products(traced.jaxpr) / 1e9
         per_rollout, per_square = seconds_of(learn, lambda: square @ square)
     update = per_rollout * plan.settings.update_steps / plan.settings.rollout_size
     rate, most = work / update, 2 * SIDE**3 / 1e9 / per_square

@@ -10,6 +10,8 @@ import rlcli
 from helpers import read_csv
 from rlcli import UserError
 
+pytestmark = pytest.mark.slow
+
 
 def first_values(policy):
     observation, _ = policy.make_env().reset(seed=0)

@@ -14,6 +14,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from helpers import COMMAND, ENVIRONMENT, TINY, contents, in_terminal, read_csv, rlcli
 from rlcli import __version__, load
 
+pytestmark = pytest.mark.slow
+
 
 def test_the_output_is_plain_and_ends_with_the_next_command(training, home, run):
     assert "\x1b" not in training.stdout
@@ -29,7 +31,7 @@ def test_the_records(run):
     assert (config["game"], config["steps"], config["hidden"]) == ("Breakout", 1200, [8])
     assert config["game_args"]["sticky_actions"] == 0
     record = json.loads((run / "run.json").read_text())
-    assert (record["format"], record["state"], record["step"]) == (1, "finished", 1200)
+    assert (record["format"], record["state"], record["step"]) == (2, "finished", 1200)
     assert record["command"][:3] == ["rlcli", "train", "dddqn"]
     assert record["versions"]["rlcli"] == __version__
     kept = {path.name for path in (run / "checkpoints").iterdir()}

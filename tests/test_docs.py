@@ -24,10 +24,12 @@ def follow(page, module, folder):
     return json.loads(shown)
 
 
+@pytest.mark.slow
 def test_the_guide_to_your_own_jax_game_learns_it(tmp_path):
     assert follow("compiled.md", "rope.py", tmp_path)["mean"] == 100
 
 
+@pytest.mark.slow
 def test_the_guide_to_your_own_environment_learns_it(tmp_path):
     assert follow("own-environment.md", "corridor.py", tmp_path)["metrics"] == {"wasted": 0}
 
@@ -38,7 +40,7 @@ def test_a_generated_page_is_current(page):
     assert (ROOT / f"docs/{page}.md").read_bytes() == written, "run `make docs`"
 
 
-@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))])
+@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))])
 def test_every_link_leads_to_a_file_and_a_heading(page):
     for path, anchor in re.findall(r"\]\(([^#):]*)#?([^):]*)\)", page.read_text()):
         target = page.parent / path if path else page
@@ -48,6 +50,7 @@ def test_every_link_leads_to_a_file_and_a_heading(page):
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
 
 
+@pytest.mark.slow
 def test_the_python_example_runs(tmp_path):
     example = block("python.md", "python")
     shown = subprocess.check_output([sys.executable, "-c", example], cwd=tmp_path, env=ENVIRONMENT)

@@ -22,13 +22,14 @@ from helpers import COMMAND, ENVIRONMENT, contents, read_csv, rlcli
 from kills import ALU, ending, trial
 from probes import Outcome, ProbeEnv, register
 from rlcli import UserError
-from rlcli.games import make_game
-from rlcli.runs import folder, states
+from rlcli.games.lookup import find_game
+from rlcli.runs import folder, parts, states
 from rlcli.training.events import Epoch, Progress, Validating
 from rlcli.training.interrupts import stop_on_signal
 from rlcli.training.plan import make_plan
 from rlcli.training.run import run
 
+pytestmark = pytest.mark.slow
 SHORT = {"steps": 1536, "epoch_steps": 512, "envs": 4, "validation_episodes": 1, "hidden": [8]}
 REPLAY = {"warmup_steps": 100, "replay_size": 600, "priority_exponent": 0.5}
 HOST = SHORT | {"game": "CartPole-v1", "compiled": False}
@@ -109,7 +110,7 @@ def test_a_moved_run_resumes_and_then_extends(copy, stopped):
         "1536",
         "2048",
     ]
-    assert folder.settings_of(copy).steps == 2048
+    assert parts.settings_of(copy).steps == 2048
     assert len(list(copy.glob("checkpoints/state-*"))) == 1
 
 
@@ -153,7 +154,7 @@ def test_a_game_that_does_not_replay_goes_on_and_says_so(tmp_path):
 
 @given(st.integers(0, 2**31 - 1), st.integers(0, 80), st.sampled_from([0, 25]))
 def test_a_journal_restores_its_environments(seed, steps, period):
-    game, random = make_game("CartPole-v1", {}), np.random.default_rng(seed)
+    game, random = find_game("CartPole-v1").make({}), np.random.default_rng(seed)
     first, second = game.make_envs(3, 0), game.make_envs(3, 0)
     first.period = second.period = period
 
@@ -171,7 +172,7 @@ def test_a_journal_restores_its_environments(seed, steps, period):
 
 
 def test_a_journal_restores_atari_with_sticky_actions():
-    game, random = make_game("ALE/Breakout-v5", {"frame_size": 32}), np.random.default_rng(0)
+    game, random = find_game("ALE/Breakout-v5").make({"frame_size": 32}), np.random.default_rng(0)
     with closing(game.make_envs(2, 0)) as first, closing(game.make_envs(2, 0)) as second:
         first.period = 300
         first.reset(np.ones(2, bool), [1, 2])
@@ -211,13 +212,13 @@ def edit(path, old, new):
         (lambda run: os.truncate(run / "checkpoints/state-1/state.json", 9), "is damaged"),
         (
             lambda run: edit(
-                run / "checkpoints/state-1/state.json", '"agent.step": ', '"agent.step": 1'
+                run / "checkpoints/state-1/state.json", '"agent.key": ', '"agent.key": 1'
             ),
             "not what was saved",
         ),
         (lambda run: shutil.rmtree(run / "checkpoints/state-1"), "has no full state"),
         (lambda run: os.truncate(run / "episodes.csv", 30), "has lost some"),
-        (lambda run: edit(run / "run.json", '"format": 1', '"format": 2'), "Upgrade rlcli"),
+        (lambda run: edit(run / "run.json", '"format": 2', '"format": 3'), "Upgrade rlcli"),
         (
             lambda run: edit(run / "config.toml", "replay_size = 600", "replay_size = 900"),
             "not fit",
@@ -236,7 +237,7 @@ def test_damage_is_named_and_the_rest_stays_usable(copy, damage, message):
 
 
 def test_a_damaged_run_is_not_extended(copy):
-    edit(copy / "checkpoints/state-1/state.json", '"agent.step": ', '"agent.step": 1')
+    edit(copy / "checkpoints/state-1/state.json", '"agent.key": ', '"agent.key": 1')
     before = contents(copy)
     with pytest.raises(UserError, match="not what was saved"):
         api.resume(copy, steps=2048)

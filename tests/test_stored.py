@@ -1,31 +1,40 @@
 """Runs that a release stored still open, and compute what they did. They are never regenerated."""
 
+import json
 import shutil
 from pathlib import Path
 
 import pytest
 
 import rlcli
+from helpers import contents, read_csv
+from rlcli.runs import folder
 from rlcli.training.events import Epoch, Ready
 from rlcli.training.resuming import resumption
 
+pytestmark = pytest.mark.slow
 STORED = Path(__file__).parent / "stored"
 
 
 @pytest.mark.parametrize(
-    ("archive", "run", "value"),
+    ("run", "value"),
     [
-        ("format-1.zip", "cartpole-a3c", 2.27911),
-        ("format-1.zip", "pendulum-ppo", 24.2491),
-        ("format-1.zip", "pong-dddqn", 0.0190203),
-        ("format-1.zip", "traffic-dqn", -0.00648262),
+        ("cartpole-a3c", 2.27911),
+        ("pendulum-ppo", 24.2491),
+        ("pong-dddqn", 0.0190203),
+        ("traffic-dqn", -0.00648262),
     ],
 )
-def test_a_stored_policy_gives_the_value_that_it_gave(tmp_path, archive, run, value):
-    shutil.unpack_archive(STORED / archive, tmp_path)
-    policy = rlcli.load(tmp_path / run)
+def test_a_stored_policy_answers_as_it_did(tmp_path, run, value):
+    shutil.unpack_archive(STORED / "format-1.zip", tmp_path)
+    before, policy = contents(tmp_path), rlcli.load(tmp_path / run)
     observation, _ = policy.make_env().reset(seed=0)
     assert policy.value(observation) == pytest.approx(value, rel=1e-3)
+
+    report = rlcli.test(tmp_path / run, episodes=3, max_steps=150, epsilon=0.2)
+    released = json.loads((STORED / "format-1-tests.json").read_text())[run]
+    assert report == {key: pytest.approx(each, rel=1e-4) for key, each in released.items()}
+    assert contents(tmp_path) == before
 
 
 @pytest.mark.parametrize(
@@ -38,3 +47,29 @@ def test_a_stored_run_resumes_with_its_episodes(tmp_path, run):
         events = [event for by_seed in resumed.events() for event in by_seed.values()]
     assert {(e.step, e.exact) for e in events if isinstance(e, Ready)} == {(128, True)}
     assert [event.step for event in events if isinstance(event, Epoch)][-1] == 256
+
+
+@pytest.mark.parametrize("name", ["cartpole-pg", "catch-a2c", "lake-dddqn"])
+def test_a_run_of_format_1_ends_as_that_release_ended_it_and_keeps_its_rows(tmp_path, name):
+    """Each was interrupted at step 192 of 384, in the middle of its second epoch."""
+    shutil.unpack_archive(STORED / "format-1-mid-epoch.zip", tmp_path)
+    run, released = tmp_path / name, json.loads((tmp_path / "left-alone.json").read_text())[name]
+    first_row = read_csv(run / "progress.csv")[0]
+    rlcli.resume(run)
+    assert (run / "episodes.csv").read_text() == released["episodes"]
+    rows = read_csv(run / "progress.csv")
+    assert [float(row["loss"]) for row in rows] == pytest.approx(released["loss"], rel=1e-3)
+
+    rows = read_csv(rlcli.resume(run, steps=512) / "progress.csv")
+    assert list(rows[0].items())[: len(first_row)] == list(first_row.items())
+    assert [bool(row["gradient_norm"]) for row in rows] == [False, True, True, True]
+    assert folder.record(run)["format"] == 2
+
+
+def test_a_policy_of_format_1_starts_a_new_run_with_its_rewards_scale(tmp_path):
+    shutil.unpack_archive(STORED / "format-1.zip", tmp_path)
+    old = tmp_path / "pendulum-ppo"
+    settings = {"config": old / "config.toml", "steps": 1, "validation_episodes": 0}
+    new = rlcli.train("ppo", init_from=old, out=tmp_path / "new", **settings)
+    before, after = (rlcli.load(run).weights.normaliser.reward_unit for run in (old, new))
+    assert before > 10 and after == pytest.approx(before, rel=0.5)

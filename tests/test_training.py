@@ -10,14 +10,15 @@ import pytest
 from pytest import approx
 
 from helpers import read_csv
-from probes import Outcome, Probe, epochs_of, observe, plan_for
-from rlcli import UserError
+from probes import Outcome, Probe, agent_for, epochs_of, observe, plan_for
+from rlcli import UserError, rl
+from rlcli.evaluation.actor import Actor, EvalMode
 from rlcli.evaluation.episodes import Episode, lower_bound
 from rlcli.evaluation.evaluator import Evaluator
-from rlcli.evaluation.policy import EvalMode, Policy
+from rlcli.evaluation.policy import Policy
 from rlcli.evaluation.seeds import Stream
-from rlcli.rl.agent import Decision
 from rlcli.runs import checkpoints
+from rlcli.settings import Settings
 from rlcli.training.collector import HostCollector
 from rlcli.training.events import Epoch
 from rlcli.training.run import run
@@ -30,40 +31,56 @@ ONE_STEP = Probe(lambda state, action: Outcome(0, 1, terminated=True))
 class Counter:
     """An agent whose value is the number of steps that it remembers."""
 
-    def blank_memory(self):
-        return jnp.zeros(1)
+    Settings, action_spaces, on_policy = Settings, (rl.DiscreteActions,), True
 
-    def epsilon(self, step):
-        return 0.0
+    def __init__(self, settings, spec, torso):
+        pass
 
-    def act(self, weights, memory, observation, key, epsilon, sample):
-        return Decision(jnp.array(1), jnp.zeros(2), value=memory[0], memory=memory + 1)
+    def init(self, key, weights=None): ...
+
+    def update(self, state, rollout, step): ...
+
+    def initial_carry(self, envs):
+        return jnp.zeros((envs, 1))
+
+    def act(self, weights, observation, carry, keys, *, epsilon, sample):
+        batch = len(carry)
+        return rl.Decision(jnp.ones(batch, int), jnp.zeros((batch, 2)), carry[:, 0], carry + 1)
 
 
 def epochs(game, **changes):
     return epochs_of(plan_for(game, **changes))
 
 
+def played(game, seeds, max_steps):
+    actor = Actor(agent_for(game.spec, Counter))
+    with closing(Evaluator(actor, EvalMode(), game, compiled=False, copies=4)) as evaluator:
+        return evaluator.evaluate(None, seeds, max_steps)
+
+
 def test_the_collector_ends_episodes_cleanly():
     game = Probe(lambda state, action: Outcome(state + 1, 2, truncated=state == 2))
-    collector = HostCollector(plan_for(game, envs=2, rollout_steps=2).settings, game, Counter())
+    collector = HostCollector(
+        agent_for(game.spec, Counter), game.make_envs(2, 0), 2, rollout_steps=2, seed=0, device=None
+    )
     collector.collect(None)
     rollout, remembered, episodes = collector.collect(None)
-    assert remembered.tolist() == rollout.memory[..., 0].tolist() == [[2, 2], [0, 0]]
+    assert remembered.tolist() == rollout.carry[..., 0].tolist() == [[2, 2], [0, 0]]
     assert rollout.observation[:, 0].argmax(-1).ravel().tolist() == [2, 0]
     assert rollout.next_observation[:, 0].argmax(-1).ravel().tolist() == [3, 1]
-    assert (rollout.ended[:, 0].tolist(), rollout.terminated.any()) == ([True, False], False)
+    assert (rollout.done[:, 0].tolist(), rollout.terminated.any()) == ([True, False], False)
     assert episodes == [(6, Episode(score=6, length=3, truncated=True, metrics={}))] * 2
 
 
 def test_a_policy_remembers_until_it_is_reset():
-    policy, seen = Policy(ONE_STEP, Counter(), None, EvalMode()), observe(0)
+    policy, seen = Policy(agent_for(ONE_STEP.spec, Counter), None, EvalMode(), None), observe(0)
     policy.act(seen), policy.act(seen)
     assert [policy.value(seen), policy.value(seen)] == [2, 2]
     policy.reset()
     assert policy.value(seen) == 0
 
 
+@pytest.mark.slow
 def test_a_seed_repeats_a_run_and_validation_does_not_disturb_it():
     def weights(**changes):
         return epochs(PAYS_RIGHT, steps=600, epoch_steps=200, **changes)[-1].weights
@@ -126,17 +143,17 @@ def test_lower_bound():
 def test_a_lucky_validation_does_not_stop_the_run():
     """Half the games score 20 and half score 0, so one game often shows 18."""
     game = Probe(lambda state, action: Outcome(0, 20 * state, terminated=True), starts=2)
-    plan = plan_for(game, stop_at=18, validation_episodes=1)._replace(agent=Counter())
+    plan = plan_for(game, stop_at=18, validation_episodes=1, agent=Counter)
     with closing(Validator(plan, Event())) as validator:
         validations = [validator.validate((), 0, epoch) for epoch in range(20)]
     assert any(validation.episodes[0].score == 20 for validation in validations)
     assert not any(validation.reached for validation in validations)
 
 
-def test_a_hopeless_proof_is_given_up():
+def test_a_hopeless_confirmation_is_given_up():
     pay = iter([20] * 402 + [0] * 16)  # a step tries the game, and 400 find the fixed states
     game = Probe(lambda *_: Outcome(0, next(pay), terminated=True))
-    plan = plan_for(game, stop_at=18, validation_episodes=1)._replace(agent=Counter())
+    plan = plan_for(game, stop_at=18, validation_episodes=1, agent=Counter)
     with closing(Validator(plan, Event())) as validator:
         validation = validator.validate((), 0, 1)
     assert [episode.score for episode in validation.episodes] == [20, 0, 0, 0, 0]
@@ -148,9 +165,8 @@ def test_a_confirmed_score_stops_the_run():
 
 
 def test_each_seed_gives_its_own_episode_whatever_its_length():
-    policy, seeds = Policy(PAYS_RIGHT, Counter(), None, EvalMode()), list(range(40))
-    with closing(Evaluator(PAYS_RIGHT)) as evaluator:
-        lengths = [episode.length for episode in evaluator.episodes(policy, seeds, 50)]
+    seeds = list(range(40))
+    lengths = [episode.length for episode in played(PAYS_RIGHT, seeds, 50)]
     assert lengths == [3 - PAYS_RIGHT.make_env().reset(seed=seed)[0].argmax() for seed in seeds]
     assert set(lengths) == {1, 2, 3}
 
@@ -161,6 +177,5 @@ def test_each_seed_gives_its_own_episode_whatever_its_length():
     ids=["endless", "ends on the cap"],
 )
 def test_only_an_unfinished_episode_is_cut_off(game, cap, expected):
-    with closing(Evaluator(game)) as evaluator:
-        (episode,) = evaluator.episodes(Policy(game, Counter(), None, EvalMode()), [0], cap)
+    (episode,) = played(game, [0], cap)
     assert episode[:3] == expected

@@ -5,8 +5,8 @@ from enum import EnumType
 from typing import Any
 
 import typer
-from rlcli.settings.agents import AGENTS
 
+from rlcli.agents.registry import AGENTS
 from rlcli.cli.app import app
 
 OPENING = """\

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 
-from rlcli.settings.agents import AGENTS
-
+from rlcli.agents.registry import AGENTS
 from rlcli.games.atari.settings import AtariArgs
 from rlcli.games.compiled.settings import GAME_ARGS
 from rlcli.settings.fields import Setting, as_flag_value
@@ -12,14 +11,14 @@ from rlcli.synthesis.settings import SynthesisArgs
 OPENING = """\
 # Settings
 
-`make docs` writes this page from the definitions in `src/rlcli/settings/`.
+`make docs` writes this page from the definitions in `src/rlcli/settings/` and each agent's folder.
 
 A setting has one name: `--learning-rate` as a flag, `learning_rate` in a `--config` file and in
 `rlcli.train`. A step is one decision in one environment, and periods count steps over all
 environments.
 
 The base value applies where the preset gives none. The
-[presets](../src/rlcli/settings/presets) are a TOML file for each agent, and `rlcli train AGENT
+presets are a TOML file in [each agent's folder](../src/rlcli/agents), and `rlcli train AGENT
 --help` shows the default one's values. A preset's tables apply from the widest to the narrowest:
 `any`; `atari` or `gymnasium`; for Gymnasium, `images` and `continuous` where the spaces are so; the
 game's own name; and that name with such a word, as in `FlappyBird images`."""
@@ -27,7 +26,8 @@ game's own name; and that name with such a word, as in `FlappyBird images`."""
 
 def row(setting: Setting, *more: str) -> str:
     unit = setting.unit.lower().replace("|", ", ")
-    cells = [f"`{setting.name}`", unit, as_flag_value(setting.default), setting.description, *more]
+    names = ", ".join(f"`{name}`" for name in (setting.name, setting.also) if name)
+    cells = [names, unit, as_flag_value(setting.default), setting.description, *more]
     return f"| {' | '.join(cells)} |"
 
 

@@ -124,10 +124,10 @@ def _of_object(given: Any, role: str) -> Plugin:
 def _home_of(cls: type) -> str | None:
     """Return the module or the file in which another process would find a class, if any."""
     module = sys.modules.get(cls.__module__)
-    if (
-        reduce(lambda x, name: getattr(x, name, None), cls.__qualname__.split("."), module)
-        is not cls
-    ):
+    found: Any = module
+    for name in cls.__qualname__.split("."):
+        found = getattr(found, name, None)
+    if found is not cls:
         return None
     if not (file := getattr(module, "__file__", None)):  # a notebook
         return cls.__module__

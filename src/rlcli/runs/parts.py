@@ -116,7 +116,8 @@ class StoredRun:
         except UserError as error:
             raise UserError(f"{damaged}\n{error}") from error
         torso = given.torso or self.stored.torso
-        name, self.torso_module = load_torso(torso) if torso else (None, None)
+        name, module = load_torso(torso) if torso else (None, None)
+        self.torso_module = module
         self.settings = self.stored.changed(agent=self.kind.name, torso=name)
 
     def agent(self, spec: EnvSpec, settings: Settings | None = None) -> AgentAdapter:

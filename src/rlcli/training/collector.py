@@ -96,9 +96,9 @@ class HostCollector:
         self.envs.close()
 
     def _transition(self, action: Any, steps: Steps) -> rl.Rollout:
-        reward: Any = steps.reward.astype(np.float32)
-        ending: Any = steps.terminated, steps.truncated, steps.discount
-        return rl.Rollout(self.observation, action, reward, *ending, steps.observation, self.carry)
+        outcome = steps.reward.astype(np.float32), steps.terminated, steps.truncated, steps.discount
+        row: Any = self.observation, action, *outcome, steps.observation, self.carry
+        return rl.Rollout(*row)
 
     def _reset(self, done: Bool[np.ndarray, "env"]) -> None:
         self.score[done], self.length[done] = 0, 0
