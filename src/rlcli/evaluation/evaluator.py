@@ -69,7 +69,7 @@ class Evaluator:
 
         make_players = self._compiled_players if self.compiled else self._host_players
         players = list(make_players(weights, seeds, max_steps))
-        if self.threads == 1:  # a user's game may need the main thread
+        if min(self.threads, len(players)) <= 1:  # a user's game may need the main thread
             for player in players:
                 run(player)
         else:
@@ -91,14 +91,9 @@ class Evaluator:
     ) -> Iterable[Player]:
         """Return a player for each batch of seeds."""
         assert self.compiled
-        compiled = self.compiled
-
-        def player(first: int) -> Iterator[tuple[int, Episode] | None]:
-            yield None
-            batch = seeds[first : first + compiled.rows]
-            yield from enumerate(compiled.play(weights, batch, max_steps), first)
-
-        return (partial(player, first) for first in range(0, len(seeds), compiled.rows))
+        numbered, rows = list(enumerate(seeds)), self.compiled.rows
+        batches = (numbered[first : first + rows] for first in range(0, len(seeds), rows))
+        return [partial(self.compiled.play, weights, batch, max_steps) for batch in batches]
 
     def _host_players(
         self, weights: rl.Weights, seeds: Sequence[int], max_steps: int

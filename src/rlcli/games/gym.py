@@ -3,8 +3,9 @@
 import json
 import os
 import random
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import closing
+from pathlib import Path
 from typing import Any
 
 import gymnasium
@@ -129,6 +130,7 @@ class WrappedGame(GymGame):
         super().__init__(game.name, registration, {}, game.metric_names, wrappers)
         self.game, self.args, self.watched = game, game.args, game.watched
         self.max_steps = min(filter(None, (self.max_steps, game.max_steps)), default=None)
+        self.reward_threshold = game.reward_threshold
 
     @property
     def protocol(self) -> str:
@@ -136,6 +138,9 @@ class WrappedGame(GymGame):
 
     def callbacks(self) -> Sequence[Any]:
         return self.game.callbacks()
+
+    def use_copies(self, runs: Sequence[Path], changed: Collection[str]) -> None:
+        self.game.use_copies(runs, changed)
 
 
 def _has_twin(registration: Registration, args: Mapping[str, Any]) -> bool:

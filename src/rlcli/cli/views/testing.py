@@ -32,13 +32,13 @@ def run_test(evaluation: Evaluation, *, video: Path | None, as_json: bool) -> No
 
 def episodes_with_bar(evaluation: Evaluation) -> list[Episode]:
     """Play the episodes, with a progress bar on standard error if that is a terminal."""
-    with _bar(len(evaluation.seeds)) as advance:
+    with episode_bar(len(evaluation.seeds)) as advance:
         return evaluation.episodes(advance)
 
 
 def _record(evaluation: Evaluation, video: Video) -> list[Episode]:
     episodes, scenes = [], evaluation.scenes()
-    with _bar(len(evaluation.seeds)) as advance, closing(video), closing(scenes):
+    with episode_bar(len(evaluation.seeds)) as advance, closing(video), closing(scenes):
         for scene in scenes:
             video.add(compose(scene, evaluation.policy.game))
             if scene.moment.over:
@@ -48,7 +48,7 @@ def _record(evaluation: Evaluation, video: Video) -> list[Episode]:
 
 
 @contextmanager
-def _bar(episodes: int) -> Iterator[Callable[[], None]]:
+def episode_bar(episodes: int) -> Iterator[Callable[[], None]]:
     """Yield the function that counts an episode. Any thread may call it."""
     activity, bar, _, time_left = Progress.get_default_columns()
     with Progress(
