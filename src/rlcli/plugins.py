@@ -41,8 +41,8 @@ def is_name(text: str) -> bool:
 
 def short(name: str) -> str:
     """Return a stored name without its file's folders, for headings."""
-    match = NAME.fullmatch(name)
-    return name.replace(match["where"], Path(match["where"]).name, 1) if match else name
+    file, colon, rest = name.partition(".py:")
+    return f"{Path(file).name}{colon}{rest}" if colon else name
 
 
 def stored_form(text: str) -> str:

@@ -20,14 +20,13 @@ class Received(MetaPathFinder):
     def check(self, path: Path) -> None:
         """Raise `UserError` if a file lies inside the run, or is reached by a link there."""
         places = (path.resolve(), *(parent.resolve() for parent in path.absolute().parents))
-        for folder in self.folders:
-            # The running interpreter's own packages are trusted already, wherever they lie.
-            if any(p.is_relative_to(folder) for p in places) and not path.is_relative_to(
-                sys.prefix
-            ):
-                raise UserError(
-                    f"{path} lies inside the run's own folder, and rlcli runs nothing from there."
-                )
+        is_inside = any(place.is_relative_to(each) for place in places for each in self.folders)
+        # The running interpreter's own packages are trusted already, wherever they lie.
+        is_installed = path.is_relative_to(sys.prefix) and ".." not in path.parts
+        if is_inside and not is_installed:
+            raise UserError(
+                f"{path} lies inside the run's own folder, and rlcli runs nothing from there."
+            )
 
     @contextmanager
     def guarding_imports(self) -> Iterator[None]:

@@ -74,22 +74,12 @@ def check_named_again(values: Mapping[str, Any], given: Parts) -> None:
 
     Only a part of the user's own may come under a new name, since its file may have moved.
     """
-    changed = [
-        f"--{part}"
-        for part, name_of in _NAME_OF.items()
-        if (new := getattr(given, part)) is not None
-        and not is_name(str(values.get(part)))
-        and name_of(new) != values.get(part)
-    ]
+    for part, name_of in _NAME_OF.items():
+        new, old = getattr(given, part), values.get(part)
+        if new is not None and not is_name(str(old)) and name_of(new) != old:
+            raise _differs(f"--{part}")
     if given.wrappers is not None and len(given.wrappers) != len(values.get("wrappers", ())):
-        changed.append("--wrapper")
-    stored_args, args = layers.merge(values)["game_args"], layers.underscored(given.game_args or {})
-    changed += [f"--game-arg {key}" for key, value in args.items() if stored_args.get(key) != value]
-    if changed:
-        raise UserError(
-            f"{changed[0]} differs from what the run has in its {folder.CONFIG}.\n"
-            "A run goes on as it began. For a change, start a new one with `train --init-from`."
-        )
+        raise _differs("--wrapper")
 
 
 class StoredRun:
@@ -131,6 +121,13 @@ class StoredRun:
         """The game, with the arguments that the user gave over the stored ones."""
         return self.make_game(layers.underscored(self.given.game_args or {}))
 
+    def same_game(self) -> Game:
+        """Return the game as the run had it. Arguments may be named again, but not changed."""
+        for key in layers.underscored(self.given.game_args or {}):
+            if self.game.args.get(key) != self.stored.game_args.get(key):
+                raise _differs(f"--game-arg {key}")
+        return self.make_game({})
+
     def make_game(self, changes: Mapping[str, Any]) -> Game:
         stored, given = self.stored, self.given
         _check_game(stored.model_dump(mode="json"), self.received, given)
@@ -147,6 +144,13 @@ class StoredRun:
 
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if key != "game"}
+
+
+def _differs(flag: str) -> UserError:
+    return UserError(
+        f"{flag} differs from what the run has in its {folder.CONFIG}.\n"
+        "A run goes on as it began. For a change, start a new one with `train --init-from`."
+    )
 
 
 def _names(values: Mapping[str, Any]) -> list[Any]:

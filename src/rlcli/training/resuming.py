@@ -49,7 +49,7 @@ def resumption(
         values, seed_count = folder.stored_settings(root), folder.seed_count(root)
         check_named_again(values, given)
         stored = StoredRun(root, values, given, damaged=f"{root / folder.CONFIG} is damaged.")
-        game = stored.make_game({})
+        game = stored.same_game()
         settings = _lengthened(stored.settings, length, folder.runs_in(root), seed_count or 1)
         resolved = Resolved(
             settings=settings,
