@@ -2,6 +2,7 @@
 
 import logging
 import socket
+from collections.abc import Mapping
 from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
@@ -15,13 +16,15 @@ CONNECT_SECONDS = 5
 
 
 class Cluster:
+    """Runs each job as a Ray task, which is retried if its node or its process dies."""
+
     def __init__(self, address: str, cpus: float, gpus: float) -> None:
         try:
             import ray
         except ModuleNotFoundError as error:
             raise UserError("--ray needs Ray.\nInstall rlcli with its extra `ray`.") from error
         try:
-            _knock(address)
+            _check_reachable(address)
             ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
         except (ConnectionError, ValueError) as error:
             raise UserError(
@@ -34,8 +37,8 @@ class Cluster:
         nodes = (node["Resources"] for node in ray.nodes() if node["Alive"])
         self.has_room = any(n.get("CPU", 0) >= cpus and n.get("GPU", 0) >= gpus for n in nodes)
 
-    def submit(self, run: Path) -> Future[None]:
-        self.tasks.append(self.train.remote(run, Path.cwd()))
+    def submit(self, run: Path, named: Mapping[str, Any]) -> Future[None]:
+        self.tasks.append(self.train.remote(run, named, Path.cwd()))
         return self.tasks[-1].future()
 
     def close(self) -> None:
@@ -44,8 +47,8 @@ class Cluster:
         self.ray.shutdown()
 
 
-def _knock(address: str) -> None:
-    """Ray would try a wrong address for many minutes."""
+def _check_reachable(address: str) -> None:
+    """Raise `UserError` if nothing listens at the address. Ray would try it for many minutes."""
     place = urlsplit(address if "://" in address else f"//{address}")
     if place.port:
         with file_access(f"reach the Ray cluster at {address}"):

@@ -4,6 +4,7 @@ import csv
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cache
 from importlib.resources import files
 from itertools import combinations
@@ -13,17 +14,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rlcli.experiments.final import Final
-from rlcli.experiments.results import Configuration, Result
+from rlcli import plugins
+from rlcli.errors import UserError
+from rlcli.experiments.final import FinalScore
+from rlcli.experiments.results import Configuration, LoggedRun
 from rlcli.experiments.statistics import ENOUGH_SEEDS, Estimate, estimate, interquartile_mean
-from rlcli.games import atari
+from rlcli.games.lookup import find_game
 
 
 class Row(NamedTuple):
-    """`steps` and `minutes` to the `target` are medians: None unless most seeds reached it."""
+    """A configuration's figures. `steps` and `minutes` are medians, to reach the `target`.
+
+    They are None unless most seeds reached it.
+    """
 
     configuration: Configuration
-    finals: list[Final]
+    finals: list[FinalScore]
     mean: Estimate
     iqm: Estimate
     human: Estimate | None
@@ -33,16 +39,18 @@ class Row(NamedTuple):
     minutes: float | None
 
 
-def row_of(configuration: Configuration, finals: Mapping[Path, Final], target: float | None) -> Row:
-    """With no target, take the runs' `stop_at`, or else the game's own threshold."""
+def row_of(
+    configuration: Configuration, finals: Mapping[Path, FinalScore], target: float | None
+) -> Row:
+    """Return a configuration's row. With no target, take `stop_at` or the game's threshold."""
     own = [finals[run.folder] for run in configuration.runs]
     scores = [final.score for final in own]
-    targets = (target, configuration.runs[0].settings.stop_at, own[0].threshold)
+    targets = (target, configuration.settings.stop_at, own[0].threshold)
     target = next((each for each in targets if each is not None), None)
     mean, iqm = estimate(scores), estimate(scores, interquartile_mean)
     human = None
-    if anchors := _random_and_human().get(_title(configuration.game)):
-        human = estimate((np.array(scores) - anchors[0]) / (anchors[1] - anchors[0]))
+    if baselines := _random_and_human().get(_title(configuration)):
+        human = estimate((np.array(scores) - baselines[0]) / (baselines[1] - baselines[0]))
     if target is None:
         return Row(configuration, own, mean, iqm, human, None, None, None, None)
     steps, minutes = zip(*(_first_at(run, target) for run in configuration.runs), strict=True)
@@ -52,7 +60,8 @@ def row_of(configuration: Configuration, finals: Mapping[Path, Final], target: f
     )
 
 
-def cautions(rows: Sequence[Row]) -> Iterator[str]:
+def caveats(rows: Sequence[Row]) -> Iterator[str]:
+    """Yield what a reader must know before trusting these rows."""
     if few := sum(len(row.finals) < ENOUGH_SEEDS for row in rows):
         yield (
             f"Too few seeds to tell: {few} of {len(rows)} configurations have fewer than "
@@ -60,10 +69,10 @@ def cautions(rows: Sequence[Row]) -> Iterator[str]:
         )
     games = defaultdict(list)
     for row in rows:
-        games[_title(row.configuration.game)].append(row)
+        games[_title(row.configuration)].append(row)
     for game, rivals in games.items():
         yield from _differences(rivals, "protocol", f"Protocols differ on {game}:")
-        yield from _differences(rivals, "manner", f"Each plays {game} as its settings say:")
+        yield from _differences(rivals, "mode", f"Each plays {game} as its settings say:")
         leaders = sorted(rivals, key=lambda row: row.mean.value, reverse=True)[:2]
         for first, second in combinations(leaders, 2):
             if None not in (*first.mean, *second.mean) and first.mean.low <= second.mean.high:
@@ -86,8 +95,8 @@ def _name(row: Row, rivals: Sequence[Row]) -> str:
     return label if all(r.configuration.game == game for r in rivals) else f"{label} on {game}"
 
 
-def _first_at(run: Result, target: float) -> tuple[float, float]:
-    """The steps and minutes of the first epoch with that score; infinite if there is none."""
+def _first_at(run: LoggedRun, target: float) -> tuple[float, float]:
+    """Return the steps and minutes of the first epoch with that score; infinite if none has it."""
     for epoch in np.flatnonzero(run.progress.get(run.score_column, np.empty(0)) >= target):
         return run.progress["step"][epoch], run.progress["seconds"][epoch] / 60
     return math.inf, math.inf
@@ -97,13 +106,17 @@ def _median(values: Sequence[float]) -> float | None:
     return float(middle) if math.isfinite(middle := median(values)) else None
 
 
-def _title(game: str) -> str:
-    """`Pong` and `ALE/Pong-v5` are one game under two protocols."""
-    return found.title if (found := atari.find(game)) else game
+def _title(configuration: Configuration) -> str:
+    """Return the name that a game keeps under any protocol. A user's game is not imported."""
+    if plugins.is_name(name := configuration.settings.game):
+        return name
+    with suppress(UserError):
+        return find_game(name).title
+    return name
 
 
 @cache
 def _random_and_human() -> dict[str, tuple[float, float]]:
-    """Scores with up to 30 no-ops, from Mnih et al. 2015 and Wang et al. 2016."""
-    lines = (files("rlcli.experiments") / "atari_scores.csv").read_text("utf-8").splitlines()
+    """Return both scores by a game's title, from Mnih et al. 2015 and Wang et al. 2016."""
+    lines = (files("rlcli.experiments") / "human_scores.csv").read_text("utf-8").splitlines()
     return {r["game"]: (float(r["random"]), float(r["human"])) for r in csv.DictReader(lines)}

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.stats import binned_statistic
 
 from rlcli.errors import UserError, unknown
-from rlcli.experiments.results import Configuration, Result, by_game
+from rlcli.experiments.results import Configuration, LoggedRun, by_game
 from rlcli.experiments.statistics import Estimate, estimate
 from rlcli.runs.folder import EPISODES
 from rlcli.runs.table import read_columns
@@ -22,7 +22,7 @@ class Line(NamedTuple):
 
 
 class Curve(NamedTuple):
-    """`mean` spans only the `x` that all seeds cover: over the longer ones alone it would lie."""
+    """A configuration's curve. `mean` spans only the `x` that all seeds cover, to be unbiased."""
 
     label: str
     seeds: list[Line]
@@ -41,14 +41,17 @@ class Chart(NamedTuple):
 
     @property
     def labels(self) -> list[str]:
-        """Each once, so that a configuration has one colour in all panels."""
+        """The curves' labels, each once, so that a configuration has one colour in all panels."""
         return list(dict.fromkeys(c.label for curves in self.panels.values() for c in curves))
 
 
 def chart_of(
     configurations: Sequence[Configuration], column: str | None, over: str
 ) -> tuple[Chart, list[str]]:
-    """With no column, the validation score if all runs have one. Notes say what is left out."""
+    """Return the curves of a column, and notes on the configurations that lack it.
+
+    With no column, take the validation score if all runs have one, and else the training score.
+    """
     runs = [run for configuration in configurations for run in configuration.runs]
     column = column or min(run.score_column for run in runs)
     known = dict.fromkeys([*(name for run in runs for name in run.progress), *OF_EPISODES])
@@ -67,7 +70,7 @@ def chart_of(
     return Chart(over, column.replace("_", " "), panels), notes
 
 
-def _line(run: Result, column: str, over: str) -> Line:
+def _line(run: LoggedRun, column: str, over: str) -> Line:
     steps = run.progress["step"]
     x = steps if over == "steps" else run.progress["seconds"] / 60
     y = run.progress.get(column, np.full(len(x), np.nan))

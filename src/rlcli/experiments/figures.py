@@ -9,9 +9,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from rlcli.errors import writing
+from rlcli.errors import UserError, writing
 from rlcli.experiments.curves import Chart, Curve
 from rlcli.experiments.inspection import Inspection
+from rlcli.experiments.layers import Layer
 
 FORMATS = (".png", ".svg", ".pdf")
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")  # Okabe-Ito
@@ -46,22 +47,14 @@ def draw_chart(chart: Chart, path: Path) -> None:
 def draw_network(inspection: Inspection, path: Path) -> None:
     layers = [layer for layer in inspection.layers if layer.activations is not None]
     firsts = inspection.first_layers()
-    figure, panels = _panels(len(inspection.inputs) + len(firsts) + len(layers), 4.2, 3.4)
+    if not (count := len(inspection.inputs) + len(firsts) + len(layers)):
+        raise UserError("This policy has no kernel and no activations to draw.\nLeave out --out.")
+    figure, panels = _panels(count, width=4.2, height=3.4)
     free = iter(panels)
     for name, seen in inspection.inputs.items():
         _draw_array(next(free), seen, f"input of {name}", "gray")
     for layer in firsts:
-        axes, weights = next(free), layer.weights["kernel"]
-        if layer.filters is not None:  # each filter's channels side by side
-            weights = _mosaic(np.array([_mosaic(f, len(f)) for f in layer.filters[:MOST_TILES]]))
-        else:
-            axes.set(xlabel="inputs", ylabel="units")
-        limit = np.nanmax(np.abs(weights))
-        figure.colorbar(axes.imshow(weights, "RdBu_r", vmin=-limit, vmax=limit, aspect="auto"))
-        if layer.filters is not None:
-            axes.set(aspect="equal", facecolor="0.4")
-            axes.spines[:].set_visible(False)
-        axes.set(title=f"weights of {layer.name}", xticks=[], yticks=[])
+        _draw_kernel(next(free), layer)
     for layer in layers:
         assert layer.activations is not None
         _draw_array(next(free), layer.activations, layer.name, "viridis")
@@ -89,9 +82,24 @@ def _draw_curve(axes: Axes, curve: Curve, index: int) -> None:
     axes.plot(curve.x, curve.mean.value, dashes, marker=marker, color=colour, label=curve.legend)
 
 
+def _draw_kernel(axes: Axes, layer: Layer) -> None:
+    """Draw a dense layer's matrix, or a mosaic of filters with each one's channels side by side."""
+    if layer.filters is None:
+        assert layer.matrix is not None
+        weights, look = layer.matrix, {"aspect": "auto", "xlabel": "inputs", "ylabel": "units"}
+    else:
+        weights = _mosaic(np.array([_mosaic(f, len(f)) for f in layer.filters[:MOST_TILES]]))
+        look = {"facecolor": "0.4"}
+        axes.spines[:].set_visible(False)
+    limit = np.nanmax(np.abs(weights))
+    axes.figure.colorbar(axes.imshow(weights, "RdBu_r", vmin=-limit, vmax=limit))
+    axes.set(title=f"weights of {layer.name}", xticks=[], yticks=[], **look)
+
+
 def _draw_array(axes: Axes, array: np.ndarray, title: str, colours: str) -> None:
-    """Maps of [channels, height, width] as a mosaic, and a vector as bars."""
-    if array.ndim == 3:
+    """Draw maps of [channels, height, width] as a mosaic, and a vector as bars."""
+    if array.ndim > 1:
+        array = array.reshape(-1, *array.shape[-2:])
         shown = f" (the first {MOST_TILES})" * (len(array) > MOST_TILES)
         axes.imshow(_mosaic(array[:MOST_TILES]), colours)
         axes.set_axis_off()
@@ -103,7 +111,7 @@ def _draw_array(axes: Axes, array: np.ndarray, title: str, colours: str) -> None
 
 
 def _mosaic(tiles: np.ndarray, across: int | None = None) -> np.ndarray:
-    """With a blank line between them, and about square unless `across` says otherwise."""
+    """Lay tiles out with a blank line between them: about square, or with so many `across`."""
     count, height, width = tiles.shape
     across = across or math.ceil(math.sqrt(count * height / width))
     gaps = ((0, -count % across), (0, 1), (0, 1))

@@ -2,59 +2,70 @@
 
 import hashlib
 import json
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
 
+import jax
 import platformdirs
 
 from rlcli.evaluation.evaluation import Evaluation
 from rlcli.evaluation.settings import PlaySettings
-from rlcli.games.atari import Atari
 from rlcli.runs import checkpoints, folder
 from rlcli.runs.format import write_whole
+from rlcli.runs.parts import Parts
+
+# Raise it whenever the same checkpoint and seeds may give other episodes than they did.
+CACHE_VERSION = 2
 
 
-class Final(NamedTuple):
+class FinalScore(NamedTuple):
     score: float
     step: int
     protocol: str
-    manner: str
-    threshold: float | None  # the score at which Gymnasium counts the game as solved
+    mode: str
+    threshold: float | None  # the score at which the game counts as solved
 
 
-def final_of(run: Path, play: PlaySettings) -> Final:
-    evaluation = Evaluation.open(run / folder.CHECKPOINTS / checkpoints.LAST, play)
-    game = evaluation.policy.game
-    return Final(
-        score=_remembered(evaluation) if isinstance(game, Atari) else _played(evaluation),
-        step=evaluation.checkpoint.step,
-        protocol=game.protocol,
-        manner=str(evaluation.policy.manner),
-        threshold=getattr(getattr(game, "spec", None), "reward_threshold", None),
-    )
+def last_checkpoint(run: Path) -> Path:
+    return run / folder.CHECKPOINTS / checkpoints.LAST
 
 
-def _played(evaluation: Evaluation) -> float:
-    return fmean(episode.score for episode in evaluation.episodes())
+def final_score(
+    run: Path, play: PlaySettings, given: Parts, on_episode: Callable[[], object]
+) -> FinalScore:
+    """Play the run's last policy, or read its score from the cache."""
+    evaluation = Evaluation.open(last_checkpoint(run), play, given)
+    policy, game, cache = evaluation.policy, evaluation.policy.game, _cache_file(evaluation)
+    if (score := _read(cache) if cache else None) is None:
+        score = fmean(episode.score for episode in evaluation.episodes(on_episode))
+        if cache:
+            with suppress(OSError):
+                cache.parent.mkdir(parents=True, exist_ok=True)
+                write_whole(cache, json.dumps(score))
+    else:
+        for _ in evaluation.seeds:
+            on_episode()
+    step = evaluation.saved.checkpoint.step
+    return FinalScore(score, step, game.protocol, str(policy.mode), game.reward_threshold)
 
 
-def _remembered(evaluation: Evaluation) -> float:
-    """Atari is slow to play and, unlike a game of the user's, is fixed by the versions."""
-    checkpoint = evaluation.checkpoint
-    facts = (
-        checkpoints.digest(checkpoint.arrays),
-        checkpoint.settings,
-        evaluation.seeds,
-        evaluation.max_steps,
-    )
-    name = hashlib.sha256(repr((facts, folder.versions())).encode()).hexdigest()
-    path = platformdirs.user_cache_path("rlcli-scores") / name
-    with suppress(OSError, ValueError):
-        return json.loads(path.read_bytes())
-    score = _played(evaluation)
-    with suppress(OSError):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        write_whole(path, json.dumps(score))
-    return score
+def _cache_file(evaluation: Evaluation) -> Path | None:
+    """Return where the score is cached, or None if it depends on code that the user may change."""
+    saved, game = evaluation.saved, evaluation.policy.game
+    if not (game.reproducible and saved.run.kind.is_built_in) or saved.settings.torso:
+        return None
+    played = saved.settings, game.args, evaluation.policy.mode, evaluation.seeds
+    software = CACHE_VERSION, folder.versions(), jax.default_backend()
+    key = checkpoints.digest(saved.checkpoint.arrays), played, evaluation.max_steps, software
+    name = hashlib.sha256(repr(key).encode()).hexdigest()
+    return platformdirs.user_cache_path("rlcli-scores") / name
+
+
+def _read(cache: Path) -> float | None:
+    try:
+        return float(cache.read_bytes())
+    except (OSError, ValueError):
+        return None

@@ -1,53 +1,43 @@
-"""The layers of a saved policy: their weights, and what they make of a real observation."""
+"""A saved policy's layers, with their activations at one step of an episode."""
 
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import replace
 from typing import Any, NamedTuple
 
-import flax.linen as nn
 import jax
-import numpy as np
 
-from rlcli.errors import unknown
+from rlcli import plugins
+from rlcli.errors import UserError, unknown
 from rlcli.evaluation.evaluation import Evaluation
-from rlcli.networks.convolution import Conv, filters_of
-from rlcli.networks.dense import Dense
-from rlcli.networks.image import Image
-from rlcli.networks.torso import Branch, key_name
-
-
-@dataclass
-class Layer:
-    """`activations` follow the nonlinearity. A convolution's are [filters, rows, columns]."""
-
-    name: str
-    weights: dict[str, np.ndarray] = field(default_factory=dict)
-    activations: np.ndarray | None = None
-    filters: np.ndarray | None = None  # the kernel as [filters, channels, height, width]
-
-    def arrays(self) -> dict[str, np.ndarray]:
-        parts = self.weights | {"filters": self.filters, "activations": self.activations}
-        return {f"{self.name}.{part}": array for part, array in parts.items() if array is not None}
+from rlcli.evaluation.loading import SavedPolicy
+from rlcli.experiments.layers import Arrays, Layer, network_inputs, trace_layers
+from rlcli.experiments.settings import InspectSettings
 
 
 class Inspection(NamedTuple):
-    """`inputs` holds each part of the observation, as its branch of the network is given it."""
+    """`inputs` holds each part of the observation at `step`, as the network is given it.
+
+    If the game cannot be played, `problem` says why, and there are no inputs and no activations.
+    """
 
     title: str
-    step: int
-    inputs: dict[str, np.ndarray]
     layers: list[Layer]
+    inputs: Arrays
+    evaluation: Evaluation | None = None
+    step: int = 0
+    problem: str = ""
 
     def first_layers(self) -> list[Layer]:
+        """Return the first convolution of each branch or, with none, the first with a kernel."""
         firsts = [layer for layer in self.layers if layer.name.endswith("convolution_0")]
-        return firsts or self.layers[:1]
+        drawable = [x for x in self.layers if x.filters is not None or x.matrix is not None]
+        return [layer for layer in firsts if layer.filters is not None] or drawable[:1]
 
-    def arrays(self, names: Sequence[str]) -> dict[str, np.ndarray]:
-        """Those of the named layers, or of all, beside the inputs."""
+    def arrays(self, names: Sequence[str]) -> Arrays:
+        """Return the inputs, and the arrays of the named layers or of all."""
         layers = {layer.name: layer for layer in self.layers}
-        arrays = {f"input.{name}": seen for name, seen in self.inputs.items()}
+        arrays = {f"input.{name}": array for name, array in self.inputs.items()}
         for name in names or layers:
             if name not in layers:
                 raise unknown("layer", name, layers)
@@ -55,54 +45,35 @@ class Inspection(NamedTuple):
         return arrays
 
 
-def inspect(evaluation: Evaluation, step: int) -> Inspection:
-    """At that step of the evaluation's first episode, or at its last if it is shorter."""
-    policy, checkpoint = evaluation.policy, evaluation.checkpoint
-    observation, step = _play_to(evaluation, step)
-    weights: dict[str, dict[str, np.ndarray]] = defaultdict(dict)
-    for name, array in checkpoint.arrays.items():
-        if name.startswith("network."):
-            layer, dot, part = name.removeprefix("network.").partition(".cell.")  # an LSTM's gates
-            if not dot:
-                layer, _, part = layer.rpartition(".")
-            weights[layer or "actions"][part] = array
-    inputs, outputs, filters = {}, {}, {}
-
-    def watch(call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
-        result, name = call(*args, **kwargs), ".".join(context.module.path)
-        match context.module:
-            case Conv(layer=layer):
-                outputs[name] = np.asarray(nn.relu(result[0])).transpose(2, 0, 1)
-                filters[name] = np.asarray(filters_of(weights[name]["kernel"], layer))
-            case Dense(settings=settings) if context.module.path[-1].startswith("hidden"):
-                outputs[name] = np.asarray(getattr(nn, settings.activation)(result[0]))
-            case Dense():
-                outputs[name] = np.asarray(result[0])
-            case Branch():
-                seen = np.asarray(args[0].values() if isinstance(args[0], Image) else args[0])[0]
-                inputs[context.module.path[-1]] = seen.reshape(-1, *seen.shape[2:])
-        return result
-
-    with nn.intercept_methods(watch):
-        seen, key = policy.game.observe(observation), jax.random.key(0)
-        memory = policy.agent.act(policy.weights, policy.memory, seen, key, 0, False).memory
-    for path, cells in jax.tree.leaves_with_path(memory):  # of an LSTM, the output comes last
-        outputs[f"{key_name(path[0])}.lstm"] = np.asarray(cells)
-    layers = [
-        Layer(name, weights.get(name, {}), outputs.get(name), filters.get(name))
-        for name in dict.fromkeys([*outputs, *weights])
-    ]
-    title = f"{checkpoint.settings.agent} on {policy.game.name}, step {checkpoint.step:,}"
-    return Inspection(title, step, inputs, layers)
+def inspect(saved: SavedPolicy, settings: InspectSettings) -> Inspection:
+    """Return the layers at a step of the episode that `test` plays first, or at its last step."""
+    stored, given = saved.checkpoint.arrays, saved.run.given
+    agent, game = map(plugins.short, (saved.settings.agent, saved.settings.game))
+    title = f"{agent} on {game}, step {saved.checkpoint.step:,}"
+    try:
+        evaluation = Evaluation.of(saved, settings)
+        observation, step = _play_to(evaluation, settings.step)
+    except UserError as error:
+        if given.game or given.wrappers or given.game_args:  # the user asked for that game
+            raise
+        policy = saved.policy()
+        layers = trace_layers(policy, stored, policy.spec.zero_observation(1))
+        layers = [replace(layer, activations=None) for layer in layers]
+        return Inspection(title, layers, inputs={}, problem=str(error))
+    policy = evaluation.policy
+    batch = jax.tree.map(lambda x: x[None], policy.spec.from_env(observation))
+    layers = trace_layers(policy, stored, batch)
+    return Inspection(title, layers, network_inputs(policy, batch), evaluation, step)
 
 
 def _play_to(evaluation: Evaluation, last: int) -> tuple[Any, int]:
-    """What the policy sees after that many steps, with its memory as it then is."""
-    with closing(evaluation.policy.make_env()) as env:
-        evaluation.policy.reset(evaluation.seeds[0])
-        observation, _ = env.reset(seed=evaluation.seeds[0])
-        for step in range(min(last, evaluation.max_steps)):
-            observation, _, terminated, truncated, _ = env.step(evaluation.policy.act(observation))
+    """Return the observation after that many steps, and their number. The policy's carry stays."""
+    policy, seed, last = evaluation.policy, evaluation.seeds[0], min(last, evaluation.max_steps)
+    with closing(policy.make_env()) as env:
+        policy.reset(seed)
+        observation, _ = env.reset(seed=seed)
+        for step in range(last):
+            observation, _, terminated, truncated, _ = env.step(policy.act(observation))
             if terminated or truncated:
                 return observation, step + 1
-    return observation, min(last, evaluation.max_steps)
+    return observation, last

@@ -1,13 +1,15 @@
 """Training an experiment's runs in processes on this machine."""
 
+import json
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, suppress
 from pathlib import Path
 from queue import SimpleQueue
 from threading import Event
+from typing import Any
 
 import psutil
 
@@ -19,49 +21,55 @@ LAST_LINES = 8
 
 
 class KilledError(UserError):
-    """The run did nothing wrong, and may go on elsewhere."""
+    """A signal ended the worker. The run did nothing wrong, and may go on elsewhere."""
 
 
 class Processes:
-    """Each of `count` workers has cores of its own, as far as there are enough."""
+    """Trains `count` runs at a time, each on cores of its own as far as there are enough."""
 
     def __init__(self, count: int) -> None:
         self.stop, self.threads = Event(), ThreadPoolExecutor(count)
         self.free: SimpleQueue[Sequence[int]] = SimpleQueue()
-        for share in shares(own_cores(), count):
+        for share in split_cores(own_cores(), count):
             self.free.put(share)
 
-    def submit(self, run: Path) -> Future[None]:
-        return self.threads.submit(self._train, run)
+    def submit(self, run: Path, named: Mapping[str, Any]) -> Future[None]:
+        return self.threads.submit(self._train, run, named)
 
     def close(self) -> None:
         self.stop.set()
         self.threads.shutdown(cancel_futures=True)
 
-    def _train(self, run: Path) -> None:
+    def _train(self, run: Path, named: Mapping[str, Any]) -> None:
         cores = self.free.get()
         try:
-            train(run, Path.cwd(), cores, self.stop)
+            train(run, named, Path.cwd(), cores, self.stop)
         finally:
             self.free.put(cores)
 
 
-def shares(cores: Sequence[int], count: int) -> list[Sequence[int]]:
-    """With more workers than cores, they take turns on all of them."""
+def split_cores(cores: Sequence[int], count: int) -> list[Sequence[int]]:
+    """Return each worker's cores. With more workers than cores, they all share all of them."""
     if count > len(cores):
         return [cores] * count
     return [cores[n * len(cores) // count : (n + 1) * len(cores) // count] for n in range(count)]
 
 
-def train(run: Path, cwd: Path, cores: Sequence[int] = (), stop: Event | None = None) -> None:
-    """Wait for a worker, or have it save and leave on `stop`. Its failure is a `UserError`."""
+def train(
+    run: Path,
+    named: Mapping[str, Any],
+    cwd: Path,
+    cores: Sequence[int] = (),
+    stop: Event | None = None,
+) -> None:
+    """Train a run in a new process, which saves and ends on `stop`. A failure is a `UserError`."""
     if not (cwd / run / CONFIG).exists():
         raise UserError(f"Its worker finds no {cwd / run}.\nAll nodes must share that folder.")
     stop, output = stop or Event(), cwd / run / OUTPUT
     with file_access(f"write {output}"), output.open("ab") as file:
         known = file.tell()
         worker = subprocess.Popen(
-            [sys.executable, "-P", "-m", "rlcli.experiments.worker", run],
+            [sys.executable, "-P", "-m", "rlcli.experiments.worker", json.dumps(named), run],
             cwd=cwd,
             stdin=subprocess.PIPE,
             stdout=file,

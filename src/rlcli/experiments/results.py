@@ -1,4 +1,7 @@
-"""Finding runs, and sorting them into configurations: those that differ only by their seed."""
+"""Finding runs, and sorting them into configurations: those that differ only by their seed.
+
+Nothing here imports what a run names.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -6,15 +9,19 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rlcli.errors import UserError, file_access
+from rlcli.experiments.labels import part_label, setting_label
 from rlcli.runs import folder
+from rlcli.runs.parts import settings_of
 from rlcli.runs.table import Columns, read_columns
 from rlcli.settings.common import Settings
-from rlcli.settings.fields import as_flag_value
 
 INCIDENTAL = ("seed", "save_seconds", "checkpoint_epochs")
+Values = dict[str, Any]
 
 
-class Result(NamedTuple):
+class LoggedRun(NamedTuple):
+    """A run's settings, its `run.json` and its `progress.csv`."""
+
     folder: Path
     settings: Settings
     record: dict[str, Any]
@@ -26,28 +33,39 @@ class Result(NamedTuple):
 
 
 class Configuration(NamedTuple):
+    """Runs that differ only by their seed. `game` and `label` are short, for headings."""
+
     game: str
     label: str
-    runs: list[Result]
+    runs: list[LoggedRun]
+
+    @property
+    def settings(self) -> Settings:
+        return self.runs[0].settings
 
 
-def gather(paths: Sequence[Path]) -> tuple[list[Configuration], list[str]]:
-    """The configurations in runs or folders of runs, by game, and notes on what was left out."""
-    groups: dict[str, dict[int, Result]] = defaultdict(dict)
+def find_configurations(paths: Sequence[Path]) -> tuple[list[Configuration], list[str]]:
+    """Return the configurations in runs or folders of runs, and notes on what is left out."""
+    groups: dict[str, dict[int, LoggedRun]] = defaultdict(dict)
     notes = []
     for run in sorted(map(_read, _runs_under(paths)), key=lambda run: -run.record.get("step", 0)):
         if not len(run.progress.get("step", ())):
             notes.append(f"{run.folder} is left out: it has not finished an epoch.")
             continue
-        seeds = groups[repr(sorted(_essence(run.settings).items()))]
+        seeds = groups[repr(sorted(_defining_values(run).items()))]
         if (kept := seeds.setdefault(run.settings.seed, run)) is not run:
             notes.append(f"{run.folder} is left out: it repeats the seed of {kept.folder}.")
     if not groups:
         raise UserError("None of these runs has finished an epoch.\nTry again once one has.")
-    kinds = [_essence(next(iter(seeds.values())).settings) for seeds in groups.values()]
+    every = [_defining_values(next(iter(seeds.values()))) for seeds in groups.values()]
+    games = {values["game"] for values in every}
     found = [
-        Configuration(kind["game"], _label(kind, kinds), [seeds[seed] for seed in sorted(seeds)])
-        for kind, seeds in zip(kinds, groups.values(), strict=True)
+        Configuration(
+            part_label(values["game"], games),
+            _label(values, every),
+            [seeds[seed] for seed in sorted(seeds)],
+        )
+        for values, seeds in zip(every, groups.values(), strict=True)
     ]
     runs = [run for each in found for run in each.runs]
     if unfinished := sum(run.record.get("state") != "finished" for run in runs):
@@ -75,26 +93,28 @@ def _runs_under(paths: Sequence[Path]) -> Iterator[Path]:
                 yield record.parent
 
 
-def _read(run: Path) -> Result:
-    record, settings = folder.record(run), folder.settings_of(run)
+def _read(run: Path) -> LoggedRun:
+    record, settings = folder.record(run), settings_of(run)
     has_rows = record.get("step") or (run / folder.PROGRESS).exists()
     progress = read_columns(run / folder.PROGRESS, needed=("step", "seconds")) if has_rows else {}
-    return Result(run, settings, record, progress)
+    return LoggedRun(run, settings, record, progress)
 
 
-def _essence(settings: Settings) -> dict[str, Any]:
-    return {key: value for key, value in settings.flat().items() if key not in INCIDENTAL}
+def _defining_values(run: LoggedRun) -> Values:
+    """Return what the runs of one configuration share. Callbacks count: they can end a run."""
+    values = {key: value for key, value in run.settings.flat().items() if key not in INCIDENTAL}
+    return values | {"callbacks": run.record.get("callbacks") or []}
 
 
-def _label(kind: dict[str, Any], kinds: list[dict[str, Any]]) -> str:
-    """The agent, and what tells it from its like. A preset stands for all that it changes."""
-    words = [kind["agent"]]
-    alike = [k for k in kinds if (k["game"], k["agent"]) == (kind["game"], kind["agent"])]
-    if any(other["preset"] != kind["preset"] for other in alike):
-        words.append(kind["preset"])
-    alike = [other for other in alike if other["preset"] == kind["preset"]]
+def _label(values: Values, every: list[Values]) -> str:
+    """Return the agent, and what sets this configuration apart. A preset stands for its values."""
+    words = [part_label(values["agent"], (other["agent"] for other in every))]
+    alike = [v for v in every if (v["game"], v["agent"]) == (values["game"], values["agent"])]
+    if any(other["preset"] != values["preset"] for other in alike):
+        words.append(values["preset"])
+    alike = [other for other in alike if other["preset"] == values["preset"]]
     for key in dict.fromkeys(key for other in alike for key in other):
-        if any(other.get(key) != kind.get(key) for other in alike):
-            value = as_flag_value(kind.get(key)) or "none"
-            words.append(f"{key.removeprefix('game_args.')}={value}")
+        others = [other.get(key) for other in alike]
+        if any(other != values.get(key) for other in others):
+            words.append(setting_label(key, values.get(key), others))
     return " ".join(words)

@@ -1,66 +1,65 @@
-"""Hands an experiment's runs to workers, and tells how they stand."""
+"""Handing an experiment's runs to workers, and following their status."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import closing
 from pathlib import Path
 from threading import Event
-from typing import Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol, Self
 
 from rlcli.experiments.schedule import Job
-from rlcli.runs.folder import BEST_CIRCUIT
-from rlcli.synthesis.best import is_wrong
 
-LOOK_SECONDS = 0.25
+POLL_SECONDS = 0.25
 State = Literal["running", "failed", "waiting", "interrupted", "finished", "skipped"]
 
 
 class Workers(Protocol):
-    def submit(self, run: Path) -> Future[None]:
-        """Resume the run to its end."""
+    def submit(self, run: Path, named: Mapping[str, Any]) -> Future[None]:
+        """Resume the run to its end, with the parts and callbacks that are `named`."""
 
     def close(self) -> None:
-        """Runs that are under way save and stop."""
+        """Make the runs that are under way save and stop."""
 
 
-class Standing(NamedTuple):
+class RunStatus(NamedTuple):
     job: Job
     state: State
     step: int
     best: float | None
-    fault: str = ""
+    problem: str = ""
 
     @classmethod
-    def of(cls, job: Job, state: State, fault: str = "") -> "Standing":
+    def of(cls, job: Job, state: State, problem: str = "") -> Self:
+        """Read the run's record. A finished run with a `problem` there counts as failed."""
         record = job.record()
-        if state in ("finished", "skipped") and is_wrong(job.folder / BEST_CIRCUIT):
-            state, fault = "failed", "Its circuit is NOT equivalent to the design: do not use it."
-        return cls(job, state, record.get("step", 0), record.get("best_validation_reward"), fault)
+        if state in ("finished", "skipped") and record.get("problem"):
+            state, problem = "failed", str(record["problem"])
+        return cls(job, state, record.get("step", 0), record.get("best_validation_reward"), problem)
 
 
-def run_all(jobs: Sequence[Job], workers: Workers, stop: Event) -> Iterator[list[Standing]]:
-    """Yield the standings, again and again, until every run has ended or `stop` is set."""
-    standings = [Standing.of(job, "skipped" if job.has_finished() else "waiting") for job in jobs]
-    before = {n: job.record() for n, job in enumerate(jobs) if standings[n].state == "waiting"}
+def run_all(jobs: Sequence[Job], workers: Workers, stop: Event) -> Iterator[list[RunStatus]]:
+    """Yield every run's status, again and again, until all have ended or `stop` is set."""
+    statuses = [RunStatus.of(job, "skipped" if job.has_finished() else "waiting") for job in jobs]
+    before = {n: job.record() for n, job in enumerate(jobs) if statuses[n].state == "waiting"}
     with closing(workers):
-        futures = {n: workers.submit(jobs[n].folder) for n in before}
+        futures = {n: workers.submit(jobs[n].folder, jobs[n].named) for n in before}
         while futures and not stop.is_set():
-            yield standings
-            stop.wait(LOOK_SECONDS)
+            yield statuses
+            stop.wait(POLL_SECONDS)
             for n, future in list(futures.items()):
                 if future.done():
-                    standings[n] = _ended(jobs[n], futures.pop(n).exception())
+                    statuses[n] = _ended(jobs[n], futures.pop(n).exception())
                 elif future.running() or jobs[n].record() != before[n]:
-                    standings[n] = Standing.of(jobs[n], "running")
+                    statuses[n] = RunStatus.of(jobs[n], "running")
     for n in futures:
-        if standings[n].state == "running":
-            standings[n] = Standing.of(
+        if statuses[n].state == "running":
+            statuses[n] = RunStatus.of(
                 jobs[n], "finished" if jobs[n].has_finished() else "interrupted"
             )
-    yield standings
+    yield statuses
 
 
-def _ended(job: Job, error: BaseException | None) -> Standing:
+def _ended(job: Job, error: BaseException | None) -> RunStatus:
     if error is None:
-        return Standing.of(job, "finished")
-    return Standing.of(job, "failed", str(getattr(error, "cause", error)))  # Ray wraps it
+        return RunStatus.of(job, "finished")
+    return RunStatus.of(job, "failed", str(getattr(error, "cause", error)))  # Ray wraps it

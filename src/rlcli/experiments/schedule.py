@@ -1,30 +1,38 @@
 """From an experiment file to runs that are known to be able to start."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from rlcli.errors import UserError, file_access
-from rlcli.experiments.grid import Point, read_grid
+from rlcli.experiments.grid import GridPoint, read_grid
+from rlcli.experiments.labels import PARTS, part_label
+from rlcli.received import Received
 from rlcli.runs import folder
+from rlcli.runs.parts import Parts, check_stored, settings_of
 from rlcli.settings.common import Settings
 from rlcli.settings.fields import as_flag_value
-from rlcli.training.plan import plan_of, resolve
-
-LOCK = ".experiment.lock"
+from rlcli.settings.layers import as_list
+from rlcli.training.plan import plan_of
+from rlcli.training.resolution import resolve
 
 
 class Job(NamedTuple):
-    """A run of the experiment. `room` is how many like it this machine's memory holds."""
+    """A run of the experiment. `room` is how many like it this machine's memory holds.
+
+    `named` holds the file's own parts, game arguments and callbacks, as keywords of `rlcli.resume`.
+    The worker needs them, since it takes no callback and no function from the run's folder.
+    """
 
     label: str
     folder: Path
     settings: Settings
+    named: dict[str, Any]
     room: int
 
     def record(self) -> dict[str, Any]:
-        """Empty until the run has begun."""
+        """Return the content of its `run.json`, which is empty until the run has begun."""
         return folder.record_if_begun(self.folder)
 
     def has_finished(self) -> bool:
@@ -42,9 +50,12 @@ class Schedule(NamedTuple):
         with file_access(f"use {out} for the experiment"):
             if out.is_file() or (out / folder.CONFIG).exists():
                 raise UserError(f"{out} is a file, or a run of its own.\nChoose another --out.")
+        received = _runs_around(path, out)
         jobs: dict[str, Job] = {}
         for point in grid.points:
             try:
+                if received.folders:
+                    _check_as_stored(point.values, received)
                 for job in _jobs_of(point, grid.seeds, out, here):
                     # Some file systems do not tell letters' cases apart.
                     if jobs.setdefault(str(job.folder).lower(), job) is not job:
@@ -61,7 +72,7 @@ class Schedule(NamedTuple):
         """Give each new run its folder and settings. From there, to train it is to resume it."""
         with file_access(f"make {self.out}"):
             self.out.mkdir(parents=True, exist_ok=True)
-        with folder.locked(self.out, name=LOCK):
+        with folder.locked(self.out, name=folder.EXPERIMENT_LOCK):
             for job in self.jobs:
                 if not job.record():
                     with folder.locked(folder.make_root(job.folder, job.settings)):
@@ -70,26 +81,58 @@ class Schedule(NamedTuple):
             yield
 
 
-def _jobs_of(point: Point, seeds: int, out: Path, here: bool) -> Iterator[Job]:
-    settings, game, start = resolve(str(point.values["agent"]), point.values)
+def _runs_around(path: Path, out: Path) -> Received:
+    """Return the folders of runs and experiments in which a file lies.
+
+    `out` counts before it is one, so that a file is not accepted at first and refused on resuming.
+    """
+
+    def holds_runs(place: Path) -> bool:
+        is_experiment = place == out.resolve() or (place / folder.EXPERIMENT_LOCK).exists()
+        return is_experiment or folder.is_run(place)
+
+    return Received(*filter(holds_runs, path.resolve().parents))
+
+
+def _check_as_stored(values: Mapping[str, Any], received: Received) -> None:
+    """Hold a file to the rule for a stranger's run, with a remedy that `rlcli run` has."""
+    try:
+        check_stored(values, received, Parts())
+    except UserError as error:
+        cause = str(error).rsplit("\n", 1)[0]
+        raise UserError(
+            f"{cause}\nThe file lies in {received.folders[-1]}, with runs, and so is read as a "
+            "stored run is. If you trust it, move it out of there."
+        ) from error
+
+
+def _jobs_of(point: GridPoint, seeds: int, out: Path, here: bool) -> Iterator[Job]:
+    values = point.values
+    resolved = resolve(str(values["agent"]), values)
+    settings = resolved.settings
     numbers = range(settings.seed, settings.seed + seeds)
     homes = {seed: folder.of_seed(out / point.folder_name, seed) for seed in numbers}
     to_train = not all(map(folder.has_finished, homes.values()))
-    room = plan_of(settings, game, None, start, None, here=here and to_train).room
+    room = plan_of(resolved, None, None, here=here and to_train).room
+    named = {key: values[key] for key in PARTS if key in values}
+    named |= {key: as_list(values.get(key, [])) for key in ("wrappers", "callbacks")}
+    # As the run stores them, such as [84, 84] for 84.
+    named["game_args"] = {k: v for k, v in settings.game_args.items() if k in values["game_args"]}
     for seed, home in homes.items():
-        yield Job(point.label or settings.agent, home, settings.changed(seed=seed), room)
+        label = point.label or part_label(settings.agent)
+        yield Job(label, home, settings.changed(seed=seed), named, room)
 
 
 def _check_folder(job: Job, path: Path) -> None:
-    """It is free, or was claimed for a run that has not begun, or holds this very run."""
+    """Raise `UserError` unless the folder is free, is claimed but unused, or holds this run."""
     if not job.record():
         if not (job.folder / folder.LOCK).exists():
             folder.check_free(job.folder)
         return
-    had, has = (each.flat() for each in (folder.settings_of(job.folder), job.settings))
-    for key in had | has:
-        if had.get(key) != has.get(key):
-            old, new = (as_flag_value(values.get(key)) or "none" for values in (had, has))
+    stored, wanted = (each.flat() for each in (settings_of(job.folder), job.settings))
+    for key in stored | wanted:
+        if stored.get(key) != wanted.get(key):
+            old, new = (as_flag_value(values.get(key)) or "none" for values in (stored, wanted))
             raise UserError(
                 f"{job.folder} holds a run with {key} = {old}, and {path} gives {new}.\n"
                 "Choose another --out, or put the old value back."

@@ -23,7 +23,7 @@ class Estimate(NamedTuple):
 
 
 def estimate(values: ArrayLike, statistic: Callable[..., Any] = np.mean) -> Estimate:
-    """With a percentile bootstrap interval, which is the same whenever it is asked for."""
+    """Return a statistic with its percentile bootstrap interval, which has a fixed seed."""
     values = np.asarray(values, float)
     value = statistic(values, axis=-1)
     if values.shape[-1] < 2:

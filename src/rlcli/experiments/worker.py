@@ -1,10 +1,15 @@
-"""The process that trains one run of an experiment: python -m rlcli.experiments.worker RUN"""
+"""The process that trains one run of an experiment.
 
+`python -m rlcli.experiments.worker NAMED RUN`, where NAMED is the JSON of `Job.named`.
+"""
+
+import json
 import os
 import signal
 import sys
 from pathlib import Path
 from threading import Thread
+from typing import Any
 
 import rlcli
 from rlcli import UserError, process
@@ -13,22 +18,22 @@ from rlcli.runs import folder
 LOCK_SECONDS = 60  # the run's last worker may still be saving it
 
 
-def main(run: Path) -> None:
+def main(run: Path, named: dict[str, Any]) -> None:
     process.tune()
     Thread(target=_stop_when_input_ends, daemon=True).start()
     try:
         with folder.locked(run, seconds=LOCK_SECONDS):
             pass
-        rlcli.resume(run)
+        rlcli.resume(run, **named)
     except UserError as error:
         sys.exit(str(error))
 
 
 def _stop_when_input_ends() -> None:
-    """It ends when the parent closes it, or dies. So no worker is ever left behind."""
+    """Save and stop once the parent closes standard input, or dies: no worker is left behind."""
     os.read(sys.stdin.fileno(), 1)
     os.kill(os.getpid(), signal.SIGTERM)
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(Path(sys.argv[2]), json.loads(sys.argv[1]))

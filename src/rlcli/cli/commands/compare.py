@@ -37,6 +37,7 @@ def compare(
     game: flags.GameAgain = None,
     wrapper: flags.WrappersAgain = None,
     torso: flags.TorsoAgain = None,
+    game_arg: flags.GameArgs = None,
 ) -> None:
     """Score each configuration's last policies, with intervals over its seeds."""
     values = {"episodes": episodes, "seed": seed, "max_steps": max_steps, "score": score}

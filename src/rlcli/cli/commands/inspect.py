@@ -31,6 +31,7 @@ def inspect(
     game: flags.GameAgain = None,
     wrapper: flags.WrappersAgain = None,
     torso: flags.TorsoAgain = None,
+    game_arg: flags.GameArgs = None,
 ) -> None:
     """Show a checkpoint's game, settings and layers, and their activations on an observation."""
     settings = InspectSettings.parse({"seed": seed, "step": step}, "option")

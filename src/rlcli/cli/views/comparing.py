@@ -9,20 +9,25 @@ from pathlib import Path
 from textwrap import fill
 from typing import Any
 
-from rlcli.cli.views.console import console, errors, number, table, tracked
-from rlcli.experiments.comparison import Row, cautions, row_of
-from rlcli.experiments.final import final_of
-from rlcli.experiments.results import gather
+from rlcli.cli.views.console import console, errors, number, table
+from rlcli.cli.views.testing import episode_bar
+from rlcli.experiments.comparison import Row, caveats, row_of
+from rlcli.experiments.final import final_score
+from rlcli.experiments.named_again import check_together, parts_by_run
+from rlcli.experiments.results import find_configurations
 from rlcli.experiments.settings import CompareSettings
 from rlcli.experiments.statistics import CONFIDENCE, Estimate
+from rlcli.runs.parts import Parts
 
 
-def run_compare(paths: Sequence[Path], settings: CompareSettings, form: str) -> None:
-    configurations, notes = gather(paths)
-    runs = [run.folder for configuration in configurations for run in configuration.runs]
-    finals = {run: final_of(run, settings) for run in tracked(runs, "Playing", len(runs))}
+def run_compare(paths: Sequence[Path], settings: CompareSettings, given: Parts, form: str) -> None:
+    configurations, notes = find_configurations(paths)
+    parts = parts_by_run([run for each in configurations for run in each.runs], given)
+    check_together(parts)
+    with episode_bar(len(parts) * settings.episodes) as advance:
+        finals = {run: final_score(run, settings, parts[run], advance) for run in parts}
     rows = [row_of(configuration, finals, settings.score) for configuration in configurations]
-    notes += cautions(rows)
+    notes += caveats(rows)
     method = (
         f"A run's score is its last policy's mean over {settings.episodes} fresh episodes. "
         f"In brackets: {CONFIDENCE:.0%} bootstrap intervals over seeds."
@@ -44,10 +49,11 @@ def run_compare(paths: Sequence[Path], settings: CompareSettings, form: str) -> 
 
 
 def _figures(row: Row) -> dict[str, Any]:
+    """Return a row under the keys of JSON and CSV."""
     figures: dict[str, Any] = {
-        "game": row.configuration.game,
+        "game": row.configuration.settings.game,
         "configuration": row.configuration.label,
-        "agent": row.configuration.runs[0].settings.agent,
+        "agent": row.configuration.settings.agent,
         "seeds": len(row.finals),
         "steps": max(final.step for final in row.finals),
     }
@@ -60,7 +66,7 @@ def _figures(row: Row) -> dict[str, Any]:
         "steps_to_target": row.steps,
         "minutes_to_target": row.minutes,
         "protocol": row.finals[0].protocol,
-        "play": row.finals[0].manner,
+        "play": row.finals[0].mode,
     }
 
 
@@ -78,7 +84,7 @@ def _runs(row: Row) -> dict[str, Any]:
 
 
 def _cells(rows: Sequence[Row]) -> dict[str, list[str]]:
-    """Each column as people read it, but for those that are empty."""
+    """Return each column as text, leaving out the empty ones."""
     columns = {
         "configuration": [row.configuration.label for row in rows],
         "seeds": [str(len(row.finals)) for row in rows],
@@ -128,7 +134,7 @@ def _print_markdown(rows: Sequence[Row], notes: Sequence[str]) -> None:
 
 def _print_csv(rows: Sequence[Row]) -> None:
     def cell(value: Any) -> Any:
-        """A protocol may begin with the name of a user's file, which must not become a formula."""
+        """Quote text that a spreadsheet would take for a formula, as a user's file name may be."""
         return re.sub(r"^[=+@-]", r"'\g<0>", value) if isinstance(value, str) else value
 
     writer = csv.writer(sys.stdout, lineterminator="\n")

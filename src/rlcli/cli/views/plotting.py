@@ -11,7 +11,7 @@ from rlcli.cli.views.console import console, errors, number
 from rlcli.cli.views.media import check_writable
 from rlcli.experiments.curves import Chart, Curve, chart_of
 from rlcli.experiments.figures import FORMATS, draw_chart
-from rlcli.experiments.results import gather
+from rlcli.experiments.results import find_configurations
 from rlcli.experiments.statistics import CONFIDENCE
 
 COLOURS = ("cyan", "yellow", "magenta", "green", "red", "blue")
@@ -23,7 +23,7 @@ WIDEST, HEIGHT = 120, 18
 def run_plot(paths: Sequence[Path], out: Path | None, column: str | None, over: str) -> None:
     if out:
         check_writable(out, FORMATS)
-    configurations, notes = gather(paths)
+    configurations, notes = find_configurations(paths)
     chart, left_out = chart_of(configurations, column, over)
     if out:
         draw_chart(chart, out)

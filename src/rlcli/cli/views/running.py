@@ -10,10 +10,11 @@ from rich.console import Group, RenderableType
 from rich.live import Live
 from rich.text import Text
 
+from rlcli import plugins
 from rlcli.cli.views.console import console, errors, is_live, number, quoted, table
 from rlcli.experiments.cluster import Cluster
 from rlcli.experiments.processes import Processes
-from rlcli.experiments.running import Standing, State, Workers, run_all
+from rlcli.experiments.running import RunStatus, State, Workers, run_all
 from rlcli.experiments.schedule import Job, Schedule
 from rlcli.experiments.settings import Resources
 from rlcli.process import cores
@@ -31,16 +32,16 @@ def run_experiment(path: Path, out: Path | None, resources: Resources, *, dry_ru
         return 0
     workers = _workers(schedule.jobs, resources)
     with stop_on_signal() as stop, schedule.claimed():
-        standings = _follow(run_all(schedule.jobs, workers, stop))
-    console.print(_table(standings), _summary(standings), soft_wrap=False)
-    failed = [standing for standing in standings if standing.state == "failed"]
-    for standing in failed:
-        errors.print(f"\n{standing.job.folder} failed:", style="bold red")
-        errors.print(standing.fault)
+        statuses = _follow(run_all(schedule.jobs, workers, stop))
+    console.print(_table(statuses), _summary(statuses), soft_wrap=False)
+    failed = [status for status in statuses if status.state == "failed"]
+    for status in failed:
+        errors.print(f"\n{status.job.folder} failed:", style="bold red")
+        errors.print(status.problem)
     if stop.cause:
         console.print("Give the same command again to go on.")
         return 128 + stop.cause
-    if len(failed) < len(standings):
+    if len(failed) < len(statuses):
         for command in ("compare", "plot"):
             console.print(f"  rlcli {command} {quoted(schedule.out)}", style="cyan")
     return 1 if failed else 0
@@ -49,7 +50,8 @@ def run_experiment(path: Path, out: Path | None, resources: Resources, *, dry_ru
 def _list(schedule: Schedule) -> None:
     for job in schedule.jobs:
         plan = "skip" if job.has_finished() else "resume" if job.record() else "train"
-        what = f"{job.settings.agent} on {job.settings.game}, {job.settings.total_steps:,} steps"
+        agent, game = map(plugins.short, (job.settings.agent, job.settings.game))
+        what = f"{agent} on {game}, {job.settings.total_steps:,} steps"
         console.print(f"{plan:6} {job.folder}  {what}")
     console.print(f"Runs: {len(schedule.jobs):,}. All their settings are valid.")
 
@@ -65,32 +67,32 @@ def _workers(jobs: Sequence[Job], resources: Resources) -> Workers:
     return Processes(max(min(count, len(left)), 1))
 
 
-def _follow(updates: Iterator[list[Standing]]) -> list[Standing]:
+def _follow(updates: Iterator[list[RunStatus]]) -> list[RunStatus]:
     live = Live(console=console, auto_refresh=False, transient=True)
     told: dict[Path, State] = {}
     with live if is_live else nullcontext():
-        for standings in updates:
+        for statuses in updates:
             if is_live:
-                live.update(_screenful(standings), refresh=True)
+                live.update(_screenful(statuses), refresh=True)
                 continue
-            for job, state, *_ in standings:
+            for job, state, *_ in statuses:
                 if state != told.get(job.folder, "waiting"):
                     told[job.folder] = state
                     console.print(f"{state:11} {job.folder}")
-    return standings
+    return statuses
 
 
-def _screenful(standings: list[Standing]) -> RenderableType:
-    """If they do not all fit, those under way come first."""
-    shown = standings
-    if len(standings) > (rows := max(console.height - AROUND_ROWS, 1)):
-        shown = sorted(standings, key=lambda each: ORDER(each.state))[:rows]
-    return Group(_table(shown), _summary(standings))
+def _screenful(statuses: list[RunStatus]) -> RenderableType:
+    """Return as many rows as fit the screen. If not all do, those under way come first."""
+    shown = statuses
+    if len(statuses) > (rows := max(console.height - AROUND_ROWS, 1)):
+        shown = sorted(statuses, key=lambda each: ORDER(each.state))[:rows]
+    return Group(_table(shown), _summary(statuses))
 
 
-def _table(standings: Sequence[Standing]) -> RenderableType:
+def _table(statuses: Sequence[RunStatus]) -> RenderableType:
     runs = table("run", "seed", "state", "step", "of", "best validation", numbers=True)
-    for job, state, step, best, _ in standings:
+    for job, state, step, best, _ in statuses:
         figures = map(number, (step, job.settings.total_steps, best))
         runs.add_row(
             job.label, str(job.settings.seed), Text(state, STYLES.get(state, "")), *figures
@@ -98,6 +100,6 @@ def _table(standings: Sequence[Standing]) -> RenderableType:
     return runs
 
 
-def _summary(standings: Sequence[Standing]) -> Text:
-    counts = Counter(standing.state for standing in standings)
+def _summary(statuses: Sequence[RunStatus]) -> Text:
+    counts = Counter(status.state for status in statuses)
     return Text(", ".join(f"{counts[state]:,} {state}" for state in sorted(counts, key=ORDER)))
