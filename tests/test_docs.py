@@ -51,7 +51,10 @@ def test_every_link_leads_to_a_file_and_a_heading(page):
 
 
 @pytest.mark.slow
-def test_the_python_example_runs(tmp_path):
-    example = block("python.md", "python")
+@pytest.mark.parametrize(
+    ("page", "low", "high"), [("python.md", -21, 21), ("extending.md", 200, 500)]
+)
+def test_the_python_example_runs(tmp_path, page, low, high):
+    example = block(page, "python")
     shown = subprocess.check_output([sys.executable, "-c", example], cwd=tmp_path, env=ENVIRONMENT)
-    assert -21 <= float(shown) <= 21
+    assert low <= float(shown) <= high
