@@ -13,14 +13,10 @@ import pytest
 import rlcli as api
 from helpers import COMMAND, ENVIRONMENT, read_csv, rlcli
 from rlcli.synthesis.programs import abc_program
+from synthesis import ALU, CIRCUITS, result_of
 
-CIRCUITS = Path(__file__).parent / "circuits"
-ALU = CIRCUITS / "alu.v"
+pytestmark = pytest.mark.slow
 TRAIN = ["train", "a2c", "--game", "Synthesis", "--out", "run", "--game-arg", "length=6"]
-
-
-def result_of(run):
-    return json.loads((run / "best/result.json").read_text())
 
 
 @pytest.fixture(scope="module")
@@ -86,6 +82,19 @@ def test_a_time_limit_ends_the_run_with_its_circuit_proved(tmp_path):
     record = json.loads((run / "run.json").read_text())
     assert (record["state"], record["step"]) == ("finished", 16)
     assert result_of(run)["equivalent"]
+
+
+def test_a_wrong_circuit_is_the_runs_problem_and_fails_the_command(tmp_path):
+    (tmp_path / "x.v").write_text("module x(input [39:0] a, output y); assign y = &a; endmodule")
+    args = "--game-arg=design=x.v", "--game-arg=transformations=balance,zeropo -N 0"
+    assert "NOT equivalent" in rlcli(*TRAIN, *args, "--steps", 16, cwd=tmp_path, status=1).stdout
+    assert "NOT equivalent" in json.loads((tmp_path / "run/run.json").read_text())["problem"]
+
+
+def test_wrappers_are_refused(tmp_path):
+    wrappers = ["gymnasium.wrappers:TimeAwareObservation"]
+    with pytest.raises(api.UserError, match="takes no --wrapper"):
+        api.train("a2c", "Synthesis", game_args={"design": ALU}, wrappers=wrappers, out=tmp_path)
 
 
 def test_a_bad_design_leaves_no_run(tmp_path):
