@@ -7,6 +7,7 @@ from inspect import Parameter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
+from rich.markup import escape
 from typer import Argument, Option
 
 from rlcli.errors import UserError
@@ -102,7 +103,7 @@ def flags_of(
         option = Option(
             *(f"--{flag}/--no-{flag}" if is_switch else f"--{flag}" for flag in flags),
             metavar=setting.unit or " ",
-            help=setting.description + (f" ({shown})" if shown else ""),
+            help=escape(setting.description + (f" ({shown})" if shown else "")),
             rich_help_panel=setting.group,
             show_default=False,
         )

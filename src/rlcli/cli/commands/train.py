@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from rich.markup import escape
 from typer import Option
 from typer.core import TyperGroup
 
@@ -84,7 +85,7 @@ def _add_command(app: typer.Typer, name: str, kind: AgentKind) -> None:
     train.__signature__ = inspect.Signature([*own, *generated])  # type: ignore[attr-defined]
     note = "In brackets: the default preset's values."
     note += " `rlcli list presets` names tuned games." * kind.is_built_in
-    app.command(name, help=f"{kind.summary}\n\n{note}", short_help=kind.summary)(train)
+    app.command(name, help=escape(f"{kind.summary}\n\n{note}"), short_help=kind.summary)(train)
 
 
 class _Agents(TyperGroup):
@@ -93,7 +94,7 @@ class _Agents(TyperGroup):
     def get_command(self, ctx: Any, cmd_name: str) -> Any:
         if not plugins.is_name(cmd_name):
             return super().get_command(ctx, cmd_name)
-        own = typer.Typer(add_completion=False, rich_markup_mode=None)
+        own = typer.Typer(add_completion=False)
         _add_command(own, cmd_name, find_agent(cmd_name))
         return typer.main.get_command(own)
 
