@@ -58,16 +58,9 @@ class Policy:
 
         A recurrent policy keeps a state for each row, and clears it where `episode_start` is true.
         """
-        if isinstance(observations, list) and observations:
-            batch = jax.tree.map(lambda *x: np.stack(x), *map(self.spec.from_env, observations))
-        else:
-            batch = self.spec.from_env(observations, batched=True)
-        if episode_start is not None and self.carry is not None:
-            which = np.asarray(episode_start, bool)
-            fresh, carry = self.actor.agent.initial_carry(len(which)), self._carry_for(len(which))
-            self.carry = jax.tree.map(
-                lambda new, old: np.where(which, new.T, old.T).T, fresh, carry
-            )
+        batch = self._stacked(observations)
+        if episode_start is not None:
+            self._clear(np.asarray(episode_start, bool), *self.spec.batch_shape(batch))
         return self.spec.actions.to_env(self._advance(batch, deterministic).action)
 
     def value(self, observation: Any) -> float:
@@ -86,6 +79,24 @@ class Policy:
 
     def _as_batch(self, observation: Any) -> rl.Observation:
         return jax.tree.map(lambda x: x[None], self.spec.from_env(observation))
+
+    def _stacked(self, observations: Any) -> rl.Observation:
+        if isinstance(observations, list):
+            if not observations:
+                raise UserError("A batch needs at least one observation.")
+            return jax.tree.map(lambda *x: np.stack(x), *map(self.spec.from_env, observations))
+        batch = self.spec.from_env(observations, batched=True)
+        if len(set(map(len, jax.tree.leaves(batch)))) > 1:
+            raise UserError(
+                "Each part of a batch of observations needs as many rows as the others."
+            )
+        return batch
+
+    def _clear(self, which: np.ndarray, rows: int) -> None:
+        if which.shape != (rows,):
+            raise UserError(f"episode_start needs a flag for each of the {rows} observations.")
+        fresh, carry = self.actor.agent.initial_carry(rows), self._carry_for(rows)
+        self.carry = jax.tree.map(lambda new, old: np.where(which, new.T, old.T).T, fresh, carry)
 
     def _advance(self, batch: rl.Observation, deterministic: bool | None) -> rl.Decision:
         mode = self.mode

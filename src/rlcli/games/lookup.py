@@ -59,6 +59,11 @@ def find_game(given: Any, received: Received | None = None) -> FoundGame:
     if isinstance(given, gymnasium.Env):
         name = f"<{type(given.unwrapped).__name__}>"
         return _own(Plugin(name, lambda: deepcopy(given)))
+    if isinstance(given, gymnasium.vector.VectorEnv):
+        raise UserError(
+            "The game is a vector environment, and rlcli makes its own.\n"
+            "Give one environment, or a function that makes one, and their number as --envs."
+        )
     if not isinstance(given, str):
         return _own(plugins.load(given, "game"))
     if found := atari.find(given):

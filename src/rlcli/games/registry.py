@@ -47,9 +47,9 @@ def registration_of(plugin: Plugin) -> Registration:
     """Describe a user's class or function as `gymnasium.register` would, without registering it."""
     if plugin.is_class_of(JaxGame):
         plugin = plugin._replace(target=plugin.target.as_env)
-    takes_mode = "render_mode" in inspect.signature(plugin.target).parameters
 
     def make(render_mode: str | None = None, **args: Any) -> Env:
+        takes_mode = "render_mode" in inspect.signature(plugin.target).parameters
         env = plugin(**args, **({"render_mode": render_mode} if render_mode and takes_mode else {}))
         if not isinstance(env, gymnasium.Env):
             raise UserError(f"The game {plugin.name} must return a gymnasium.Env, not {env!r}.")
