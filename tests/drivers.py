@@ -24,7 +24,7 @@ def straight_to_the_food(state, key):
 
 @partial(jax.jit, static_argnums=(0, 1, 2))
 def played(game, player, episodes):
-    """The score and the metrics of episodes that all last to the time limit."""
+    """Return the score and the metrics of episodes that all last to the time limit."""
 
     def episode(key):
         def step(episode, key):

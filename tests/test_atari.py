@@ -3,8 +3,9 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 from PIL import Image
 
+from in_process import make_game
 from rlcli import UserError
-from rlcli.games import find, make_game
+from rlcli.games.lookup import find_game
 
 
 @pytest.mark.parametrize(
@@ -19,7 +20,7 @@ from rlcli.games import find, make_game
     ],
 )
 def test_spellings(typed, name):
-    assert find(typed).name == name
+    assert find_game(typed).name == name
 
 
 @pytest.mark.parametrize(
@@ -33,14 +34,14 @@ def test_spellings(typed, name):
 )
 def test_unknown_games(typed, hint):
     with pytest.raises(UserError) as error:
-        find(typed)
+        find_game(typed)
     assert hint in str(error.value)
 
 
 def test_only_v5_has_sticky_actions():
-    plain, v5 = make_game("Pong", {}), make_game("ALE/Pong-v5", {})
+    plain, v5 = make_game("Pong"), make_game("ALE/Pong-v5")
     assert {**plain.args, "sticky_actions": 0.25} == v5.args
-    assert find(plain.name).title == find(v5.name).title
+    assert find_game(plain.name).title == find_game(v5.name).title
     assert "no sticky actions" in plain.protocol
     assert "sticky actions 0.25" in v5.protocol
     assert "at most 1,000 frames" in make_game("Pong", {"max_frames": 1000}).protocol
@@ -58,9 +59,10 @@ def test_frames_are_height_by_width_and_stacked_oldest_first():
     assert (after[0] != after[-1]).any()
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*not having a spec")
 def test_it_is_a_gymnasium_environment():
-    env = make_game("Pong", {}).make_env("rgb_array")
+    env = make_game("Pong").make_env("rgb_array")
     check_env(env)
     with pytest.raises(ValueError, match="not an action"):
         env.step(6)
@@ -98,7 +100,8 @@ def test_a_game_lasts_all_its_lives_and_scores_unclipped(life_ends_bootstrap):
     assert rewards.max() >= 5
     assert steps[-1].metrics["points_won"] == rewards.sum()
     assert steps[-1].metrics["lives_lost"] == 3
-    assert sum(step.cut[0] for step in steps) == 3 * life_ends_bootstrap
+    assert sum(step.discount[0] == 0 for step in steps) == (3 if life_ends_bootstrap else 1)
+    assert sum(step.terminated[0] for step in steps) == 1
     envs.reset(everyone)
     assert not any(envs.step(np.array([0])).metrics.values())
 

@@ -105,6 +105,7 @@ def test_what_a_driver_sees_and_pays_for_a_reversal():
     assert (seen["grid"][-1, :, 0] == -1).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("driver", "metric", "mean", "error"),
     [

@@ -8,13 +8,16 @@ import pytest
 from PIL import Image
 
 from helpers import ENVIRONMENT, contents, in_terminal, read_csv, rlcli
+from in_process import cli
 
+pytestmark = pytest.mark.slow
 RANDOM = ("--epsilon", "1", "--episodes", "3")
 
 
 @pytest.fixture(scope="module")
 def report(run, home):
     process = rlcli("test", *RANDOM, "--json", cwd=home)
+    assert "Playing" not in process.stderr
     assert run.name in process.stderr  # the newest run is used, and named
     return json.loads(process.stdout)
 
@@ -51,6 +54,18 @@ def test_a_table_and_a_video_of_episodes_that_are_cut_off(run, tmp_path):
     frames = imageio_ffmpeg.read_frames(tmp_path / "new/a [1]: b.mp4")
     assert next(frames)["fps"] == 15
     assert sum(1 for _ in frames) == 30
+
+
+def test_a_video_shows_the_episodes_of_test(report, run, tmp_path):
+    short = ["test", "--checkpoint", run, *RANDOM, "--max-steps", min(report["lengths"]) + 1]
+    filmed = json.loads(cli(*short, "--json", "--video", tmp_path / "a.mp4"))
+    assert filmed == json.loads(cli(*short, "--json"))
+    assert filmed["truncated"] == 2
+
+
+def test_a_terminal_shows_a_bar_while_the_episodes_are_played(run, home):
+    shown = in_terminal("test", "--episodes", "9", "--max-steps", "5", cwd=home)
+    assert "Playing" in shown and "9/9" in shown
 
 
 def test_display_plays_the_episodes_of_test_and_logs_them(report, run, tmp_path):

@@ -13,13 +13,13 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from pytest import approx
-from rlcli.settings.agents import AGENTS
 
 import rlcli as api
 from helpers import COMMAND, ENVIRONMENT, read_csv, rlcli
+from in_process import make_game
 from probes import STATES, epochs_of, observe, plan_for, register, trained
 from rlcli import JaxGame, UserError
-from rlcli.games import make_game
+from rlcli.agents.registry import AGENTS
 from rlcli.training import compiled_engine
 from rlcli.training.plan import make_plan
 
@@ -65,9 +65,10 @@ class Count(Probe):
 PROBE, COUNT = register(Probe.as_env), register(Count.as_env)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("agent", AGENTS)
 def test_every_agent_learns_on_a_compiled_game(agent):
-    game = make_game(PROBE, {})
+    game = make_game(PROBE)
     assert game.compiled
     policy = trained(game, agent=agent)
     assert policy.act(observe(1)) == 6
@@ -75,6 +76,7 @@ def test_every_agent_learns_on_a_compiled_game(agent):
     assert values == approx([0, 1] if agent == "pg" else [1, 2], abs=0.06)
 
 
+@pytest.mark.slow
 def test_both_engines_tell_an_agent_the_same():
     """Nothing is random in this game, and the two draw the same actions."""
     short = {
@@ -84,7 +86,7 @@ def test_both_engines_tell_an_agent_the_same():
         "steps": 96,
         "validation_episodes": 2,
     }
-    game = make_game(COUNT, {})
+    game = make_game(COUNT)
     (host,), (compiled,) = (epochs_of(plan_for(game, compiled=c, **short)) for c in (False, True))
     assert compiled.episodes == host.episodes == [(6, 3, False, {"place": 4, "half": 2})] * 32
     assert compiled.validation.episodes == host.validation.episodes
@@ -93,8 +95,9 @@ def test_both_engines_tell_an_agent_the_same():
         np.testing.assert_allclose(compiled.weights[name], array, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_the_clock_does_not_change_a_run(monkeypatch):
-    plan = plan_for(make_game(PROBE, {}), agent="a2c", steps=640)
+    plan = plan_for(make_game(PROBE), agent="a2c", steps=640)
     (first,) = epochs_of(plan)
     monkeypatch.setattr(compiled_engine, "CALL_SECONDS", 0)
     (second,) = epochs_of(plan)
@@ -102,9 +105,10 @@ def test_the_clock_does_not_change_a_run(monkeypatch):
     assert first.episodes == second.episodes
 
 
+@pytest.mark.slow
 def test_a_non_finite_reward_is_named():
     with pytest.raises(UserError, match="by step 32: a reward of seed 0 is not finite"):
-        epochs_of(plan_for(make_game(register(Rare.as_env), {}), agent="a2c"))
+        epochs_of(plan_for(make_game(register(Rare.as_env)), agent="a2c"))
 
 
 class Faulty(Probe):
@@ -126,11 +130,12 @@ class Faulty(Probe):
         return state[0].sum() + 100 * (state[0].sum() == 450) * (self.fault == "category")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "steps", "message"),
     [
-        ("reward", 32, "at step 450 of a validation episode"),
-        ("category", 32, "at step 450 of a validation episode"),
+        ("reward", 32, "at step 450 of an evaluation episode"),
+        ("category", 32, "at step 450 of an evaluation episode"),
         ("category", 1920, "by step 1,824: an observation of seed 0 is not finite, or outside"),
         ("shape", 32, r"gives \(1,\) in the state"),
     ],
@@ -143,7 +148,7 @@ def test_a_fault_of_a_compiled_game_is_named(fault, steps, message):
 
 def test_other_names_for_a_built_in_game():
     assert make_plan("dqn", {"game": "rlcli/catch"}).settings.gamma == 0.8
-    own = make_game(register(lambda: gymnasium.make("rlcli/Catch-v0").unwrapped), {})
+    own = make_game(register(lambda: gymnasium.make("rlcli/Catch-v0").unwrapped))
     assert own.compiled and own.make_env().reset()
 
 
@@ -169,7 +174,7 @@ def test_a_game_is_compiled_only_if_it_stays_the_same_game(flags, compiled):
 def test_a_users_own_game_under_a_classic_id_is_not_replaced(monkeypatch):
     own = dataclasses.replace(gymnasium.spec("Pendulum-v1"), kwargs={"g": 2.0})
     monkeypatch.setitem(gymnasium.registry, "Pendulum-v1", own)
-    assert make_game("Pendulum-v1", {}).compiled is None
+    assert make_game("Pendulum-v1").compiled is None
 
 
 def test_a_state_is_never_rounded_to_the_type_that_it_began_with():
@@ -178,26 +183,33 @@ def test_a_state_is_never_rounded_to_the_type_that_it_began_with():
             return state + 0.1, 0, False
 
     with pytest.raises(UserError, match=r"gives float32 in the state, where reset\(\) gave int32"):
-        make_game(register(Drift.as_env), {})
+        make_game(register(Drift.as_env))
 
 
+@pytest.mark.slow
 def test_seeds_start_exactly_as_alone_with_no_batch_of_factorisations_to_deadlock_on():
     plan = make_plan("ppo", {"game": "CartPole-v1", "preset": "zoo"}, seeds=16)
     together = compiled_engine.CompiledEngine(plan)
     alone = compiled_engine.CompiledEngine(plan._replace(seed_count=None))
-    first_seeds = (engine.report()[0].policy for engine in (together, alone))
+    first_seeds = (engine.report()[0].weights for engine in (together, alone))
     jax.tree.map(np.testing.assert_array_equal, *first_seeds)
-    program = jax.jit(together._begin).lower(np.zeros((16, 3), "u4"), None).as_text()
+    program = (
+        jax.jit(together._init)
+        .lower(plan.agent.hyperparameters, np.zeros((16, 3), "u4"), None)
+        .as_text()
+    )
     assert set(re.findall(r'geqrf.*num_batch_dims = "(\d+)"', program)) == {"0"}
 
 
+@pytest.mark.slow
 def test_seeds_are_shared_out_over_the_devices():
     script = """
+import jax
 from rlcli.training.compiled_engine import CompiledEngine
 from rlcli.training.plan import make_plan
 engine = CompiledEngine(make_plan("a2c", {"game": "MountainCar-v0", "hidden": []}, seeds=6))
 engine.advance(1)
-print([shard.data.shape[0] for shard in engine.carry[1].playing.state.addressable_shards])
+print([shard.data.shape[0] for shard in jax.tree.leaves(engine.state[1])[0].addressable_shards])
 """
     environment = ENVIRONMENT | {"XLA_FLAGS": "--xla_force_host_platform_device_count=4"}
     environment["JAX_PLATFORMS"] = "cpu"
@@ -206,6 +218,7 @@ print([shard.data.shape[0] for shard in engine.carry[1].playing.state.addressabl
     )
 
 
+@pytest.mark.slow
 def test_seeds_train_together_and_a_second_run_compiles_nothing(tmp_path):
     command = [*COMMAND, "train", "dqn", "--game", "catch", "--seeds", "4", "--steps", "2000"]
     environment = ENVIRONMENT | {
@@ -216,7 +229,7 @@ def test_seeds_train_together_and_a_second_run_compiles_nothing(tmp_path):
 
     def programs_after(*options):
         subprocess.run([*command, *options], cwd=tmp_path, env=environment, check=True)
-        return list((tmp_path / "cache").rglob("jit__play-*-cache"))
+        return list((tmp_path / "cache").rglob("jit__train-*-cache"))
 
     assert (
         len(programs_after("--seed", "3", "--out", "a")) == len(programs_after("--out", "b")) == 1
@@ -236,6 +249,7 @@ def test_seeds_train_together_and_a_second_run_compiles_nothing(tmp_path):
     assert (report["game"], report["metrics"]) == ("Catch", {"food": report["mean"]})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("compiled", [True, False])
 def test_each_seed_gets_an_ordinary_run(tmp_path, compiled):
     short = {"steps": 640, "epoch_steps": 64, "envs": 2, "stop_at": 6, "compiled": compiled}

@@ -12,9 +12,10 @@ import pytest
 
 import rlcli as api
 from helpers import in_terminal, read_csv, rlcli
+from in_process import make_game
 from probes import Outcome, ProbeEnv, register
 from rlcli import UserError
-from rlcli.games import find, make_game
+from rlcli.games.lookup import find_game
 from rlcli.training.plan import make_plan
 
 QUICK = ["--steps", "64", "--envs", "2", "--epoch-steps", "32", "--validation-episodes", "1"]
@@ -57,6 +58,7 @@ def project(tmp_path):
     return tmp_path
 
 
+@pytest.mark.slow
 def test_a_users_module_with_arguments_and_metrics_and_no_picture(project):
     args = [f"--game-arg={arg}" for arg in ("length=4", "label=[b]2x", "slippery=True")]
     metrics = ["--metrics", "early,steps,absent", "--workers", "2"]
@@ -78,6 +80,7 @@ def test_a_users_module_with_arguments_and_metrics_and_no_picture(project):
     assert report["metrics"] == {"early": 7, "info_steps": 6, "absent": None}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", ["0", "2"])
 def test_an_exception_shows_the_users_traceback_and_not_ours(project, workers):
     options = ["--game", "walk:Walk-v0", "--game-arg", "breaks_at=5", "--workers", workers]
@@ -87,6 +90,7 @@ def test_an_exception_shows_the_users_traceback_and_not_ours(project, workers):
     assert told.count("File ") == 1
 
 
+@pytest.mark.slow
 def test_continuous_actions_are_shown_and_sampled_on_request(tmp_path):
     rlcli("train", "ppo", "--game", "Pendulum-v1", *QUICK, cwd=tmp_path)
     shown = in_terminal("display", "--episodes=1", "--max-steps=3", "--sample", cwd=tmp_path)
@@ -104,7 +108,7 @@ def test_continuous_actions_are_shown_and_sampled_on_request(tmp_path):
     ],
 )
 def test_names(given, found):
-    assert find(given).name == found
+    assert find_game(given).name == found
 
 
 @pytest.mark.parametrize(
@@ -114,7 +118,8 @@ def test_names(given, found):
         ({"game": "LunarLander-v2"}, "Use LunarLander-v3"),
         ({"game": "Hopper-v5"}, r"pip install 'gymnasium\[mujoco\]'"),
         ({"game": "absent:Walk-v0"}, "no module absent in the working directory"),
-        ({"game": "./walk.py:Walk-v0"}, "not a module's name"),
+        ({"game": "./walk.py:Walk-v0"}, "There is no file ./walk.py"),
+        ({"game": "./walk:Walk-v0"}, "not a module's name"),
         ({"game": "json:Maze-v0"}, "json must pass it to gymnasium.register"),
         ({"game": "needy:Walk-v0"}, "pip install opencv-python"),
         ({"game": "broken:Walk-v0"}, r'(?s)imported.\n.*last\):\n  File ".*broken.py", line 1'),
@@ -140,9 +145,10 @@ def test_refusals(tmp_path, monkeypatch, flags, message):
         make_plan("ppo", {"game": "CartPole-v1"} | flags)
 
 
+@pytest.mark.slow
 def test_workers_play_as_one_process_does():
     def history(workers):
-        with closing(make_game("CartPole-v1", {}).make_envs(3, workers)) as envs:
+        with closing(make_game("CartPole-v1").make_envs(3, workers)) as envs:
             seen = [envs.reset(np.ones(3, bool), [5, 6, 7])]
             for _ in range(30):
                 steps = envs.step(np.array([0, 1, 1]))
@@ -152,14 +158,16 @@ def test_workers_play_as_one_process_does():
     np.testing.assert_equal(history(workers=2), history(workers=0))
 
 
+@pytest.mark.slow
 def test_a_dead_worker_is_reported():
-    with closing(make_game("CartPole-v1", {}).make_envs(2, workers=1)) as envs:
+    with closing(make_game("CartPole-v1").make_envs(2, workers=1)) as envs:
         envs.reset(np.ones(2, bool))
         os.kill(envs.envs.processes[0].pid, 9)
         with pytest.raises(UserError, match=r"has died .*-9"):
             envs.step(np.zeros(2, int))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("what", ["reward", "observation"])
 def test_a_non_finite_value_stops_the_run_and_keeps_the_last_good_checkpoint(tmp_path, what):
     def make():

@@ -1,20 +1,24 @@
 """Any observation space, and the action spaces that agents take."""
 
+import json
+
 import gymnasium
 import jax
 import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Text, Tuple
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
-from rlcli.games.spaces import as_action, as_arrays
-from rlcli.training.tasks import spec_of
 
 import rlcli
-from probes import TWO_ACTIONS, register, settings_with
+from in_process import make_game
+from probes import TWO_ACTIONS, agent_for, register
 from rlcli import UserError
-from rlcli.agents import make_agent
-from rlcli.games import make_game
+from rlcli.rl.image import Image
+from rlcli.spaces.actions import action_spec
+from rlcli.spaces.observations import as_arrays, map_parts
+from rlcli.spaces.spec import EnvSpec
+from rlcli.spaces.stored import spec_from_json, spec_to_json
 from rlcli.training.plan import make_plan
 
 
@@ -52,21 +56,59 @@ spaces = st.recursive(
 )
 
 
+@pytest.mark.slow
 @given(spaces, st.sampled_from(["dqn", "ppo"]))
 def test_an_agent_can_act_on_any_space(space, name):
-    game = make_game(game_of(space), {})
-    agent, key = make_agent(settings_with(name), spec_of(game)), jax.random.key(0)
-    observation = game.observe(space.sample())
+    spec = make_game(game_of(space)).spec
+    adapter, key = agent_for(spec, name), jax.random.key(0)
+    observation = spec.from_env(space.sample())
 
     def first_decision():
-        weights = agent.policy(agent.init(key))
-        return agent.act(weights, agent.blank_memory(), observation, key, 0, False)
+        weights = adapter.eval_weights(adapter.agent.init(key))
+        batch, carry = jax.tree.map(lambda x: x[None], observation), adapter.initial_carry(1)
+        return adapter.agent.act(weights, batch, carry, key[None], epsilon=0, sample=False)
 
-    assert jax.eval_shape(first_decision).scores.shape == (2,)
-    blank = jax.eval_shape(spec_of(game).blank)
+    assert jax.eval_shape(first_decision).scores.shape == (1, 2)
+    blank = jax.eval_shape(spec.zero_observation)
     assert jax.tree.all(
         jax.tree.map(lambda a, b: (a.shape, a.dtype) == (b.shape, b.dtype), blank, observation)
     )
+
+
+bounds = st.sampled_from([(-np.inf, np.inf), (0, np.inf), (-0.1, 1e-30), (0.1, 0.1)])
+uneven_boxes = st.builds(
+    lambda pairs, dtype: Box(*np.array(pairs, dtype).T, dtype=dtype),
+    st.lists(bounds, min_size=1, max_size=4),
+    st.sampled_from([np.float16, np.float32, np.float64]),
+)
+odd_spaces = st.sampled_from(
+    [Box(0, 1, (2,), bool), Box(-np.inf, np.inf, (2,), int), Dict({3: Discrete(2), 1: Box(0, 1)})]
+)
+action_spaces = st.builds(Discrete, st.integers(1, 5), start=st.integers(-3, 3)) | st.just(
+    Box(np.array([[0.1, -3]]), np.array([[0.3, 7]]), dtype=float)
+)
+
+
+@settings(max_examples=100)
+@given(spaces | uneven_boxes | odd_spaces, action_spaces)
+def test_spaces_come_back_from_json_exactly(space, actions):
+    def describe(leaf):
+        names = ("low", "high", "start") if isinstance(leaf, Box) else ("start",)
+        return leaf.shape, leaf.dtype, [getattr(leaf, name, None) for name in names]
+
+    spec = EnvSpec(space, actions)
+    back = spec_from_json(json.loads(json.dumps(spec_to_json(spec), allow_nan=False)))
+    assert back.fits(spec)
+    for ours, theirs in ((space, back.observation_space), (actions, back.action_space)):
+        np.testing.assert_equal(map_parts(describe, theirs), map_parts(describe, ours))
+    observation = space.sample()
+    np.testing.assert_equal(back.from_env(observation), spec.from_env(observation))
+
+
+def test_stacked_frames_come_back_and_an_even_bound_is_stored_once():
+    stored = spec_to_json(EnvSpec(Box(0, 255, (4, 84, 84), np.uint8), TWO_ACTIONS, frames=4))
+    assert len(json.dumps(stored)) < 200
+    assert (spec_from_json(stored).stack, spec_from_json(stored).parts.shape) == (4, (84, 84))
 
 
 NESTED = Dict(
@@ -78,6 +120,7 @@ NESTED = Dict(
 )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("agent", "actions", "own"),
     [
@@ -96,8 +139,9 @@ def test_a_nested_space_is_learned_from_saved_and_played(tmp_path, agent, action
 def test_the_order_of_channels_does_not_matter():
     picture = np.arange(3 * 10 * 12).reshape(3, 10, 12)
     for given_as in (picture, picture.transpose(1, 2, 0)):
-        part = spec_of(make_game(game_of(Box(0, 999, given_as.shape)), {})).parts
-        np.testing.assert_array_equal(part.for_network(given_as[None, None])[0, 0], picture)
+        assert make_game(game_of(Box(0, 999, given_as.shape))).spec.parts.kind == "image"
+        image = Image(given_as[None, None], mean=0 * given_as[None, None])
+        np.testing.assert_array_equal(image.channels_first().pixels[0, 0], picture)
 
 
 def test_an_observation_is_copied_and_its_categories_count_from_zero():
@@ -125,7 +169,7 @@ def test_an_observation_that_does_not_fit_is_refused(space, observation, message
 
 def test_a_continuous_choice_is_clipped_and_stretched_over_the_box():
     space = Box(np.array([0, 10, -4.0]), np.array([1, 20, 4.0]), dtype=float)
-    assert as_action(space, np.array([-7, 0.5, 1])).tolist() == [0, 17.5, 4]
+    assert action_spec(space).to_env(np.array([-7, 0.5, 1])).tolist() == [0, 17.5, 4]
 
 
 @pytest.mark.parametrize(
