@@ -1,8 +1,10 @@
 """Experiment files, and `rlcli run`."""
 
 import json
+import shutil
 import signal
 import subprocess
+import sys
 import threading
 import time
 from pathlib import Path
@@ -14,12 +16,15 @@ from hypothesis import strategies as st
 
 from helpers import COMMAND, ENVIRONMENT, contents, rlcli
 from rlcli import UserError
-from rlcli.experiments.grid import Point, read_grid
-from rlcli.experiments.processes import Processes, shares
+from rlcli.experiments.grid import folder_name, read_grid
+from rlcli.experiments.processes import Processes, split_cores
 from rlcli.experiments.running import run_all
 from rlcli.experiments.schedule import Schedule
+from rlcli.runs.folder import create
+from rlcli.runs.parts import settings_of
 
 ROOT = Path(__file__).parent.parent
+OWN_PARTS, PQN = ROOT / "tests/own_parts.py", f"{ROOT}/examples/pqn.py:PQN"
 PPO = '[run]\nagent = "ppo"\ngame = "CartPole-v1"\n'
 
 # It dawdles while a file `slow` exists, and logs the cores that its process may use.
@@ -45,6 +50,9 @@ class Walk(gymnasium.Env):
         return self.at, float(action), self.at == 8, False, {"cores": len(os.sched_getaffinity(0))}
 
 gymnasium.register("Walk-v0", Walk)
+
+def mark(epoch):
+    (epoch.run / f"called-at-{epoch.step}").touch()
 """
 WALK = """
 [run]
@@ -87,6 +95,7 @@ def wait_for(condition, process):
         time.sleep(0.1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", sorted(ROOT.glob("experiments/*.toml")), ids=lambda p: p.name)
 def test_the_experiments_are_valid(path, tmp_path, monkeypatch):
     monkeypatch.chdir(ROOT)
@@ -94,6 +103,7 @@ def test_the_experiments_are_valid(path, tmp_path, monkeypatch):
     assert len(Schedule.read(path, tmp_path, here=False).jobs) == len(grid.points) * grid.seeds
 
 
+@pytest.mark.slow
 def test_settings_presets_and_game_arguments_are_crossed(tmp_path):
     jobs = schedule(
         tmp_path,
@@ -129,6 +139,8 @@ def test_a_file_as_people_save_it(tmp_path):
         (f"{PPO}[grid]\ngamma = 0.9", "must be a list"),
         (f"{PPO}[grid]\ngamma = []", "must be a list"),
         (f'{PPO}[grid]\nagent = ["dqn"]', "both"),
+        (f'{PPO}wrapper = "a:B"\nwrappers = []', "both wrapper and wrappers"),
+        (f'{PPO}callbacks = ["os:nothing"]', "Unknown callback"),
         (f"{PPO}[grid]\ngamma = [0.9, 2]", "for gamma=2:\nBad setting gamma"),
         (f"{PPO}[grid]\ngamma = [0.9, 0.9]", "named twice"),
         (f"seeds = 2\n{PPO}[grid]\nseed = [1, 2]", "named twice"),
@@ -143,27 +155,116 @@ def test_a_bad_file_is_named_with_the_cause(tmp_path, text, cause):
         schedule(tmp_path, text)
 
 
-@given(st.text(max_size=300), st.text(max_size=300))
-def test_any_two_values_have_two_plain_folders(one, other):
-    names = {Point({"design": value}, {}).folder_name for value in (one, other)}
+@given(st.sampled_from(["design", "torso"]), st.text(max_size=300), st.text(max_size=300))
+def test_any_two_values_have_two_plain_folders(key, one, other):
+    names = {folder_name({key: value}) for value in (one, other)}
     assert len(names) == len({one, other})
     assert all(name.isascii() and "/" not in name and len(name) < 120 for name in names)
 
 
-def test_a_finished_run_with_a_wrong_circuit_fails_every_time(tmp_path):
+def test_folders_keep_their_released_names():
+    assert folder_name({"agent": "ppo", "hidden": []}) == "agent=ppo,hidden="
+    assert folder_name({"game": "walk:Walk-v0"}) == "game=walk_Walk-v0-c1d4d242"
+
+
+@pytest.mark.slow
+def test_a_users_parts_are_axes_with_short_labels(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path(".lock").touch()  # another program's, which makes no run of the folder
+    for name in ("a.py", "b.py"):
+        shutil.copy(OWN_PARTS, name)
+    axes = (
+        f'agent = ["{PQN}"]\ntorso = ["", "a.py:Net", "b.py:Net", "b.py:Net(filters=3)"]\n'
+        'wrapper = [["a.py:Bonus(1)", "a.py:Bonus(2)"]]\ncallbacks = [[]]'
+    )
+    jobs = schedule(tmp_path, f'[run]\ngame = "a.py:Lamp"\n[grid]\n{axes}').jobs
+    assert [job.label for job in jobs] == [
+        f"agent=PQN,torso={torso},wrappers=Bonus(1)+Bonus(2),callbacks=none"
+        for torso in ("none", "a.py:Net", "b.py:Net", "Net(filters=3)")
+    ]
+    assert [job.settings.torso for job in jobs[:2]] == [None, f"{tmp_path}/a.py:Net"]
+    assert jobs[1].folder.parent.name.startswith("agent=PQN,torso=Net,wrappers=Bonus_1_+Bonus_2_,")
+
+
+@pytest.mark.slow
+def test_a_worker_gets_the_files_own_functions_and_callbacks(tmp_path):
+    shutil.copy(OWN_PARTS, tmp_path / "mine.py")
+    written(
+        tmp_path,
+        f'[run]\nagent = "{PQN}"\ngame = "mine:make_lamp"\ngame_args.pay = 0\n'
+        'wrappers = ["mine.py:Bonus(5)"]\ntorso = "mine:Net"\nhidden = [4]\n'
+        "envs = 2\nrollout_steps = 8\nbatch_size = 16\nsteps = 32\nepoch_steps = 16\n"
+        'validation_episodes = 1\n[grid]\ncallbacks = ["", "mine:stop"]',
+    )
+    assert "2 finished" in rlcli("run", "trial.toml", cwd=tmp_path).stdout
+    assert "2 skipped" in rlcli("run", "trial.toml", cwd=tmp_path).stdout
+    shown = rlcli("compare", "runs", "--game", "mine:make_lamp", "--json", cwd=tmp_path).stdout
+    rows = json.loads(shown)["configurations"]
+    assert [(row["configuration"], row["steps"], row["mean"]) for row in rows] == [
+        ("PQN callbacks=none", 32, 20),
+        ("PQN callbacks=stop", 16, 20),
+    ]
+
+
+@pytest.mark.parametrize("marker", ["run.json", ".experiment.lock", "--out"])
+@pytest.mark.parametrize(
+    "line",
+    [
+        'agent = "THEIRS/code.py:Agent"',
+        'game = "THEIRS/code.py:Game-v0"',
+        'game = "theirs.code:Game"',
+        'torso = "THEIRS/code.py:Net"',
+        'wrapper = "THEIRS/code.py:Wrapper"',
+        'callback = "THEIRS/code.py:log"',
+        """wrappers = ["os:mkdir"]""",
+    ],
+)
+def test_a_file_that_came_with_runs_executes_nothing(tmp_path, monkeypatch, marker, line):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("sys.path", [*sys.path])
+    (theirs := tmp_path / "theirs").mkdir()
+    (theirs / marker).touch()
+    (theirs / "code.py").write_text("open('executed', 'w').close()")
+    lines = {each.split()[0]: each for each in [*PPO.splitlines(), line]}
+    path = written(theirs, "\n".join(lines.values()).replace("THEIRS", str(theirs)))
+    with pytest.raises(UserError, match="move it out of there"):
+        Schedule.read(path, theirs if marker == "--out" else tmp_path / "out", here=False)
+    assert not (tmp_path / "executed").exists()
+
+
+def test_a_stored_config_of_built_in_parts_is_an_experiment(tmp_path):
+    shutil.unpack_archive(ROOT / "tests/stored/format-1.zip", tmp_path)
+    (job,) = Schedule.read(tmp_path / "pendulum-ppo/config.toml", tmp_path / "out", here=True).jobs
+    assert job.settings == settings_of(tmp_path / "pendulum-ppo")
+
+
+def test_a_begun_run_that_names_other_code_is_refused_unread(tmp_path):
+    (job,) = schedule(tmp_path, PPO).jobs
+    job.folder.mkdir(parents=True)
+    (tmp_path / "code.py").write_text(f"open('{tmp_path}/executed', 'w').close()")
+    create(job.folder, job.settings.changed(torso=f"{tmp_path}/code.py:Net"))
+    with pytest.raises(UserError, match="holds a run with torso = "):
+        schedule(tmp_path, PPO)
+    assert not (tmp_path / "executed").exists()
+
+
+@pytest.mark.parametrize("facts", ['"format": 1', '"format": 2, "problem": "NOT equivalent"'])
+def test_a_finished_run_with_a_problem_fails_every_time(tmp_path, facts):
     (job,) = schedule(tmp_path, '[run]\nagent = "ppo"\ngame = "CartPole-v1"').jobs
     (job.folder / "best").mkdir(parents=True)
-    (job.folder / "run.json").write_text('{"format": 1, "state": "finished"}')
-    (job.folder / "best/result.json").write_text('{"proof": "different"}')
-    *_, (standing,) = run_all([job], Processes(1), threading.Event())
-    assert standing.state == "failed" and "NOT equivalent" in standing.fault
+    (job.folder / "run.json").write_text(f'{{{facts}, "state": "finished"}}')
+    if "problem" not in facts:
+        (job.folder / "best/result.json").write_text('{"proof": "different"}')
+    *_, (status,) = run_all([job], Processes(1), threading.Event())
+    assert status.state == "failed" and "NOT equivalent" in status.problem
 
 
 def test_cores_are_shared_out():
-    assert shares([0, 1, 4, 5, 6], 2) == [[0, 1], [4, 5, 6]]
-    assert shares([0, 1], 3) == [[0, 1]] * 3
+    assert split_cores([0, 1, 4, 5, 6], 2) == [[0, 1], [4, 5, 6]]
+    assert split_cores([0, 1], 3) == [[0, 1]] * 3
 
 
+@pytest.mark.slow
 def test_a_stopped_experiment_goes_on_and_a_failure_stops_no_other(tmp_path):
     (tmp_path / "walk.py").write_text(GAME)
     written(tmp_path, f'{WALK}metrics = ["cores"]\n[grid]\ngame_args.breaks = [true, false]')
@@ -202,6 +303,7 @@ def is_training(process):
     )
 
 
+@pytest.mark.slow
 def test_runs_outlive_a_ray_node_and_a_process(tmp_path, monkeypatch):
     # Ray is to stay on the loopback interface, and to report to nobody.
     quiet = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
@@ -214,7 +316,8 @@ def test_runs_outlive_a_ray_node_and_a_process(tmp_path, monkeypatch):
 
     (tmp_path / "walk.py").write_text(GAME)
     (tmp_path / "slow").touch()
-    written(tmp_path, f"{WALK}[grid]\ncheckpoint_epochs = [1, 2]")  # twins, but for what they keep
+    # They are twins, but for what they keep.
+    written(tmp_path, f'{WALK}callback = "walk:mark"\n[grid]\ncheckpoint_epochs = [1, 2]')
     runs = [tmp_path / f"runs/trial/checkpoint_epochs={n}/seed-0" for n in (1, 2)]
     node = {"num_cpus": 1, "object_store_memory": 80 * 2**20, "include_dashboard": False}
     notice_soon = {"health_check_period_ms": 500, "health_check_initial_delay_ms": 0}
@@ -238,3 +341,4 @@ def test_runs_outlive_a_ray_node_and_a_process(tmp_path, monkeypatch):
     assert process.returncode == 0 and logged < (tmp_path / lost / "episodes.csv").stat().st_size
     assert [len(list((run / "tensorboard").iterdir())) for run in runs] == [2, 2]  # one a process
     assert weights(runs[0]) == weights(runs[1])
+    assert all((run / "called-at-1600").exists() for run in runs)

@@ -3,25 +3,90 @@
 import csv
 import json
 import shutil
+import sys
+import tomllib
+from pathlib import Path
 
 import numpy as np
 import pytest
+import tomli_w
 from PIL import Image
 from rich.console import Console
 
 import rlcli as api
-from helpers import contents, rlcli
+from helpers import contents, in_terminal, rlcli
 from probes import settings_with
 from rlcli import UserError
+from rlcli.cli.app import app
 from rlcli.cli.views import comparing
-from rlcli.experiments.comparison import cautions, row_of
+from rlcli.evaluation.episodes import Episode
+from rlcli.evaluation.evaluation import Evaluation
+from rlcli.experiments import final
+from rlcli.experiments.comparison import caveats, row_of
 from rlcli.experiments.curves import chart_of
 from rlcli.experiments.figures import draw_chart
-from rlcli.experiments.final import Final
-from rlcli.experiments.results import gather
+from rlcli.experiments.final import FinalScore
+from rlcli.experiments.named_again import parts_by_run
+from rlcli.experiments.results import find_configurations
 from rlcli.experiments.statistics import estimate, interquartile_mean
 from rlcli.runs import folder
+from rlcli.runs.parts import Parts
 from rlcli.runs.table import read_columns
+
+TESTS = Path(__file__).parent
+
+
+@pytest.fixture
+def command(capsys, monkeypatch, tmp_path):
+    """Return a function that runs a command in this process, and returns all that it printed."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("sys.path", [*sys.path])
+
+    def command(*arguments):
+        capsys.readouterr()
+        assert not app(list(map(str, arguments)), standalone_mode=False)
+        return capsys.readouterr()
+
+    return command
+
+
+@pytest.fixture(scope="module")
+def trained_with_own_parts(tmp_path_factory):
+    home = tmp_path_factory.mktemp("own")
+    mine = shutil.copy(TESTS / "own_parts.py", home / "mine.py")
+    api.train(
+        f"{TESTS.parent}/examples/pqn.py:PQN",
+        f"{mine}:Lamp",
+        out=home / "run",
+        wrappers=[f"{mine}:Bonus(5)"],
+        torso=f"{mine}:Net",
+        game_args={"pay": 0},
+        **{"hidden": [4], "envs": 2, "rollout_steps": 8, "batch_size": 16},
+        **{"steps": 32, "epoch_steps": 16, "validation_episodes": 1},
+    )
+    return home / "run"
+
+
+@pytest.fixture
+def own(trained_with_own_parts, tmp_path):
+    """A copy of a run with a user's agent, game, wrapper and torso. Its every score is 20."""
+    return shutil.copytree(trained_with_own_parts, tmp_path / "runs/own")
+
+
+@pytest.fixture
+def released(tmp_path):
+    """The folder of the runs of format 1."""
+    shutil.unpack_archive(TESTS / "stored/format-1.zip", tmp_path / "released")
+    return tmp_path / "released"
+
+
+def store(run, **values):
+    """Change settings wherever a run stores them, as a moved file or a stranger might."""
+    config = run / "config.toml"
+    config.write_text(tomli_w.dumps(tomllib.loads(config.read_text()) | values))
+    for path in run.glob("checkpoints/*/policy.json"):
+        record = json.loads(path.read_text())
+        path.write_text(json.dumps(record | {"settings": record["settings"] | values}))
 
 
 def logged(path, scores, agent="dqn", state="finished", **settings):
@@ -35,10 +100,10 @@ def logged(path, scores, agent="dqn", state="finished", **settings):
 
 
 def rows_of(path, scores, target=None, protocols="aaaaaaaaaa"):
-    configurations, _ = gather([path])
+    configurations, _ = find_configurations([path])
     runs = [run.folder for each in configurations for run in each.runs]
     finals = {
-        r: Final(s, 300, p, "greedy", None)
+        r: FinalScore(s, 300, p, "greedy", None)
         for r, s, p in zip(runs, scores, protocols, strict=False)
     }
     return [row_of(each, finals, target) for each in configurations]
@@ -64,23 +129,23 @@ def test_a_row_by_hand(tmp_path):
     assert (row.reached, row.steps, row.minutes) == (2, None, None)
 
 
-def test_cautions(tmp_path):
+def test_caveats(tmp_path):
     for seed in range(5):
         for gamma in (0.5, 0.9):
             logged(tmp_path / f"{gamma}/{seed}", [0], seed=seed, gamma=gamma)
-    assert not list(cautions(rows_of(tmp_path, range(10))))
-    (note,) = cautions(rows_of(tmp_path, [0, 1, 2, 3, 4, 1, 2, 3, 4, 5]))
+    assert not list(caveats(rows_of(tmp_path, range(10))))
+    (note,) = caveats(rows_of(tmp_path, [0, 1, 2, 3, 4, 1, 2, 3, 4, 5]))
     assert "cannot tell dqn gamma=0.9 from dqn gamma=0.5" in note
-    (note,) = cautions(rows_of(tmp_path, range(10), protocols="aaaaabbbbb"))
+    (note,) = caveats(rows_of(tmp_path, range(10), protocols="aaaaabbbbb"))
     assert note == "Protocols differ on Pong:\n  dqn gamma=0.5: a.\n  dqn gamma=0.9: b."
-    (note,) = cautions(rows_of(tmp_path / "0.5/0", [1]))
+    (note,) = caveats(rows_of(tmp_path / "0.5/0", [1]))
     assert note.startswith("Too few seeds")
 
 
-def test_a_caution_tells_apart_two_protocols_of_one_game(tmp_path):
+def test_a_caveat_tells_apart_two_protocols_of_one_game(tmp_path):
     for number, game in enumerate(["Pong", "ALE/Pong-v5"]):
         logged(tmp_path / str(number), [0], game=game)
-    *_, note = cautions(rows_of(tmp_path, [1, 2], protocols="ab"))
+    *_, note = caveats(rows_of(tmp_path, [1, 2], protocols="ab"))
     assert note.endswith("dqn on ALE/Pong-v5: a.\n  dqn on Pong: b.")
 
 
@@ -103,7 +168,7 @@ def test_runs_are_sorted_into_configurations(tmp_path):
     logged(tmp_path / "d", [1], preset="original", gamma=0.1)
     logged(tmp_path / "e", [1], "ppo")
     logged(tmp_path / "f", [], "a2c")
-    configurations, notes = gather([tmp_path, tmp_path / "a"])
+    configurations, notes = find_configurations([tmp_path, tmp_path / "a"])
     assert {each.label: [run.folder.name for run in each.runs] for each in configurations} == {
         "dqn default stack=none": ["a", "b"],
         "dqn default stack=2": ["c"],
@@ -128,11 +193,12 @@ def test_a_cut_off_table_never_gives_a_wrong_number(tmp_path):
             read_columns(path, needed=["step"])
 
 
+@pytest.mark.slow
 def test_a_mean_curve_ends_with_the_shortest_seed(tmp_path):
     logged(tmp_path / "a", [0, 10, 20], game="$a_$")
     logged(tmp_path / "b", [4, 30], game="$a_$", seed=1)
     logged(tmp_path / "c", [1], game="Catch")
-    chart, _ = chart_of(gather([tmp_path])[0], None, "minutes")
+    chart, _ = chart_of(find_configurations([tmp_path])[0], None, "minutes")
     (curve,) = chart.panels["$a_$"]
     assert np.array([curve.x, *curve.mean]).tolist() == [[0.5, 1], [2, 20], [0, 10], [4, 30]]
     for suffix, mark in {"png": b"\x89PNG", "pdf": b"%PDF", "svg": b"<?xm"}.items():
@@ -140,9 +206,10 @@ def test_a_mean_curve_ends_with_the_shortest_seed(tmp_path):
         assert (tmp_path / f"chart.{suffix}").read_bytes()[:4] == mark
     for column, cause in [("los", "Did you mean loss"), ("loss", "No run has a value")]:
         with pytest.raises(UserError, match=cause):
-            chart_of(gather([tmp_path])[0], column, "steps")
+            chart_of(find_configurations([tmp_path])[0], column, "steps")
 
 
+@pytest.mark.slow
 def test_compare_scores_the_last_policy_as_test_does(home, run, tmp_path):
     copy = shutil.copytree(run, tmp_path / "run")
     shutil.rmtree(copy / "checkpoints/best")
@@ -152,16 +219,19 @@ def test_compare_scores_the_last_policy_as_test_does(home, run, tmp_path):
     (row,) = json.loads(rlcli("compare", copy, *play, "--json", cwd=home).stdout)["configurations"]
     assert (row["mean"], row["mean_low"], row["runs"][0]["step"]) == (mean, None, 1200)
     assert row["human_normalised"] == pytest.approx((mean - 1.7) / (30.5 - 1.7))
+    assert "3/3" in in_terminal("compare", str(copy), *map(str, play), cwd=home)
     lines = rlcli("compare", copy, *play, "--format", "csv", cwd=home).stdout.splitlines()
     assert [float(row["mean"]) for row in csv.DictReader(lines)] == [mean]
     assert contents(copy) == before
 
 
+@pytest.mark.slow
 def test_plot_in_the_terminal(home, run):
     shown = rlcli("plot", "runs", "--column", "length", cwd=home).stdout
     assert "Breakout: length over steps" in shown and "••• dddqn (1 seed)" in shown
 
 
+@pytest.mark.slow
 def test_inspect_writes_what_the_network_computes(home, run, tmp_path):
     picture, npz = tmp_path / "new/inside.png", tmp_path / "inside.npz"
     shown = rlcli("inspect", "--out", picture, "--npz", npz, "--step", 0, cwd=home).stdout
@@ -174,5 +244,156 @@ def test_inspect_writes_what_the_network_computes(home, run, tmp_path):
     assert output == pytest.approx(
         arrays["value.output.kernel"] @ hidden + arrays["value.output.bias"], abs=1e-5
     )
-    saved = policy.weights.network["value"]["output"]["kernel"]
+    saved = policy.weights.params["value"]["output"]["kernel"]
     assert np.array_equal(arrays["value.output.kernel"], saved)
+
+
+def test_a_users_parts_have_the_shortest_labels_that_tell_them_apart(tmp_path):
+    torsos = [None, "/a/n.py:Net", "/b/n.py:Net", "/b/m.py:Net", "/b/n.py:Net(width=2)"]
+    for number, torso in enumerate(torsos):
+        logged(tmp_path / str(number), [1], game="/a (1)/maze.py:Pong", torso=torso)
+    rows = rows_of(tmp_path, range(5))
+    assert {(row.configuration.game, row.human) for row in rows} == {("Pong", None)}
+    assert {row.configuration.label.removeprefix("dqn torso=") for row in rows} == {
+        *("none", "/a/n.py:Net", "/b/n.py:Net", "m.py:Net", "Net(width=2)")
+    }
+
+
+def test_a_part_that_is_named_again_goes_to_the_runs_that_it_means(tmp_path):
+    logged(tmp_path / "plain", [1], game_args={"noops": 1})
+    logged(tmp_path / "small", [1], torso="/old/n.py:Small", game="<lambda>")
+    logged(tmp_path / "large", [1], torso="/old/n.py:Large")
+    runs = [run for each in find_configurations([tmp_path])[0] for run in each.runs]
+    given = Parts(game="m.py:Maze", torso="new.py:Large", game_args={"noops": 2})
+    assert {run.name: parts for run, parts in parts_by_run(runs, given).items()} == {
+        "plain": Parts(game_args={"noops": 2}),
+        "small": Parts(game="m.py:Maze"),
+        "large": Parts(torso="new.py:Large"),
+    }
+    for given in (Parts(torso="n.py:Other"), Parts(agent="a.py:A"), Parts(game_args={"x": 1})):
+        with pytest.raises(UserError, match=r"Cannot tell which runs|No run has"):
+            parts_by_run(runs, given)
+
+
+@pytest.mark.slow
+def test_compare_and_plot_mix_a_users_parts_with_format_1(command, own, released, tmp_path):
+    old, mine = released / "pendulum-ppo", shutil.copy(TESTS / "own_parts.py", "moved.py")
+    gone = "/gone/mine.py"
+    store(own, agent=f"{gone}:PQN", game=f"{gone}:Lamp", torso=f"{gone}:Net")
+    store(own, wrappers=[f"{gone}:Bonus(5)"])
+    shown = command("plot", own, old)
+    assert "Lamp: validation reward" in shown.out and "Pendulum-v1: validation" in shown.out
+    shown = command("plot", own, old, "--column", "gradient_norm")
+    assert "PQN (1 seed)" in shown.out and "ppo on Pendulum-v1 is left out" in shown.err
+
+    with pytest.raises(UserError, match=r"(?s)runs/own.*--agent"):
+        command("compare", own, old)
+    again = [
+        *("--agent", f"{TESTS.parent}/examples/pqn.py:PQN", "--game", f"{mine}:make_lamp"),
+        *("--wrapper", f"{mine}:Bonus(5)", "--torso", f"{mine}:Net"),
+    ]
+    shown = command("compare", own, old, "--episodes", 2, "--json", *again)
+    rows = json.loads(shown.out)["configurations"]
+    assert [(row["configuration"], row["game"], row["mean"]) for row in rows] == [
+        ("PQN", f"{gone}:Lamp", 20),
+        ("ppo", "Pendulum-v1", api.test(old / "checkpoints/last", episodes=2)["mean"]),
+    ]
+    assert "at step 4 of" in command("inspect", "--checkpoint", own, *again).out
+
+
+@pytest.mark.slow
+def test_a_score_is_cached_only_while_nothing_can_change_it(command, released, monkeypatch):
+    played = []
+
+    def episodes(evaluation, on_episode):
+        played.append(evaluation)
+        return [Episode(len(played), 1, False, {})]
+
+    def score(*flags):
+        shown = command("compare", released / "pong-dddqn", "--json", *flags)
+        return json.loads(shown.out)["configurations"][0]["mean"]
+
+    monkeypatch.setenv("XDG_CACHE_HOME", str(released.parent / "cache"))
+    monkeypatch.setattr(Evaluation, "episodes", episodes)
+    assert [score(), score(), score("--seed", 1), score("--game-arg", "noops=1")] == [1, 1, 2, 3]
+    monkeypatch.setattr(final, "CACHE_VERSION", final.CACHE_VERSION + 1)
+    assert [score(), score()] == [4, 4]
+    store(released / "pong-dddqn", wrappers=["gymnasium.wrappers:ClipReward(0, 1)"])
+    assert [score(), score()] == [5, 6]
+
+
+@pytest.mark.slow
+def test_inspect_shows_a_users_layers(command, own):
+    flags = "--npz", "a.npz", "--out", "a.png", "--step", 2
+    shown = command("inspect", "--checkpoint", own, *flags).out
+    names = ["torso.Conv_0", "torso.BatchNorm_0", "Dense_0", "LayerNorm_0", "Dense_1"]
+    assert [word for word in shown.split() if word in names] == names
+    assert f"{(27 + 1) * 2 + 2 * 2 + (96 + 1) * 4 + 2 * 4 + (4 + 1) * 2} parameters" in shown
+    arrays = np.load("a.npz")
+    image, filters = arrays["input.torso"], arrays["torso.Conv_0.filters"]
+    assert image.shape == (3, 8, 10) and image[:, :, 2].all() and image.sum() == pytest.approx(24)
+    maps = arrays["torso.Conv_0.activations"]
+    by_hand = (filters * image[None, :, 0:3, 1:4]).sum(axis=(1, 2, 3)) + arrays["torso.Conv_0.bias"]
+    assert maps.shape == (2, 6, 8) and maps[:, 0, 1] == pytest.approx(by_hand, abs=1e-5)
+    mean, var, scale, bias = (
+        arrays[f"torso.BatchNorm_0.{part}"][:, None, None]
+        for part in ("mean", "var", "scale", "bias")
+    )
+    assert mean.any() and arrays["torso.BatchNorm_0.activations"] == pytest.approx(
+        (maps - mean) / np.sqrt(var + 1e-5) * scale + bias, abs=1e-4
+    )
+
+
+@pytest.mark.slow
+def test_inspect_lists_the_layers_without_the_game(command, own):
+    store(own, game="/gone/mine.py:Lamp")
+    shown = command("inspect", "--checkpoint", own, "--npz", "a.npz", "--out", "a.png")
+    assert "torso.BatchNorm_0" in shown.out and "activations" not in shown.out.lower()
+    assert "Activations need the game" in shown.err and "--game" in shown.err
+    keys = list(np.load("a.npz"))
+    assert "torso.Conv_0.filters" in keys and Path("a.png").exists()
+    assert not any(key.startswith("input") or key.endswith("activations") for key in keys)
+    with pytest.raises(UserError, match="no file"):
+        command("inspect", "--checkpoint", own, "--game", "typo.py:Lamp")
+
+
+@pytest.mark.slow
+def test_inspect_keeps_the_released_keys_of_an_lstm_and_a_gaussian(command, released):
+    expected = {
+        "cartpole-a3c": {"input.torso", "actor.lstm.activations", "actor.lstm.hf.bias"},
+        "pendulum-ppo": {"actions.log_std", "actor.hidden_0.activations", "value.kernel"},
+    }
+    for name, keys in expected.items():
+        command("inspect", "--checkpoint", released / name, "--npz", "a.npz", "--step", 1)
+        assert keys <= set(np.load("a.npz"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("key", ["agent", "game", "wrappers", "torso"])
+@pytest.mark.parametrize(
+    "name", ["{run}/code.py:Part", "runs.own.code:Part", "os:mkdir('executed')"]
+)
+def test_a_strangers_run_executes_nothing(command, own, key, name):
+    (own / "code.py").write_text("open('executed', 'w').close()")
+    name = name.format(run=own)
+    store(own, **{key: [name] if key == "wrappers" else name})
+    command("plot", own)
+    with pytest.raises(UserError, match="If you trust it"):
+        command("compare", own)
+    if key in ("game", "wrappers"):
+        assert "If you trust it" in command("inspect", "--checkpoint", own).err
+    else:
+        with pytest.raises(UserError, match="If you trust it"):
+            command("inspect", "--checkpoint", own)
+    assert not Path("executed").exists()
+
+
+@pytest.mark.slow
+def test_compare_imports_nothing_from_another_of_its_runs_and_plot_nothing_at_all(command, own):
+    other = logged(own.parent / "other", [1])
+    (other / "code.py").write_text("open('executed', 'w').close()")
+    store(own, torso=f"{other}/code.py:Net")
+    command("plot", own)
+    with pytest.raises(UserError, match="inside the run's own folder"):
+        command("compare", "runs")
+    assert not Path("executed").exists()

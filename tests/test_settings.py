@@ -1,3 +1,5 @@
+"""Settings: their layers, their names and their checks."""
+
 import tomllib
 from itertools import product
 from pathlib import Path
@@ -6,17 +8,20 @@ import pytest
 import tomli_w
 from hypothesis import given
 from hypothesis import strategies as st
-from rlcli.settings.agents import AGENTS, model_of, presets_of
 
 from probes import settings_with
 from rlcli import UserError
+from rlcli.agents.registry import AGENTS
+from rlcli.cli.flags import flags_of
 from rlcli.evaluation.settings import DisplaySettings
 from rlcli.games.atari import roms
 from rlcli.games.atari.settings import AtariArgs
+from rlcli.training import resolution
 from rlcli.training.plan import make_plan
 
 ROOT = Path(__file__).parent.parent
-EVERY_SETTING = [(agent, s.name) for agent in AGENTS for s in model_of(agent).settings()]
+EVERY_SETTING = [(k.name, s.name) for k in AGENTS.values() for s in k.settings.settings()]
+MODELS = dict.fromkeys(kind.settings for kind in AGENTS.values())
 SMALL = {"replay_size": 5000}
 
 
@@ -34,8 +39,31 @@ def test_layers(tmp_path):
     assert [settings.game_args[key] for key in ("frame_size", "stack", "noops")] == [[84, 84], 2, 3]
 
 
+@pytest.mark.parametrize("key", ["passes", "update_epochs", "update-epochs"])
+def test_a_setting_answers_to_its_alias_and_is_stored_under_its_first_name(tmp_path, key):
+    (config := tmp_path / "a.toml").write_text(f"game = 'CartPole-v1'\n{key} = 3")
+    stored = resolution.resolve("ppo", {}, config).settings.model_dump()
+    assert stored["passes"] == 3 and "update_epochs" not in stored
+    for flag in ("passes", "update_epochs"):
+        assert resolution.resolve("ppo", {flag: "5"}, config).settings.passes == 5
+
+
+def test_a_setting_under_both_its_names_is_refused():
+    with pytest.raises(UserError, match="passes is given twice"):
+        resolution.resolve("ppo", {"game": "CartPole-v1", "passes": 2, "update_epochs": 3})
+
+
+def test_every_alias_is_a_flag_and_hides_no_setting():
+    for model in MODELS:
+        for setting, flag in zip(model.settings(), flags_of(model, {}, {}), strict=True):
+            assert setting.also not in model.model_fields
+            option = flag.annotation.__metadata__[0]
+            names = [each.split("/")[0] for each in (option.default, *option.param_decls)]
+            assert names == [f"--{n.replace('_', '-')}" for n in (setting.name, setting.also) if n]
+
+
 def test_atari_games_differ_only_in_length():
-    for preset in presets_of("dddqn").values():
+    for preset in AGENTS["dddqn"].presets.values():
         games = (table for scope, table in preset.items() if scope in roms())
         assert all(set(table) == {"steps"} for table in games)
 
@@ -95,7 +123,7 @@ def test_impossible_values_are_refused(flags, message):
         resolve(**{"game": "Pong"} | flags)
 
 
-@pytest.mark.parametrize("model", [*map(model_of, AGENTS), AtariArgs, DisplaySettings])
+@pytest.mark.parametrize("model", [*MODELS, AtariArgs, DisplaySettings])
 def test_every_stated_bound_holds(model):
     past = {"ge": -1, "gt": 0, "le": 1, "lt": 0}
     for name, field in model.model_fields.items():
@@ -124,7 +152,7 @@ def test_any_value_is_refused_or_survives_being_saved(setting, value):
     except UserError:
         return
     saved = tomli_w.dumps(settings.model_dump(mode="json", exclude_none=True))
-    assert model_of(agent).parse(tomllib.loads(saved)) == settings
+    assert AGENTS[agent].settings.parse(tomllib.loads(saved)) == settings
 
 
 @pytest.mark.parametrize("name", ["pong", "pong-sticky", "breakout"])

@@ -74,7 +74,9 @@ def _grid(content: dict[str, Any]) -> Grid:
     if "agent" not in shared | axes:
         if near := get_close_matches("agent", shared | axes, cutoff=0.7):
             raise unknown("setting", near[0], ["agent"], "Every run needs one.")
-        raise UserError('No agent is named.\nWrite agent = "ppo" under [run].')
+        raise UserError(
+            'No agent is named.\nWrite agent = "NAME" under [run]; `rlcli list agents` lists them.'
+        )
     if (count := seeds * math.prod(map(len, axes.values()))) > MOST_RUNS:
         raise UserError(
             f"The grid has {count:,} runs, and the most is {MOST_RUNS:,}.\nSplit it into files."

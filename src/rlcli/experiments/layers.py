@@ -6,6 +6,7 @@ from typing import Any
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from rlcli import rl
@@ -52,7 +53,7 @@ def trace_layers(
             _describe(layers[name], context.module, output)
         return output
 
-    actor, zeros = policy.actor, np.zeros(1, np.uint32)
+    actor, zeros = policy.actor, jnp.zeros(1, jnp.uint32)
     carry = actor.agent.initial_carry(1) if policy.carry is None else policy.carry
     with user_code(actor.agent.kind.name, "in act()"), nn.intercept_methods(watch):
         decision = actor.decide_traced(policy.weights, batch, carry, zeros, zeros, EvalMode())

@@ -88,8 +88,10 @@ def _runs_around(path: Path, out: Path) -> Received:
     """
 
     def holds_runs(place: Path) -> bool:
-        is_experiment = place == out.resolve() or (place / folder.EXPERIMENT_LOCK).exists()
-        return is_experiment or folder.is_run(place)
+        # Other programs leave a `.lock` too, so a run is known by its settings as well.
+        is_run = folder.is_run(place) and (place / folder.CONFIG).exists()
+        markers = (folder.RECORD, folder.EXPERIMENT_LOCK)
+        return is_run or place == out.resolve() or any((place / name).exists() for name in markers)
 
     return Received(*filter(holds_runs, path.resolve().parents))
 
