@@ -47,8 +47,8 @@ def short(name: str) -> str:
 
 def stored_form(text: str) -> str:
     """Return a name as a run stores it, without importing anything."""
-    match = NAME.fullmatch(text)
-    return text.replace(match["where"], canonical(match["where"]), 1) if match else text
+    file, colon, rest = text.partition(".py:")
+    return f"{canonical(f'{file}.py')}:{rest}" if colon else text
 
 
 def load(given: Any, role: str, received: Received | None = None) -> Plugin:

@@ -50,7 +50,7 @@ class Schedule(NamedTuple):
         with file_access(f"use {out} for the experiment"):
             if out.is_file() or (out / folder.CONFIG).exists():
                 raise UserError(f"{out} is a file, or a run of its own.\nChoose another --out.")
-        received = _runs_around(path, out)
+        received = _runs_around(path)
         jobs: dict[str, Job] = {}
         for point in grid.points:
             try:
@@ -81,19 +81,9 @@ class Schedule(NamedTuple):
             yield
 
 
-def _runs_around(path: Path, out: Path) -> Received:
-    """Return the folders of runs and experiments in which a file lies.
-
-    `out` counts before it is one, so that a file is not accepted at first and refused on resuming.
-    """
-
-    def holds_runs(place: Path) -> bool:
-        # Other programs leave a `.lock` too, so a run is known by its settings as well.
-        is_run = folder.is_run(place) and (place / folder.CONFIG).exists()
-        markers = (folder.RECORD, folder.EXPERIMENT_LOCK)
-        return is_run or place == out.resolve() or any((place / name).exists() for name in markers)
-
-    return Received(*filter(holds_runs, path.resolve().parents))
+def _runs_around(path: Path) -> Received:
+    """Return the folders of the runs in which a file lies."""
+    return Received(*filter(folder.is_run, path.resolve().parents))
 
 
 def _check_as_stored(values: Mapping[str, Any], received: Received) -> None:
@@ -103,8 +93,8 @@ def _check_as_stored(values: Mapping[str, Any], received: Received) -> None:
     except UserError as error:
         cause = str(error).rsplit("\n", 1)[0]
         raise UserError(
-            f"{cause}\nThe file lies in {received.folders[-1]}, with runs, and so is read as a "
-            "stored run is. If you trust it, move it out of there."
+            f"{cause}\nThe file lies in the run {received.folders[-1]}, and so is read as that "
+            "run is. If you trust it, move it out of there."
         ) from error
 
 

@@ -15,7 +15,7 @@ from typing import Any
 import tomli_w
 from filelock import FileLock, Timeout
 
-from rlcli import plugins
+from rlcli import __version__, plugins
 from rlcli.errors import UserError, file_access
 from rlcli.received import Received
 from rlcli.runs import migrations
@@ -29,7 +29,7 @@ PROGRESS, EPISODES = "progress.csv", "episodes.csv"
 CHECKPOINTS, TENSORBOARD = "checkpoints", "tensorboard"
 RESULTS, OUTPUT = "best", "output.txt"  # the first is for what a game hands back
 EXPERIMENT_LOCK = ".experiment.lock"
-LIBRARIES = ("rlcli", "jax", "flax", "optax", "orbax-checkpoint", "gymnasium", "ale-py", "numpy")
+LIBRARIES = ("jax", "flax", "optax", "orbax-checkpoint", "gymnasium", "ale-py", "numpy")
 
 
 def of_seed(root: Path, seed: int) -> Path:
@@ -108,7 +108,8 @@ def create(folder: Path, settings: Settings, **facts: Any) -> None:
 
 
 def versions() -> dict[str, str]:
-    return {"python": platform.python_version()} | {name: version(name) for name in LIBRARIES}
+    ours = {"python": platform.python_version(), "rlcli": __version__}
+    return ours | {name: version(name) for name in LIBRARIES}
 
 
 def record(folder: Path) -> dict[str, Any]:
@@ -165,7 +166,9 @@ def received(path: Path, *others: Path) -> Received:
 
 
 def is_run(folder: Path) -> bool:
-    return any((folder / name).exists() for name in (RECORD, SEEDS, LOCK))
+    """Return whether a run has claimed the folder. Other programs leave a `.lock` too."""
+    is_claimed = (folder / LOCK).exists() and (folder / CONFIG).exists()
+    return is_claimed or (folder / RECORD).exists() or (folder / SEEDS).exists()
 
 
 def stored_settings(folder: Path) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from rlcli.games.game import Game
 from rlcli.games.lookup import find_game, find_wrappers
 from rlcli.networks import Torso
 from rlcli.networks.own import load_torso
-from rlcli.plugins import is_name, named_by_run
+from rlcli.plugins import is_name, named_by_run, stored_form
 from rlcli.received import Received
 from rlcli.runs import folder
 from rlcli.settings import layers
@@ -48,6 +48,14 @@ _trained_here: dict[Path, tuple[list[Any], Parts]] = {}
 
 
 def remember(root: Path, settings: Settings, parts: Parts) -> None:
+    """Note the parts that a folder is trained with. Files get full paths: the user may `chdir`."""
+
+    def lasting(part: Any) -> Any:
+        if isinstance(part, list | tuple):
+            return list(map(lasting, part))
+        return stored_form(part) if isinstance(part, str) else part
+
+    parts = Parts(*map(lasting, parts))
     _trained_here[root.resolve()] = _names(settings.model_dump(mode="json")), parts
 
 

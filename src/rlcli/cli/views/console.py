@@ -1,20 +1,15 @@
 """Where the command line prints. Nothing is read as markup, so users' text stays text."""
 
 import shlex
-from collections.abc import Iterable
 from pathlib import Path
-from typing import TypeVar
 
 from rich import box
 from rich.console import Console
-from rich.progress import track
 from rich.table import Column, Table
 
 console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 errors = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
 is_live = console.is_terminal and not console.is_dumb_terminal
-
-T = TypeVar("T")
 
 
 def table(*headings: str, numbers: bool = False) -> Table:
@@ -24,19 +19,6 @@ def table(*headings: str, numbers: bool = False) -> Table:
         for index, heading in enumerate(headings)
     )
     return Table(*columns, box=box.SIMPLE, pad_edge=False, collapse_padding=numbers)
-
-
-def tracked(items: Iterable[T], activity: str, total: int) -> Iterable[T]:
-    """Yield the items, with a progress bar if there is a terminal."""
-    return track(
-        items,
-        activity,
-        total,
-        console=errors,
-        transient=True,
-        refresh_per_second=2,
-        disable=not errors.is_terminal,
-    )
 
 
 def number(value: float | None, decimals: int = 2) -> str:
