@@ -1,20 +1,22 @@
-"""What holds for all six agents: presets, Atari, seeds, normalisers and --init-from."""
+"""What holds for all six agents: presets, figures, programs, Atari, seeds and --init-from."""
 
+from contextlib import closing
 from pathlib import Path
 
 import jax
 import numpy as np
 import pytest
-from rlcli.settings.agents import AGENTS, presets_of
 
 import rlcli
-from probes import Outcome, Probe, epochs_of, plan_for, trained
+from probes import ONE_NUMBER, Outcome, Probe, agent_for, epochs_of, plan_for, rollout_of, trained
 from rlcli import UserError
-from rlcli.evaluation.evaluator import play
+from rlcli.agents.check import check_agent
+from rlcli.agents.registry import AGENTS
 from rlcli.runs import checkpoints
 from rlcli.runs.weights import named
 from rlcli.training.collector import HostCollector
 from rlcli.training.plan import make_plan
+from rlcli.training.resolution import resolve
 
 POLICY_AGENTS = ["a2c", "a3c", "pg", "ppo"]
 PAYS_RIGHT = Probe(lambda state, action: Outcome(state + 1, float(action), state >= 2), starts=3)
@@ -25,10 +27,11 @@ EXAMPLES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("agent", AGENTS)
 def test_every_table_of_every_preset_is_valid(agent):
     small = {"replay_size": 5000} if "dqn" in agent else {}
-    for name, preset in presets_of(agent).items():
+    for name, preset in AGENTS[agent].presets.items():
         for scope in preset.keys() - {"summary"}:
             flags = {
                 "game": EXAMPLES.get(scope, scope.split()[0]),
@@ -42,6 +45,99 @@ def test_every_table_of_every_preset_is_valid(agent):
             assert scope in EXAMPLES or all(settings[key] == preset[scope][key] for key in given)
 
 
+def test_the_preset_nature_is_the_dqn_of_the_paper():
+    flags = {"game": "Pong", "preset": "nature"}
+    settings = resolve("dqn", flags).settings.model_dump(mode="json")
+    paper = {
+        **{"double": False, "dueling": False, "n_step": 1, "priority_exponent": 0},
+        **{"steps": 50_000_000, "envs": 1, "gamma": 0.99, "reward": "clip", "loss": "huber"},
+        **{"batch_size": 32, "update_steps": 4, "replay_size": 1_000_000, "warmup_steps": 50_000},
+        **{"target_steps": 10_000, "tau": 1, "average_steps": 0, "test_epsilon": 0.05},
+        **{"epsilon_start": 1, "epsilon_end": 0.1, "epsilon_steps": 1_000_000},
+        **{"optimiser": "rmsprop", "rmsprop_centred": True, "rmsprop_decay": 0.95},
+        **{"learning_rate": 2.5e-4, "learning_rate_decay": 0, "optimiser_epsilon": 0.01 / 32**2},
+    }
+    assert {key: settings[key] for key in paper} == paper
+    agent = make_plan("dqn", flags | {"replay_size": 1000}).agent
+    shapes = [x.shape[::-1] for x in jax.tree.leaves(agent.state_shapes().weights.params)]
+    layers = [(7 * 7 * 64, 512), (512, 6), (8 * 8 * 4, 32), (4 * 4 * 32, 64), (3 * 3 * 64, 64)]
+    assert [shape for shape in shapes if len(shape) == 2] == layers
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("agent", "flags"),
+    [
+        ("a2c", {"preset": "original", "returns": "gae"}),
+        ("a3c", {"standardise": True, "rollout_steps": 1}),
+    ],
+)
+def test_the_actor_learns_from_a_single_standardised_advantage(agent, flags):
+    short = {"game": PAYS_RIGHT.name, "steps": 320, "validation_episodes": 0}
+    *_, epoch = epochs_of(make_plan(agent, short | flags))
+    left, right = epoch.weights["network.policy.bias"]
+    assert right > 0 > left
+
+
+VARIANTS = {name: {"agent": name} for name in AGENTS} | {
+    "a2c monte-carlo": {"agent": "a2c", "returns": "monte-carlo"},
+    "a3c lstm": {"agent": "a3c", "network": "lstm"},
+    "dddqn prioritised": {"priority_exponent": 0.5, "average_steps": 9, "optimiser": "rmsprop"},
+}
+ROLLOUT = rollout_of(np.zeros((8, 4)), np.zeros((8, 4)))
+
+
+def with_carry(agent):
+    carry = jax.tree.map(lambda x: np.stack([x] * 8), agent.initial_carry(4))
+    return ROLLOUT._replace(carry=carry)
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_each_agent_reports_the_figures_that_apply_to_it(variant):
+    agent = agent_for(ONE_NUMBER, **VARIANTS[variant])
+    given = agent.hyperparameters, agent.state_shapes(), with_carry(agent), 0
+    own = {"policy_loss", "value_loss", "entropy", "explained_variance"}
+    own = {"td_error"} if "dqn" in variant else own
+    own |= {"approx_kl", "clip_fraction"} if variant == "ppo" else set()
+    _, figures = jax.eval_shape(agent.update, *given)
+    assert set(figures.names) == own | {"loss", "gradient_norm", "learning_rate"}
+
+
+ONLY_SCALE = {
+    **{"learning_rate": 0.123, "learning_rate_decay": 0, "learning_rate_spread": 3, "gamma": 1},
+    **{"optimiser_epsilon": 0.1, "rmsprop_decay": 0.5, "steps": 77_777, "seed": 5, "tau": 0.3},
+    **{"gae_lambda": 1, "clip_range": 0.3, "clip_decay": 1, "value_weight": 0},
+    **{"entropy_weight": 0.1, "importance_exponent": 1},
+    **{"epsilon_start": 0.7, "epsilon_end": 0, "epsilon_steps": 55},
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_numbers_that_only_scale_leave_every_program_as_it_is(variant):
+    def programs(**changes):
+        agent = agent_for(ONE_NUMBER, reward="normalise", **VARIANTS[variant] | changes)
+        state, rollout, key = agent.state_shapes(), with_carry(agent), jax.random.key(0)
+        calls = {
+            agent.init: (key, None),
+            agent.explore: (state.weights, rollout.observation[0], agent.initial_carry(4), key, 0),
+            agent.update: (state, rollout, 0),
+        }
+        return [jax.jit(f).lower(agent.hyperparameters, *calls[f]).as_text() for f in calls]
+
+    fields = AGENTS[variant.split()[0]].settings.model_fields
+    usual, other = programs(), programs(**{k: v for k, v in ONLY_SCALE.items() if k in fields})
+    assert [a == b for a, b in zip(usual, other, strict=True)] == [True] * 3
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_our_agents_pass_the_check_of_a_users(variant):
+    agent = agent_for(ONE_NUMBER, **VARIANTS[variant])
+    check_agent(agent, agent.state_shapes())
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("agent", ["dqn", *POLICY_AGENTS])
 def test_every_agent_learns_on_atari(agent):
     own = {
@@ -52,10 +148,11 @@ def test_every_agent_learns_on_atari(agent):
     small = {"steps": 64, "envs": 2, "rollout_steps": 8, "validation_episodes": 0, "hidden": [8]}
     flags = {"game": "Pong", "game_args": {"frame_size": 16}} | small | own.get(agent, {})
     *_, epoch = epochs_of(make_plan(agent, flags))
-    assert np.isfinite(epoch.loss)
+    assert np.isfinite(epoch.figures["loss"])
     assert epoch.weights["network.q.output.bias" if agent == "dqn" else "network.policy.bias"].any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("agent", POLICY_AGENTS)
 def test_a_seed_repeats_a_run_and_validation_does_not_disturb_it(agent):
     def weights(**changes):
@@ -65,16 +162,19 @@ def test_a_seed_repeats_a_run_and_validation_does_not_disturb_it(agent):
     np.testing.assert_equal(weights(validation_episodes=3), weights())
 
 
+@pytest.mark.slow
 def test_neighbouring_seeds_share_no_start():
     def starts(seed):
         plan = make_plan("a2c", {"game": "CartPole-v1", "seed": seed, "envs": 4})
-        collector = HostCollector(plan.settings, plan.game, plan.agent)
-        weights = plan.agent.actor(plan.agent.init(jax.random.key(0)))
-        return set(collector.collect(weights).rollout.observation[0].ravel().tolist())
+        with closing(plan.game.make_envs(4, 0)) as envs:
+            collector = HostCollector(plan.agent, envs, 4, 1, seed, plan.device)
+            weights = jax.jit(plan.agent.agent.init)(jax.random.key(0)).weights
+            return set(collector.collect(weights).rollout.observation[0].ravel().tolist())
 
     assert starts(0).isdisjoint(starts(1))
 
 
+@pytest.mark.slow
 def test_a_policy_agent_that_diverges_says_so():
     plan = plan_for(PAYS_RIGHT, agent="a2c", optimiser="sgd", learning_rate=1e30)
     with pytest.raises(UserError, match=r"diverged by step \d+: the (loss|network's output)"):
@@ -87,16 +187,18 @@ def cart(tmp_path_factory):
     return rlcli.train("a2c", "CartPole-v1", out=out, steps=1280, validation_episodes=1)
 
 
+@pytest.mark.slow
 def test_the_normaliser_is_saved_and_frozen_in_evaluation(cart):
     policy = rlcli.load(cart)
-    env, state = policy.make_env(), np.array([0.1, 0, 0.05, 0])
-    assert policy.weights.scales.inputs.seen == 1280
+    state = np.array([0.1, 0, 0.05, 0])
+    assert policy.weights.normaliser.inputs.seen == 1280
     before = policy.value(state)
-    assert len(list(play(policy, env, 0, 500))) > 5
-    policy.act(100 * state)
+    for scale in range(100, 110):
+        policy.act(scale * state)
     assert policy.value(state) == before
 
 
+@pytest.mark.slow
 def test_init_from_starts_at_the_weights_even_of_a_kindred_agent(cart, tmp_path):
     still = {"steps": 1, "learning_rate": 1e-12, "validation_episodes": 0, "seed": 1}
     again = rlcli.train("ppo", "CartPole-v1", out=tmp_path, init_from=cart, **still)
@@ -105,9 +207,18 @@ def test_init_from_starts_at_the_weights_even_of_a_kindred_agent(cart, tmp_path)
     first, second = (checkpoints.load(run / "checkpoints/best").arrays for run in (cart, again))
     for name in filter(lambda name: name.startswith("network"), first):
         np.testing.assert_allclose(second[name], first[name], atol=1e-8)
-    assert second["scales.inputs.seen"] > first["scales.inputs.seen"]
+    assert second["normaliser.inputs.seen"] > first["normaliser.inputs.seen"]
 
 
+@pytest.mark.slow
+def test_init_from_keeps_the_unit_of_normalised_rewards(cart, tmp_path):
+    short = {"steps": 1, "validation_episodes": 0, "init_from": cart}
+    again = rlcli.train("a2c", "CartPole-v1", out=tmp_path, **short)
+    first, second = (float(rlcli.load(r).weights.normaliser.reward_unit) for r in (cart, again))
+    assert first > 5 and second == pytest.approx(first, rel=0.1)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("agent", "flags", "message"),
     [

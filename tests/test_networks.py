@@ -190,6 +190,15 @@ def test_a_torso_must_return_rows_of_features(output):
         around(Net())
 
 
+def test_a_torso_that_fails_is_named_with_its_own_traceback():
+    class Net(nn.Module):
+        def __call__(self, x):
+            return x.reshape(7)
+
+    with pytest.raises(UserError, match=r"(?s)^The torso Net failed .*x\.reshape\(7\)"):
+        around(Net())
+
+
 def test_a_torsos_stored_name_brings_back_its_arguments():
     name, _ = load_torso(Dropping(rate=0.25))
     assert name.endswith("test_networks.py:Dropping(rate=0.25)")

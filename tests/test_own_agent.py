@@ -1,5 +1,7 @@
 """A mistake in a user's agent is named before a run begins."""
 
+from pathlib import Path
+
 import flax.linen as nn
 import jax.numpy as jnp
 import pytest
@@ -71,7 +73,7 @@ MISTAKES = {
     ),
     "branch": (
         {"update": branches_on_gamma, "hyperparameters": ("gamma",)},
-        r"(?s)in update\(\).*in branches_on_gamma.*TracerBoolConversionError",
+        r"(?s)in update\(\).*in branches_on_gamma.*TracerBoolConversionError.*Use jnp.where",
     ),
 }
 
@@ -103,3 +105,8 @@ def test_an_agent_needs_none_of_the_optional_members(compiled, tmp_path):
     short = {"steps": 32, "envs": 2, "validation_episodes": 1, "compiled": compiled}
     run = rlcli.train(Idle, "CartPole-v1", out=tmp_path, **short)
     assert rlcli.test(run, episodes=1)["mean"] > 0
+
+
+def test_the_guide_names_all_that_rl_exports():
+    guide = (Path(__file__).parent.parent / "docs/own-agent.md").read_text("utf-8")
+    assert [name for name in rl.__all__ if f"`{name}`" not in guide] == []

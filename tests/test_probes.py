@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Box, Discrete
 from pytest import approx
-from rlcli.settings.agents import AGENTS
 
 from probes import Outcome, Probe, observe, trained
-from rlcli.evaluation.evaluator import play
+from rlcli.agents.registry import AGENTS
+
+pytestmark = pytest.mark.slow
 
 
 def delayed(state, action):
@@ -26,7 +27,7 @@ def timed_out(state, action):
 
 
 def loses_a_life(state, action):
-    return Outcome(state + 1, 1, terminated=state == 1, cut=state == 0)
+    return Outcome(state + 1, 1, terminated=state == 1, lost_life=state == 0)
 
 
 def choice_ahead(state, action):
@@ -128,6 +129,11 @@ def test_only_the_lstm_remembers(network, low, high):
     """Episodes of 4 steps straddle rollouts of 7, so the memory must be carried across."""
     changes = {"network": network, "lstm_size": 16, "shared": True, "rollout_steps": 7}
     policy = trained(Probe(recall, 2), agent="a3c", gamma=0.9, steps=12_000, **changes)
-    env = policy.make_env()
-    scores = (list(play(policy, env, seed, 10))[-1].episode.score for seed in range(100))
+    env, scores = policy.make_env(), []
+    for seed in range(100):
+        (observation, _), terminated = env.reset(seed=seed), False
+        policy.reset()
+        while not terminated:
+            observation, reward, terminated, *_ = env.step(policy.act(observation))
+        scores.append(reward)
     assert low <= fmean(scores) <= high

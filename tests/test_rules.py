@@ -88,7 +88,7 @@ def test_loss(changes, errors, loss):
 
 
 def learn_steps(count, **changes):
-    """Return the state after each of `count` steps, in which action 0 ends an episode with reward 1.
+    """Return the state after each of `count` steps, where action 0 ends an episode and pays 1.
 
     Q is a bias that starts at 0, and an update closes half of its gap to 1.
     """
@@ -197,6 +197,11 @@ def test_a_gradient_is_clipped_and_its_norm_is_reported_before_that():
 def test_a_rate_decays_linearly_and_then_stays():
     rates = [float(rl.linear_decay(0.1, 0.8, step=step, steps=2)) for step in range(4)]
     assert rates == approx([0.1, 0.06, 0.02, 0.02])
+
+
+def test_a_rate_that_does_not_decay_is_the_same_to_the_last_bit():
+    rates = rl.linear_decay(1e-4, 0.0, step=jnp.arange(1000), steps=777)
+    assert set(rates.tolist()) == {float(np.float32(1e-4))}
 
 
 def test_the_value_agents_rate_decays_over_its_updates():

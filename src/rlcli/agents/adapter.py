@@ -1,6 +1,8 @@
 """An agent as the engines and the evaluator call it: with its optional members filled in."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, Self
 
 import jax
@@ -19,6 +21,7 @@ from rlcli.settings.common import Settings
 from rlcli.user_code import user_code
 
 Hyperparameters = dict[str, Any]
+TRACER_ERRORS = jax.errors.ConcretizationTypeError, jax.errors.TracerIntegerConversionError
 
 
 class UpdateFigures(struct.PyTreeNode):
@@ -103,7 +106,7 @@ class AgentAdapter:
 
     def state_shapes(self) -> State:
         """Return the shapes of the agent's state, without making it."""
-        with user_code(self.kind.name, "in init()"):
+        with traced_code(self.kind.name, "in init()"):
             state = jax.eval_shape(
                 lambda values: self.init(values, jax.random.key(0), None), self.hyperparameters
             )
@@ -116,6 +119,21 @@ class AgentAdapter:
 
     def _traced(self, hyperparameters: Hyperparameters) -> Any:
         return self.cls(self.settings.model_copy(update=hyperparameters), self.spec, self.torso)
+
+
+@contextmanager
+def traced_code(culprit: str, doing: str) -> Iterator[None]:
+    """Do as `user_code` does, and add a remedy where a traced value was taken for a Python one."""
+    try:
+        with user_code(culprit, doing):
+            yield
+    except UserError as error:
+        if not isinstance(error.__cause__, TRACER_ERRORS):
+            raise
+        raise UserError(
+            f"{error}\n`step` and the agent's `hyperparameters` are traced. Use jnp.where in place "
+            "of `if`, or take the setting out of `hyperparameters`."
+        ) from error.__cause__
 
 
 def _as_number(name: str, value: Any) -> np.number:

@@ -6,38 +6,38 @@ import jax
 import jax.numpy as jnp
 
 from rlcli import rl
-from rlcli.agents.adapter import AgentAdapter
+from rlcli.agents.adapter import AgentAdapter, traced_code
 from rlcli.errors import UserError
 from rlcli.rl.agent import State
-from rlcli.user_code import user_code
 
 
 def check_agent(agent: AgentAdapter, state: State) -> None:
     """Raise `UserError` unless `act` and `update` work on a `state` of these shapes."""
     name, envs, spec = agent.kind.name, agent.settings.envs, agent.spec
 
-    def act(hyperparameters: Any, weights: rl.Weights) -> tuple[Any, Any]:
+    def act(hyperparameters: Any, weights: rl.Weights, step: Any) -> tuple[Any, Any]:
         observation, carry = spec.zero_observation(envs), agent.initial_carry(envs)
-        key, step = jax.random.key(0), jnp.zeros((), jnp.int32)
+        key = jax.random.key(0)
         scores, value = jnp.zeros((envs, spec.actions.size)), jnp.zeros(envs)
         wanted = rl.Decision(spec.actions.zeros(envs), scores, value, carry)
         return agent.explore(hyperparameters, weights, observation, carry, key, step), wanted
 
-    def update(hyperparameters: Any, state: State) -> State:
+    def update(hyperparameters: Any, state: State, step: Any) -> State:
         shape = (agent.settings.rollout_steps, envs)
         observation, zeros = spec.zero_observation(*shape), jnp.zeros(shape)
         carry = jax.tree.map(lambda x: jnp.stack([x] * shape[0]), agent.initial_carry(envs))
         action, no = spec.actions.zeros(*shape), jnp.zeros(shape, bool)
         rollout = rl.Rollout(observation, action, zeros, no, no, zeros, observation, carry)
-        return agent.update(hyperparameters, state, rollout, jnp.zeros((), jnp.int32))[0]
+        return agent.update(hyperparameters, state, rollout, step)[0]
 
-    with user_code(name, "in act()"):
-        decision, wanted = jax.eval_shape(act, agent.hyperparameters, state.weights)
+    step = jax.ShapeDtypeStruct((), jnp.int32)
+    with traced_code(name, "in act()"):
+        decision, wanted = jax.eval_shape(act, agent.hyperparameters, state.weights, step)
     if not isinstance(decision, rl.Decision):
         raise UserError(f"{name}.act must return an rl.Decision(action, scores, value).")
     _compare(decision, wanted, f"{name}.act must return an rl.Decision for {envs} observations")
-    with user_code(name, "in update()"):
-        updated = jax.eval_shape(update, agent.hyperparameters, state)
+    with traced_code(name, "in update()"):
+        updated = jax.eval_shape(update, agent.hyperparameters, state, step)
     _compare(updated, state, f"{name}.update must return a state like the one that it was given")
 
 

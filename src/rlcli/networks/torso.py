@@ -18,6 +18,7 @@ from rlcli.networks.convolution import Conv, Maps, differences
 from rlcli.networks.dense import LayerConfig, hidden_layers
 from rlcli.rl import EnvSpec, Image
 from rlcli.settings.network import Convolution, NetworkSettings
+from rlcli.user_code import user_code
 
 Inputs = Any  # what `Normaliser.observations` returns
 
@@ -130,7 +131,8 @@ def _as_observed(space: Space[Any], inputs: Inputs) -> Any:
 def _call_own(module: nn.Module, observation: Any, train: bool) -> Float[Array, "batch features"]:
     """Call a user's module, with the flag `train` or `training` if it takes one."""
     flags = inspect.signature(module.__call__).parameters.keys() & {"train", "training"}
-    features = module.copy(name="torso")(observation, **dict.fromkeys(flags, train))
+    with user_code(f"The torso {type(module).__name__}", "on a batch of observations"):
+        features = module.copy(name="torso")(observation, **dict.fromkeys(flags, train))
     batch, shape = len(jax.tree.leaves(observation)[0]), getattr(features, "shape", ())
     if shape[:-1] != (batch,):
         raise UserError(

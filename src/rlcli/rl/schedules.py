@@ -8,8 +8,8 @@ def linear_schedule(
     start: ScalarLike, end: ScalarLike, *, step: ScalarLike, steps: ScalarLike
 ) -> Float[Array, ""]:
     """Go from `start` to `end` as `step` goes from 0 to `steps`, and stay there."""
-    progress = jnp.clip(step / jnp.maximum(steps, 1), 0, 1)
-    return (1 - progress) * start + progress * end
+    left = 1 - jnp.clip(step / jnp.maximum(steps, 1), 0, 1)
+    return left * jnp.subtract(start, end) + end  # in this form, a constant is exactly constant
 
 
 def linear_decay(
