@@ -206,7 +206,7 @@ def test_a_worker_gets_the_files_own_functions_and_callbacks(tmp_path):
     ]
 
 
-@pytest.mark.parametrize("marker", ["run.json", ".experiment.lock", "--out"])
+@pytest.mark.parametrize("marker", ["run.json", "seeds.json"])
 @pytest.mark.parametrize(
     "line",
     [
@@ -219,7 +219,7 @@ def test_a_worker_gets_the_files_own_functions_and_callbacks(tmp_path):
         """wrappers = ["os:mkdir"]""",
     ],
 )
-def test_a_file_that_came_with_runs_executes_nothing(tmp_path, monkeypatch, marker, line):
+def test_a_file_that_came_with_a_run_executes_nothing(tmp_path, monkeypatch, marker, line):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("sys.path", [*sys.path])
     (theirs := tmp_path / "theirs").mkdir()
@@ -228,8 +228,16 @@ def test_a_file_that_came_with_runs_executes_nothing(tmp_path, monkeypatch, mark
     lines = {each.split()[0]: each for each in [*PPO.splitlines(), line]}
     path = written(theirs, "\n".join(lines.values()).replace("THEIRS", str(theirs)))
     with pytest.raises(UserError, match="move it out of there"):
-        Schedule.read(path, theirs if marker == "--out" else tmp_path / "out", here=False)
+        Schedule.read(path, tmp_path / "out", here=False)
     assert not (tmp_path / "executed").exists()
+
+
+def test_a_file_may_lie_in_its_own_out_beside_its_code(tmp_path):
+    (tmp_path / "mine.py").write_text("def log(epoch): ...")
+    path = written(tmp_path, f'{PPO}\ncallback = "{tmp_path}/mine.py:log"')
+    with Schedule.read(path, tmp_path, here=False).claimed():
+        (job,) = Schedule.read(path, tmp_path, here=False).jobs
+    assert job.named["callbacks"] == [f"{tmp_path}/mine.py:log"]
 
 
 def test_a_stored_config_of_built_in_parts_is_an_experiment(tmp_path):
