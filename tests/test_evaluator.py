@@ -117,6 +117,10 @@ def test_an_episode_depends_on_its_seed_alone(settings, mode, monkeypatch):
                 assert playing.evaluate(weights, SEEDS[:count], 99) == expected[:count]
             assert playing.evaluate(weights, SEEDS[::-1], 3) == cut_short[::-1]
             if playing.compiled:
+                steps = [each for each, _ in playing.compiled.moments(weights, 1, SEEDS[2], 99)]
+                assert [step.over for step in steps] == [False] * (expected[2][1] - 1) + [True]
+                assert steps[-1].episode == expected[2]
+                assert sum(step.reward for step in steps) == expected[2][0]
                 assert playing.compiled.advance._cache_size() == 1
 
 

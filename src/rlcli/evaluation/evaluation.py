@@ -1,6 +1,6 @@
 """A saved policy and the episodes that `test`, `display` or `compare` is to play with it."""
 
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
 from statistics import fmean, pstdev
@@ -11,12 +11,15 @@ import numpy as np
 from rlcli.errors import UserError
 from rlcli.evaluation import host
 from rlcli.evaluation.actor import EvalMode
+from rlcli.evaluation.compiled import CompiledPlayer
 from rlcli.evaluation.episodes import Episode, mean_metrics
 from rlcli.evaluation.evaluator import ENDLESS_STEPS, Evaluator
 from rlcli.evaluation.loading import SavedPolicy
 from rlcli.evaluation.policy import Policy
 from rlcli.evaluation.seeds import Stream
 from rlcli.evaluation.settings import PlaySettings
+from rlcli.games.compiled.env import JaxEnv
+from rlcli.games.interface import Env
 from rlcli.runs import folder
 from rlcli.runs.parts import Parts
 
@@ -47,26 +50,26 @@ class Evaluation(NamedTuple):
         cap = min(filter(None, (settings.max_steps, policy.game.max_steps)), default=ENDLESS_STEPS)
         return cls(saved, policy, Stream.TEST.seeds(settings.seed, settings.episodes), cap)
 
+    @property
+    def is_compiled(self) -> bool:
+        """Whether it plays in JAX. A game that Gymnasium has in Python is not left to our twin."""
+        compiled = self.policy.game.compiled
+        return compiled is not None and not compiled.is_twin
+
     def episodes(self, on_episode: Callable[[], object] = lambda: None) -> list[Episode]:
-        """Play them all, unseen. A game that Gymnasium has in Python is not left to our twin."""
-        policy, game = self.policy, self.policy.game
-        compiled = game.compiled is not None and not game.compiled.is_twin
-        copies = self.saved.settings.envs
-        evaluator = Evaluator(policy.actor, policy.mode, game, compiled=compiled, copies=copies)
+        """Play them all, unseen."""
+        policy, copies = self.policy, self.saved.settings.envs
+        evaluator = Evaluator(
+            policy.actor, policy.mode, policy.game, compiled=self.is_compiled, copies=copies
+        )
         with closing(evaluator):
             return evaluator.evaluate(policy.weights, self.seeds, self.max_steps, on_episode)
 
     def scenes(self) -> Generator[Scene]:
         """Play the same episodes one after another, with pictures."""
-        policy, game = self.policy, self.policy.game
+        game = self.policy.game
         with closing(game.make_env("rgb_array" if game.renders else None)) as env:
-            moments = host.play(
-                *(policy.actor, policy.weights, policy.mode, game, [env]),
-                seeds=enumerate(self.seeds, 1),
-                max_steps=self.max_steps,
-                every_step=True,
-            )
-            for moment in filter(None, moments):
+            for moment in (self._compiled_moments if self.is_compiled else self._host_moments)(env):
                 picture = np.array(env.render(), np.uint8) if game.renders else None
                 yield Scene(moment.number, moment, picture)
 
@@ -87,6 +90,22 @@ class Evaluation(NamedTuple):
             "truncated": sum(episode.truncated for episode in episodes),
             "metrics": mean_metrics(episodes),
         }
+
+    def _host_moments(self, env: Env) -> Iterator[host.Moment]:
+        policy, seeds = self.policy, enumerate(self.seeds, 1)
+        playing = policy.actor, policy.weights, policy.mode, policy.game
+        return filter(None, host.play(*playing, [env], seeds, self.max_steps, every_step=True))
+
+    def _compiled_moments(self, env: Env) -> Iterator[host.Moment]:
+        """Play in compiled code, and hand each state to `env`, which only draws."""
+        policy, drawer = self.policy, env.unwrapped
+        assert isinstance(drawer, JaxEnv)
+        player = CompiledPlayer(policy.actor, policy.mode, policy.game)
+        env.reset()
+        for number, seed in enumerate(self.seeds, 1):
+            for moment, state in player.moments(policy.weights, number, seed, self.max_steps):
+                drawer.episode = state
+                yield moment
 
 
 def _mode(policy: Policy, asked: PlaySettings) -> EvalMode:

@@ -51,7 +51,7 @@ class Journal:
         return lists | {"actions": np.array(self.actions).tolist()}
 
     def restore(self, saved: Mapping[str, Any]) -> Observation | None:
-        """Each environment idles along until its seed's turn comes, so that all end together."""
+        """Replay the actions. Each environment idles until its seed's turn, so all end together."""
         seeds, ages, actions = (np.array(saved[name]) for name in ("seeds", "ages", "actions"))
         actions = actions.astype(np.float32 if actions.dtype.kind == "f" else np.int32)
         observation = self.reset(np.ones(len(seeds), bool), seeds.tolist())

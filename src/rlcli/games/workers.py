@@ -22,7 +22,7 @@ SAFE_PATH = "PYTHONSAFEPATH"
 
 
 class Workers:
-    """They play exactly as one group of all the environments would."""
+    """Groups of environments in other processes, which play exactly as one group would."""
 
     def __init__(self, make_group: Callable[[int], Envs], count: int, workers: int) -> None:
         self.groups = np.array_split(np.arange(count), min(workers, count))
@@ -79,7 +79,7 @@ class Workers:
 
 @contextmanager
 def _deaf_to_ctrl_c() -> Iterator[None]:
-    """A process that starts now stays deaf through its imports."""
+    """Ignore Ctrl-C meanwhile, so that a process that starts now does so through its imports."""
     with ExitStack() as stack:
         with suppress(ValueError):  # only the main thread may ask
             stack.callback(
@@ -90,7 +90,7 @@ def _deaf_to_ctrl_c() -> Iterator[None]:
 
 @contextmanager
 def _safe_path() -> Iterator[None]:
-    """A Python that starts now imports nothing from the working directory, which may be a run."""
+    """Keep a Python that starts now from importing from the working directory: it may be a run."""
     usual = os.environ.get(SAFE_PATH, "")
     os.environ[SAFE_PATH] = "1"
     try:

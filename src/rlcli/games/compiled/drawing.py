@@ -27,7 +27,7 @@ class Canvas:
         self.draw.polygon([(FINE * x, FINE * y) for x, y in points], colour)
 
     def text(self, x: float, y: float, text: str, size: int, colour: str) -> None:
-        """Centred on the point."""
+        """Write text, centred on the point."""
         font = ImageFont.load_default(FINE * size)
         self.draw.text((FINE * x, FINE * y), text, colour, font, anchor="mm")
 

@@ -96,7 +96,7 @@ def _gap_tops(key: PRNGKeyArray) -> Int[Array, "3"]:
 
 
 def _frame(state: Flight) -> Array:
-    """All above the ground. A pixel that is partly covered is partly lit, which shows speed."""
+    """Draw all above the ground. A partly covered pixel is partly lit, which shows speed."""
     bird = jnp.outer(_cover(state.y, BIRD_HEIGHT, GROUND), _cover(BIRD_X, BIRD_WIDTH, WIDTH))
     pipes = sum(
         jnp.outer(1 - _cover(top, GAP, GROUND), _cover(x, PIPE_WIDTH, WIDTH))
@@ -106,6 +106,6 @@ def _frame(state: Flight) -> Array:
 
 
 def _cover(start: ArrayLike, length: int, whole: int) -> Float[Array, "side"]:
-    """The share of each pixel along a side of the frame that a stretch of the screen covers."""
+    """Return the share of each pixel along a side that a stretch of the screen covers."""
     covered = jnp.clip(jnp.linspace(0, whole, FRAME_SIDE + 1) - start, 0, length)
     return jnp.diff(covered) * FRAME_SIDE / whole

@@ -24,28 +24,29 @@ class JaxGame(ABC):
 
     @abstractmethod
     def reset(self, key: PRNGKeyArray) -> Any:
-        """The state that an episode starts in."""
+        """Return the state that an episode starts in."""
 
     @abstractmethod
     def step(
         self, state: Any, action: Array, key: PRNGKeyArray
     ) -> tuple[Any, ArrayLike, ArrayLike]:
-        """The next state, the reward, and whether the episode has terminated."""
+        """Return the next state, the reward, and whether the episode has terminated."""
 
     @abstractmethod
-    def observe(self, state: Any) -> Any: ...
+    def observe(self, state: Any) -> Any:
+        """Return what the agent sees of a state."""
 
     def metrics(self, state: Any) -> Mapping[str, ArrayLike]:
-        """Figures of the episode so far, for the logs."""
+        """Return figures of the episode so far, for the logs."""
         return {}
 
     def render(self, state: Any) -> np.ndarray:
-        """Bytes of [height, width, 3]. It is not compiled: the state holds NumPy arrays."""
+        """Return bytes of [height, width, 3]. It is not compiled: the state holds NumPy arrays."""
         raise NotImplementedError
 
     @classmethod
     def as_env(cls, render_mode: str | None = None, **args: Any) -> Any:
-        """The game as a Gymnasium environment: the entry point to register."""
+        """Make the game as a Gymnasium environment. This is the entry point to register."""
         from rlcli.games.compiled.env import JaxEnv
 
         return JaxEnv(cls(**args), render_mode)

@@ -72,7 +72,7 @@ def frame(cars: Cars, action: Int[Array, ""], key: PRNGKeyArray) -> tuple[Cars, 
 
 
 def _among(chance: Float[Array, "*shape"], low: int | Array, high: int | Array) -> Array:
-    """A whole number from `low` to `high`, each as likely."""
+    """Draw a whole number from `low` to `high`, each as likely."""
     return low + (chance * (high + 1 - low)).astype(jnp.int32)
 
 
@@ -107,25 +107,25 @@ def _come_and_go(cars: Cars, chance: Float[Array, "6"]) -> Cars:
 
 
 def _rows(cars: Cars) -> tuple[Int[Array, "car"], Int[Array, "car"], Int[Array, "car"]]:
-    """The row c that the rules count from, and the first and last that a car holds."""
+    """Return the row c that the rules count from, and the first and last that a car holds."""
     c = -(-cars.y // ROW)
     return c, cars.y // ROW - 1, c + 8
 
 
 def _holds(cars: Cars, first: int, last: int) -> Bool[Array, "car other"]:
-    """Whether the other reaches into the rows c + first to c + last of a car, on the road."""
+    """Return whether the other reaches into a car's rows c + first to c + last, on the road."""
     c, front, back = _rows(cars)
     low = jnp.maximum(jnp.maximum(c + first, 0)[:, None], front[None])
     return low <= jnp.minimum(jnp.minimum(c + last, ROWS - 1)[:, None], back[None])
 
 
 def _order(cars: Cars) -> Int[Array, "car"]:
-    """Smaller for the car ahead, which owns a cell that two overlap. No two are equal."""
+    """Rank the cars, with no ties. The one ahead ranks lower, and owns a cell that two overlap."""
     return cars.y * len(cars.y) + jnp.arange(len(cars.y))
 
 
 def _leader_speed(cars: Cars) -> Int[Array, "car"]:
-    """Above FASTEST for a car that has no leader."""
+    """Return the speed of each car's leader, or more than `FASTEST` if it has none."""
     order, base = _order(cars), FASTEST + 2
     leads = _holds(cars, -2, 5) & (cars.lane[:, None] == cars.lane[None])
     leads &= order[None] < order[:, None]

@@ -81,7 +81,7 @@ class Traffic(JaxGame):
         }
 
     def render(self, state: Drive) -> np.ndarray:
-        """At half the scale of the rules. What the grid sees is lit, and a colour is a temper."""
+        """Draw at half scale. What the grid covers is lit, and colours mark kinds of driver."""
         cars, width, verge, height = state.cars, 32, 20, ROWS * 5
         canvas = Canvas(LANES * width + 2 * verge, height, "#1f3d2b")
         canvas.box(verge, 0, LANES * width, height, "#23272e")
