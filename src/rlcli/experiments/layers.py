@@ -55,12 +55,8 @@ def trace_layers(
 
     actor, zeros = policy.actor, jnp.zeros(1, jnp.uint32)
     carry = actor.agent.initial_carry(1) if policy.carry is None else policy.carry
-    with (
-        user_code(actor.agent.kind.name, "in act()"),
-        nn.intercept_methods(watch),
-        jax.disable_jit(),
-    ):
-        decision = actor.decide(policy.weights, batch, carry, zeros, zeros, mode=EvalMode())
+    with user_code(actor.agent.kind.name, "in act()"), nn.intercept_methods(watch):
+        decision = actor.decide_traced(policy.weights, batch, carry, zeros, zeros, EvalMode())
     for path, state in jax.tree.leaves_with_path(decision.carry):  # an LSTM's output comes last
         if path and (name := f"{key_name(path[0])}.lstm") in layers:
             ran[name] = ran.pop(name, layers[name])
