@@ -11,6 +11,7 @@ import rlcli as api
 from helpers import ENVIRONMENT, contents, rlcli
 from probes import Outcome, ProbeEnv, register
 from rlcli import UserError
+from rlcli.plugins import is_same_part
 
 pytestmark = pytest.mark.slow
 SHORT = {"steps": 512, "envs": 4, "validation_episodes": 1, "hidden": [8]}
@@ -92,6 +93,41 @@ def test_resume_refuses_to_become_another_run(run, change):
     with pytest.raises(UserError, match="differs from what the run has"):
         api.resume(run, steps=5000, **change)
     assert contents(run) == before
+
+
+@pytest.mark.parametrize(
+    ("stored", "name", "same"),
+    [
+        ("/old/mine.py:Net(width=4)", "moved:Net(width = 4)", True),
+        ("/old/mine.py:Net(width=4)", "/old/mine.py:Net(width=16)", False),
+        ("mine:Noise", "gymnasium.wrappers:ClipReward(0, 1)", False),
+        ("mine:Maze()", "/new/mine.py:Maze", True),
+        ("mine:Maze", "CartPole-v1", False),
+        ("mine:Maze(3)", "<Maze>", True),
+        ("mine:Maze", "<lambda>", False),
+        ("<make_env>", "mine:Maze", True),
+        ("<make_env>", "CartPole-v1", False),
+        ("None", "mine:Net", False),
+    ],
+)
+def test_only_the_place_of_a_part_may_change(stored, name, same):
+    assert is_same_part(stored, name) == same
+
+
+def test_resume_refuses_another_wrapper_and_changes_nothing(tmp_path):
+    clip = "gymnasium.wrappers:ClipReward(0, {})"
+    api.train("a2c", "CartPole-v1", wrappers=clip.format(1), out=tmp_path, **SHORT)
+    before = contents(tmp_path)
+    with pytest.raises(UserError, match="--wrapper differs"):
+        api.resume(tmp_path, steps=1024, wrappers=clip.format(0.1))
+    assert contents(tmp_path) == before
+
+
+def test_the_habits_of_other_libraries_get_a_message(run):
+    with pytest.raises(UserError, match="Unknown argument 'n_eval_episodes'"):
+        api.test(run, n_eval_episodes=2)
+    with pytest.raises(UserError, match="not a Policy"):
+        api.test(api.load(run))
 
 
 def test_a_script_that_trains_as_it_is_imported_is_told_so(tmp_path):

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import jax.numpy as jnp
 import pytest
 
 import rlcli as api
@@ -42,7 +43,7 @@ def test_it_gets_each_epochs_row_once_that_is_on_disk(tmp_path, alone):
 
 
 def test_true_ends_the_run_in_good_order_and_a_new_total_goes_on(tmp_path, alone):
-    api.train("a2c", out=tmp_path, callbacks=lambda epoch: epoch.step >= 1024, **HOST)
+    api.train("a2c", out=tmp_path, callbacks=lambda epoch: jnp.greater(epoch.step, 512), **HOST)
     record = folder.record(tmp_path)
     assert (record["state"], record["saved_step"], record["ended_by_callback"]) == (
         "finished",
@@ -140,8 +141,10 @@ def test_a_runs_own_config_cannot_bring_one(tmp_path):
     (tmp_path / "gift.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')\nlog = print")
     config = run / "config.toml"
     config.write_text(f'callbacks = ["{tmp_path / "gift.py"}:log"]\n{config.read_text()}')
-    with pytest.raises(UserError, match="Callbacks are not taken from a run"):
-        api.train("a2c", config=config, out=tmp_path / "again")
+    (link := tmp_path / "link.toml").symlink_to(config)
+    for path in (config, link):
+        with pytest.raises(UserError, match="Callbacks are not taken from a run"):
+            api.train("a2c", config=path, out=tmp_path / "again")
     with pytest.raises(UserError, match="Unknown setting 'callbacks'"):
         api.resume(run, steps=1024)
     assert not (tmp_path / "ran").exists()

@@ -5,11 +5,12 @@ object itself. Bad input raises `UserError`.
 """
 
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from rlcli.errors import UserError, unknown
 from rlcli.evaluation.evaluation import Evaluation
 from rlcli.evaluation.loading import SavedPolicy
 from rlcli.evaluation.policy import Policy
@@ -69,7 +70,7 @@ def resume(
     """
     refuse_while_importing()
     length = {"steps": steps, "max_seconds": max_seconds}
-    with resumption(Path(run), _parts(**parts), as_list(callbacks), **length) as resumed:
+    with resumption(_path(run), _parts(parts), as_list(callbacks), **length) as resumed:
         if resumed.groups:
             _to_the_end(resumed.groups[0], resumed.events(), progress_bar)
         return resumed.root
@@ -81,7 +82,7 @@ def load(path: StrPath, **parts: Any) -> Policy:
     `agent=`, `game=`, `wrappers=` and `torso=` give a part again that has moved, or that no name
     can bring back, such as a function. `game_args=` changes some of the stored game arguments.
     """
-    return SavedPolicy(Path(path), _parts(**parts)).policy()
+    return SavedPolicy(_path(path), _parts(parts)).policy()
 
 
 def test(
@@ -101,7 +102,7 @@ def test(
     """
     values = {"episodes": episodes, "seed": seed, "max_steps": max_steps, "epsilon": epsilon}
     settings = PlaySettings.parse(values | {"greedy": deterministic}, "option")
-    evaluation = Evaluation.open(Path(run), settings, _parts(**parts))
+    evaluation = Evaluation.open(_path(run), settings, _parts(parts))
     if not progress_bar:
         return evaluation.report(evaluation.episodes())
     from rlcli.cli.views.testing import episodes_with_bar
@@ -112,15 +113,20 @@ def test(
 test.__test__ = False  # type: ignore[attr-defined]  # or pytest would collect it, once imported
 
 
-def _parts(
-    *,
-    agent: Any = None,
-    game: Any = None,
-    wrappers: Any = None,
-    torso: Any = None,
-    game_args: Mapping[str, Any] | None = None,
-) -> Parts:
-    return Parts(agent, game, None if wrappers is None else as_list(wrappers), torso, game_args)
+def _path(run: StrPath) -> Path:
+    if not isinstance(run, str | PathLike):
+        raise UserError(
+            f"Give the path of a run or a checkpoint, not a {type(run).__name__}.\n"
+            "rlcli.train returns one."
+        )
+    return Path(run)
+
+
+def _parts(given: dict[str, Any]) -> Parts:
+    for key in given.keys() - set(Parts._fields):
+        raise unknown("argument", key, Parts._fields, "docs/python.md lists the arguments.")
+    wrappers = given.get("wrappers")
+    return Parts(**given | {"wrappers": None if wrappers is None else as_list(wrappers)})
 
 
 def _to_the_end(plan: Plan, events: Events, progress_bar: bool) -> Finished:

@@ -12,7 +12,7 @@ class UserError(ValueError):
 
 
 def unknown(kind: str, name: str, known: Iterable[str], remedy: str = "") -> UserError:
-    """The error for a name that is not among the known ones."""
+    """Return the error for a name that is not among the known ones."""
     by_lower_case = {option.lower(): option for option in known}
     near = [by_lower_case[match] for match in get_close_matches(name.lower(), by_lower_case, n=1)]
     guess = f" Did you mean {near[0]}?" if near else ""
@@ -38,7 +38,7 @@ def file_access(purpose: str) -> Iterator[None]:
 
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
-    """The same for writing a file, whose folder it makes."""
+    """Make a file's folder, and report a refusal to write it as "Cannot write <path>"."""
     with file_access(f"write {path}"):
         path.parent.mkdir(parents=True, exist_ok=True)
         yield

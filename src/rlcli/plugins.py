@@ -51,6 +51,22 @@ def stored_form(text: str) -> str:
     return f"{canonical(f'{file}.py')}:{rest}" if colon else text
 
 
+def is_same_part(stored: str, name: str) -> bool:
+    """Return whether a name may stand for a stored one: the same class and arguments, anywhere.
+
+    Of a part that was stored as a description, no more is known than that it was the user's own.
+    """
+
+    def call(text: str) -> str:
+        return re.sub(r"\s|\(\)$", "", text.strip("<>").split(":", 1)[-1])
+
+    if not (is_name(stored) and is_name(name)):
+        return stored == name
+    if name.startswith("<"):  # an object, whose arguments cannot be told
+        return stored.startswith("<") or call(name) == call(stored).partition("(")[0]
+    return stored.startswith("<") or call(name) == call(stored)
+
+
 def load(given: Any, role: str, received: Received | None = None) -> Plugin:
     """Return what a name or an object stands for. A name from a run that was `received` must be a
     class; the caller checks its kind before calling it.

@@ -41,7 +41,7 @@ class Policy:
         """Start an episode: clear an LSTM's state and, given a seed, restart the random choices."""
         self.carry: rl.Carry = None
         if seed is not None:
-            self._seed, self._step = np.uint32(seed), 0
+            self._seed, self._step = np.uint32(seed % 2**32), 0
 
     def act(self, observation: Any, deterministic: bool | None = None) -> Any:
         """Return the action for one observation.

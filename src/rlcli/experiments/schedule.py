@@ -50,7 +50,7 @@ class Schedule(NamedTuple):
         with file_access(f"use {out} for the experiment"):
             if out.is_file() or (out / folder.CONFIG).exists():
                 raise UserError(f"{out} is a file, or a run of its own.\nChoose another --out.")
-        received = _runs_around(path)
+        received = folder.runs_around(path)
         jobs: dict[str, Job] = {}
         for point in grid.points:
             try:
@@ -79,11 +79,6 @@ class Schedule(NamedTuple):
                         (job.folder / folder.CONFIG).unlink(missing_ok=True)
                         folder.claim(job.folder, job.settings, None)
             yield
-
-
-def _runs_around(path: Path) -> Received:
-    """Return the folders of the runs in which a file lies."""
-    return Received(*filter(folder.is_run, path.resolve().parents))
 
 
 def _check_as_stored(values: Mapping[str, Any], received: Received) -> None:

@@ -171,6 +171,11 @@ def is_run(folder: Path) -> bool:
     return is_claimed or (folder / RECORD).exists() or (folder / SEEDS).exists()
 
 
+def runs_around(file: Path) -> Received:
+    """Return the folders of the runs in which a file lies, wherever links lead."""
+    return Received(*filter(is_run, [*file.resolve().parents, file.parent]))
+
+
 def stored_settings(folder: Path) -> dict[str, Any]:
     """Return the values in the run's `config.toml`, unchecked."""
     for run in runs_in(folder):

@@ -16,7 +16,7 @@ from rlcli.games.game import Game
 from rlcli.games.lookup import find_game, find_wrappers
 from rlcli.networks import Torso
 from rlcli.networks.own import load_torso
-from rlcli.plugins import is_name, named_by_run, stored_form
+from rlcli.plugins import is_same_part, named_by_run, stored_form
 from rlcli.received import Received
 from rlcli.runs import folder
 from rlcli.settings import layers
@@ -80,14 +80,17 @@ def check_stored(values: Mapping[str, Any], received: Received, given: Parts) ->
 def check_named_again(values: Mapping[str, Any], given: Parts) -> None:
     """Raise `UserError` if what is `given` would make another run of it, and not the same again.
 
-    Only a part of the user's own may come under a new name, since its file may have moved.
+    A part of the user's own may come from another file, since that may have moved.
     """
     for part, name_of in _NAME_OF.items():
-        new, old = getattr(given, part), values.get(part)
-        if new is not None and not is_name(str(old)) and name_of(new) != old:
+        new = getattr(given, part)
+        if new is not None and not is_same_part(str(values.get(part)), name_of(new)):
             raise _differs(f"--{part}")
-    if given.wrappers is not None and len(given.wrappers) != len(values.get("wrappers", ())):
-        raise _differs("--wrapper")
+    if given.wrappers is not None:
+        old = list(map(str, layers.as_list(values.get("wrappers", ()))))
+        new = [wrapper.name for wrapper in find_wrappers(given.wrappers)]
+        if len(old) != len(new) or not all(map(is_same_part, old, new)):
+            raise _differs("--wrapper")
 
 
 class StoredRun:

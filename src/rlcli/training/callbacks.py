@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from rlcli import plugins
@@ -76,7 +77,7 @@ class Callbacks:
     def on_epoch(self, step: int, metrics: Mapping[str, float | None]) -> bool:
         """Call each with the epoch. Return whether one returned True, to end the run."""
         answers = self._call("__call__", EpochEnd(step, dict(metrics), self.run, self.seed))
-        return any(answer is True or answer is np.True_ for answer in answers)
+        return any(_is_true(answer) for answer in answers)
 
     def on_end(self) -> str | None:
         """Call `on_end()`, once all is saved. It may return, as text, a problem with the result."""
@@ -106,3 +107,9 @@ class Callbacks:
                 with user_code(f"The callback {name}", doing):
                     answers.append(getattr(callback, method)(*arguments))
         return [answer for answer in answers if answer is not None]
+
+
+def _is_true(answer: Any) -> bool:
+    """Return whether it is Python's, NumPy's or JAX's True. A count of bytes written is not."""
+    is_array = isinstance(answer, np.generic | np.ndarray | jax.Array) and answer.size == 1
+    return (answer.item() if is_array else answer) is True

@@ -41,7 +41,10 @@ RunState = tuple[State, Environments]
 
 
 class CompiledEngine:
-    """How many rollouts a call plays depends on the clock. The result does not."""
+    """Plays and learns from many rollouts in each call of one compiled program.
+
+    How many depends on the clock. The result does not.
+    """
 
     def __init__(self, plan: Plan) -> None:
         assert plan.compiled

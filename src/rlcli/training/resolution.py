@@ -80,8 +80,8 @@ def _read_config(path: Path, kind: AgentKind, remedy: str, given: Parts) -> dict
     if plugins.stored_form(str(meant := values.pop("agent", kind.name))) != kind.name:
         raise UserError(f"{path} is for the agent {meant}, not for {kind.name}.")
     values = layers.checked(kind.settings, values, f"It stands in {path}. {remedy}")
-    if folder.is_run(path.parent):
-        check_stored(values, folder.received(path.parent), given)
+    if runs := folder.runs_around(path).folders:
+        check_stored(values, folder.received(*runs), given)
     return values
 
 

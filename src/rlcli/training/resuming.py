@@ -120,7 +120,7 @@ def _prepare(root: Path, groups: list[Plan], changed: Settings | None, lengthene
     for group in groups:
         for run in filter(Path.exists, group.folders.values()):
             checkpoints.tidy(run)
-    if changed is None:
+    if changed is None or not groups:
         return
     for saved in filter(None, (group.saved for group in groups)):
         saved.verify()

@@ -35,12 +35,13 @@ class Start(NamedTuple):
         On the same rewards, those of the returns stay: the critic's values are in their units.
         """
         old, new = self.checkpoint.settings, agent.settings
+        torso = f", with --torso {old['torso']}" if old.get("torso") else ""
         no_episode_yet = {"normaliser.running_return": np.zeros(new.envs, np.float32)}
         weights: rl.Weights = fitted(
             {**self.checkpoint.arrays, **no_episode_yet},
             jax.eval_shape(agent.eval_weights, agent.state_shapes()),
             problem=f"The weights in {self.folder} do not fit",
-            remedy=f"They are of {old['agent']} on {old['game']}. "
+            remedy=f"They are of {old['agent']} on {old['game']}{torso}. "
             f"Use the same spaces, and the network settings in its {checkpoints.POLICY}.",
         )
         normaliser = weights.normaliser

@@ -92,6 +92,8 @@ class _Agents(TyperGroup):
     """Makes the command of a user's agent when it is asked for."""
 
     def get_command(self, ctx: Any, cmd_name: str) -> Any:
+        if cmd_name.endswith(".py"):
+            raise UserError(f"Name the agent's class too, as in {cmd_name}:MyAgent.")
         if not plugins.is_name(cmd_name):
             return super().get_command(ctx, cmd_name)
         own = typer.Typer(add_completion=False)

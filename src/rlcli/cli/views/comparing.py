@@ -1,4 +1,4 @@
-"""What `rlcli compare` does."""
+"""Scores runs for `rlcli compare`, and prints them as a table, Markdown, CSV or JSON."""
 
 import csv
 import json

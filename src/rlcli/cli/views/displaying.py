@@ -1,4 +1,4 @@
-"""What `rlcli display` does."""
+"""Plays episodes for `rlcli display`, onto a screen and into its video, log and best frame."""
 
 import json
 import time

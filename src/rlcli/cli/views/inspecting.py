@@ -1,4 +1,4 @@
-"""What `rlcli inspect` does."""
+"""Prints the settings and layers of a checkpoint for `rlcli inspect`, and writes its files."""
 
 from collections.abc import Sequence
 from pathlib import Path

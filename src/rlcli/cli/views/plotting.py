@@ -1,4 +1,4 @@
-"""What `rlcli plot` does."""
+"""Draws the learning curves of `rlcli plot`, in the terminal or into a file."""
 
 from collections.abc import Sequence
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""What `rlcli run` does: one live table in a terminal, and a line for each change elsewhere."""
+"""Shows `rlcli run`: one live table in a terminal, and a line for each change elsewhere."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
