@@ -68,10 +68,12 @@ def play(
         decisions = actor.decide(weights, observation, carry, row_seeds, lengths, mode=mode)
         actions = np.asarray(jax.block_until_ready(decisions).action)
         carry = jax.tree.map(np.array, decisions.carry)
-        for row, slot in list(slots.items()):
-            seen, reward, terminated, truncated, info = envs[row].step(
-                spec.actions.to_env(actions[row])
-            )
+        rows = list(slots)
+        results = game.step_each(
+            [envs[row] for row in rows], [spec.actions.to_env(actions[row]) for row in rows]
+        )
+        for row, (seen, reward, terminated, truncated, info) in zip(rows, results, strict=True):
+            slot = slots[row]
             _set_row(observation, row, spec.from_env(seen))
             slot.score += float(reward)
             lengths[row] += 1

@@ -1,7 +1,7 @@
 """What the rest of rlcli knows of a game. This is public, as `rlcli.Game`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar
@@ -56,6 +56,10 @@ class Game(ABC):
         """Make the environments of training, in this process or in `workers` others."""
         envs = Workers(self._make_group, count, workers) if workers else self._make_group(count)
         return Journal(envs, count, period=0)
+
+    def step_each(self, envs: Sequence[Env], actions: Sequence[Any]) -> Iterable[tuple[Any, ...]]:
+        """Step environments from `make_env`, and yield what each returns. They may overlap."""
+        return (env.step(action) for env, action in zip(envs, actions, strict=True))
 
     @cached_property
     def spec(self) -> EnvSpec:

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -86,6 +86,12 @@ class Atari(Game):
 
     def make_env(self, render_mode: str | None = None) -> AtariEnv:
         return AtariEnv(self.rom, self.options, render_mode)
+
+    def step_each(self, envs: Sequence[Any], actions: Sequence[Any]) -> list[tuple[Any, ...]]:
+        """Start them all before waiting for any: each emulator has a thread of its own."""
+        for env, action in zip(envs, actions, strict=True):
+            env.send(action)
+        return [env.receive() for env in envs]
 
 
 def _describe(options: AtariArgs) -> str:

@@ -57,7 +57,12 @@ class AtariEnvs:
         return self.observation.copy()
 
     def step(self, actions: Int[np.ndarray, "env"]) -> Steps:
-        frames, reward, terminated, truncated, info = self.emulators.step(actions)
+        self.emulators.send(actions)
+        return self.receive()
+
+    def receive(self) -> Steps:
+        """Wait for the step whose actions were sent to the emulators."""
+        frames, reward, terminated, truncated, info = self.emulators.recv()
         self.observation = np.concatenate([self.observation[:, 1:], frames], axis=1)
         lives_lost, self.lives = np.maximum(self.lives - info["lives"], 0), info["lives"]
         self.metrics = self.metrics + np.maximum([reward, -reward, lives_lost], 0)
@@ -110,14 +115,23 @@ class AtariEnv(Env):
         return self.envs.reset(np.ones(1, bool), [seed])[0], dict.fromkeys(METRICS, 0.0)
 
     def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+        self.send(action)
+        return self.receive()
+
+    def send(self, action: int) -> None:
+        """Begin a step, which the emulator plays in its own thread."""
         if not self.playing:
             raise gymnasium.error.ResetNeeded("No episode is under way: call reset().")
         if not self.action_space.contains(action):  # it would hang the emulator
             raise ValueError(f"{action!r} is not an action of {self.action_space}")
         actions = np.array([action], np.int32)
+        self.envs.emulators.send(actions)
         if self.twin:
             self.screen = self.twin.step(actions)[0][0, 0]
-        steps = self.envs.step(actions)
+
+    def receive(self) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+        """Wait for that step, and return what `step` does."""
+        steps = self.envs.receive()
         terminated, truncated = bool(steps.terminated[0]), bool(steps.truncated[0])
         self.playing = not (terminated or truncated)
         info = {name: float(values[0]) for name, values in steps.metrics.items()}
