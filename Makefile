@@ -15,8 +15,9 @@ install: .venv/installed
 pong: install
 	$(BIN)/rlcli train dddqn --game Pong --stop-at 18
 
+# A third process works while the others wait for the disk or for a child.
 test: install
-	$(BIN)/pytest --numprocesses 2 --dist worksteal
+	$(BIN)/pytest --numprocesses 3 --dist worksteal
 
 test-quick: install
 	$(BIN)/pytest --numprocesses 2 --dist worksteal -m "not slow"

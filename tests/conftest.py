@@ -10,6 +10,7 @@ os.environ["XLA_FLAGS"] = (
     "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false "
     "--xla_cpu_parallel_codegen_split_count=1"
 )
+os.environ["OPENBLAS_NUM_THREADS"] = "1"  # its idle threads spin in every new process
 os.environ["XDG_CACHE_HOME"] = COMPILED.name + "/.cache"
 os.environ["JAX_NUMPY_RANK_PROMOTION"] = "raise"
 

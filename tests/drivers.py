@@ -22,7 +22,8 @@ def straight_to_the_food(state, key):
     return jnp.select([rows < 0, rows > 0, columns < 0], [0, 1, 2], 3)
 
 
-@partial(jax.jit, static_argnums=(0, 1, 2))
+# These are long enough to be worth the optimiser, which the tests otherwise turn off.
+@partial(jax.jit, static_argnums=(0, 1, 2), compiler_options={"xla_backend_optimization_level": 2})
 def played(game, player, episodes):
     """Return the score and the metrics of episodes that all last to the time limit."""
 

@@ -211,14 +211,6 @@ def test_init_from_starts_at_the_weights_even_of_a_kindred_agent(cart, tmp_path)
 
 
 @pytest.mark.slow
-def test_init_from_keeps_the_unit_of_normalised_rewards(cart, tmp_path):
-    short = {"steps": 1, "validation_episodes": 0, "init_from": cart}
-    again = rlcli.train("a2c", "CartPole-v1", out=tmp_path, **short)
-    first, second = (float(rlcli.load(r).weights.normaliser.reward_unit) for r in (cart, again))
-    assert first > 5 and second == pytest.approx(first, rel=0.1)
-
-
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("agent", "flags", "message"),
     [

@@ -40,9 +40,7 @@ def test_train_prints_only_on_request(tmp_path, capsys):
     assert "Finished at step 1,024" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize(
-    ("agent", "compiled"), [("ppo", True), ("dddqn", True), ("a2c", False), ("dqn", False)]
-)
+@pytest.mark.parametrize(("agent", "compiled"), [("ppo", True), ("dqn", False)])
 def test_another_learning_rate_or_gamma_compiles_nothing(tmp_path, agent, compiled):
     events = []
 

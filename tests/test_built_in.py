@@ -107,17 +107,18 @@ def test_what_a_driver_sees_and_pays_for_a_reversal():
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("driver", "metric", "mean", "error"),
+    ("driver", "original"),
     [
-        ("hold", "speed", 56.3, 0.8),
-        ("accelerate", "speed", 59.8, 0.9),
-        ("random", "speed", 83.4, 0.6),
-        ("random", "hard_brakes", 30.6, 0.8),
+        ("hold", {"speed": (56.3, 0.8)}),
+        ("accelerate", {"speed": (59.8, 0.9)}),
+        ("random", {"speed": (83.4, 0.6), "hard_brakes": (30.6, 0.8)}),
     ],
 )
-def test_traffic_agrees_with_the_original_simulator(driver, metric, mean, error):
-    ours = played(EVERY_FRAME, DRIVERS[driver], 48)[metric]
-    assert abs(ours.mean() - mean) < 3 * np.hypot(error, ours.std(ddof=1) / 48**0.5)
+def test_traffic_agrees_with_the_original_simulator(driver, original):
+    metrics = played(EVERY_FRAME, DRIVERS[driver], 48)
+    for name, (mean, error) in original.items():
+        ours = metrics[name]
+        assert abs(ours.mean() - mean) < 3 * np.hypot(error, ours.std(ddof=1) / 48**0.5)
 
 
 EVERY_FRAME = Traffic(cars=40, frames_per_step=1)

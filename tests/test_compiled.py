@@ -15,7 +15,7 @@ import pytest
 from pytest import approx
 
 import rlcli as api
-from helpers import COMMAND, ENVIRONMENT, read_csv, rlcli
+from helpers import COMMAND, ENVIRONMENT, read_csv
 from in_process import make_game
 from probes import STATES, epochs_of, observe, plan_for, register, trained
 from rlcli import JaxGame, UserError
@@ -211,8 +211,8 @@ engine = CompiledEngine(make_plan("a2c", {"game": "MountainCar-v0", "hidden": []
 engine.advance(1)
 print([shard.data.shape[0] for shard in jax.tree.leaves(engine.state[1])[0].addressable_shards])
 """
-    environment = ENVIRONMENT | {"XLA_FLAGS": "--xla_force_host_platform_device_count=4"}
-    environment["JAX_PLATFORMS"] = "cpu"
+    environment = ENVIRONMENT | {"JAX_PLATFORMS": "cpu"}
+    environment["XLA_FLAGS"] += " --xla_force_host_platform_device_count=4"
     assert (
         subprocess.check_output([sys.executable, "-c", script], env=environment) == b"[2, 2, 2]\n"
     )
@@ -243,9 +243,9 @@ def test_seeds_train_together_and_a_second_run_compiles_nothing(tmp_path):
     ]
     games = [read_csv(run / "episodes.csv") for run in (*runs, tmp_path / "b/seed-3")]
     assert games[0][:8] == games[4][:8] != games[1][:8]
-    told = rlcli("test", "--checkpoint", "a", cwd=tmp_path, status=2).stderr
-    assert "such as a/seed-3" in told
-    report = json.loads(rlcli("test", "--checkpoint", runs[1], "--json", cwd=tmp_path).stdout)
+    with pytest.raises(UserError, match=r"such as .*a/seed-3"):
+        api.test(tmp_path / "a")
+    report = api.test(runs[1])
     assert (report["game"], report["metrics"]) == ("Catch", {"food": report["mean"]})
 
 

@@ -158,7 +158,7 @@ def test_what_the_user_names_again_is_theirs_wherever_it_lies(run):
     write(run / "sent.py", MARKS_AS_IMPORTED, run.parent)
     expected = cli(*COMMANDS["test"], run).splitlines()[4:]
     for role in KEYS:
-        store(run, role, "parts:function")
+        store(run, role, f"{run}/sent.py:{role.title()}")
     own = [f"--{role}=parts:{role.title()}" for role in KEYS]
     assert cli(*COMMANDS["test"], run, *own).splitlines()[4:] == expected
     assert "step 24" in cli(*COMMANDS["resume"], run, *own)

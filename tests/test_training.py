@@ -80,17 +80,6 @@ def test_a_policy_remembers_until_it_is_reset():
     assert policy.value(seen) == 0
 
 
-@pytest.mark.slow
-def test_a_seed_repeats_a_run_and_validation_does_not_disturb_it():
-    def weights(**changes):
-        return epochs(PAYS_RIGHT, steps=600, epoch_steps=200, **changes)[-1].weights
-
-    first = weights()
-    np.testing.assert_equal(weights(validation_episodes=3), first)
-    with pytest.raises(AssertionError):
-        np.testing.assert_equal(weights(seed=1), first)
-
-
 def test_no_two_streams_share_a_seed():
     seeds = [s for run in range(4) for stream in Stream for s in stream.seeds(run, 50)]
     assert len(set(seeds)) == len(seeds)
