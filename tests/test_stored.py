@@ -74,3 +74,16 @@ def test_a_policy_of_format_1_starts_a_new_run_with_its_rewards_scale(tmp_path):
     new = rlcli.train("ppo", init_from=old, out=tmp_path / "new", **settings)
     before, after = (rlcli.load(run).weights.normaliser.reward_unit for run in (old, new))
     assert before > 10 and after == pytest.approx(before, rel=0.5)
+
+
+@pytest.mark.parametrize("name", ["catch-dddqn", "cartpole-a3c", "pendulum-ppo"])
+def test_a_run_of_format_2_answers_and_ends_as_it_did(tmp_path, name):
+    """Each was interrupted in the middle of its second epoch."""
+    shutil.unpack_archive(STORED / "format-2.zip", tmp_path)
+    run, released = tmp_path / name, json.loads((tmp_path / "left-alone.json").read_text())[name]
+    returns = rlcli.test(run, episodes=3, max_steps=40, epsilon=0.2)["returns"]
+    assert returns == pytest.approx(released["test"], rel=1e-4)
+    rlcli.resume(run)
+    assert [int(row["length"]) for row in read_csv(run / "episodes.csv")] == released["lengths"]
+    losses = [float(row["loss"]) for row in read_csv(run / "progress.csv")]
+    assert losses == pytest.approx(released["loss"], rel=1e-3)
