@@ -123,6 +123,6 @@ def trained(game, **changes):
     """Return the greedy policy at the end of a run that touches no file."""
     plan = plan_for(game, **changes)
     *_, epoch = epochs_of(plan)
-    like = jax.eval_shape(plan.agent.eval_weights, plan.agent.state_shapes())
+    like = jax.eval_shape(plan.agent.eval_weights, plan.agent.state_shapes)
     weights = fitted(epoch.weights, like, problem="", remedy="")
     return Policy(plan.agent, weights, EvalMode(), lambda: game)

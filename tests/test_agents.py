@@ -59,7 +59,7 @@ def test_the_preset_nature_is_the_dqn_of_the_paper():
     }
     assert {key: settings[key] for key in paper} == paper
     agent = make_plan("dqn", flags | {"replay_size": 1000}).agent
-    shapes = [x.shape[::-1] for x in jax.tree.leaves(agent.state_shapes().weights.params)]
+    shapes = [x.shape[::-1] for x in jax.tree.leaves(agent.state_shapes.weights.params)]
     layers = [(7 * 7 * 64, 512), (512, 6), (8 * 8 * 4, 32), (4 * 4 * 32, 64), (3 * 3 * 64, 64)]
     assert [shape for shape in shapes if len(shape) == 2] == layers
 
@@ -95,7 +95,7 @@ def with_carry(agent):
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_each_agent_reports_the_figures_that_apply_to_it(variant):
     agent = agent_for(ONE_NUMBER, **VARIANTS[variant])
-    given = agent.hyperparameters, agent.state_shapes(), with_carry(agent), 0
+    given = agent.hyperparameters, agent.state_shapes, with_carry(agent), 0
     own = {"policy_loss", "value_loss", "entropy", "explained_variance"}
     own = {"td_error"} if "dqn" in variant else own
     own |= {"approx_kl", "clip_fraction"} if variant == "ppo" else set()
@@ -117,7 +117,7 @@ ONLY_SCALE = {
 def test_numbers_that_only_scale_leave_every_program_as_it_is(variant):
     def programs(**changes):
         agent = agent_for(ONE_NUMBER, reward="normalise", **VARIANTS[variant] | changes)
-        state, rollout, key = agent.state_shapes(), with_carry(agent), jax.random.key(0)
+        state, rollout, key = agent.state_shapes, with_carry(agent), jax.random.key(0)
         calls = {
             agent.init: (key, None),
             agent.explore: (state.weights, rollout.observation[0], agent.initial_carry(4), key, 0),
@@ -134,7 +134,7 @@ def test_numbers_that_only_scale_leave_every_program_as_it_is(variant):
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_our_agents_pass_the_check_of_a_users(variant):
     agent = agent_for(ONE_NUMBER, **VARIANTS[variant])
-    check_agent(agent, agent.state_shapes())
+    check_agent(agent, agent.state_shapes)
 
 
 @pytest.mark.slow

@@ -62,7 +62,7 @@ class Lottery(gymnasium.Env):
 def player(game, **settings):
     """Return an actor for a game, and weights that are random enough for every input to count."""
     agent = agent_for(game.spec, **{"agent": "a2c", "hidden": [4]} | settings)
-    shapes = jax.eval_shape(agent.eval_weights, agent.state_shapes())
+    shapes = jax.eval_shape(agent.eval_weights, agent.state_shapes)
     draw = np.random.default_rng(0).uniform
     weights = jax.tree.map(lambda x: np.ones(x.shape, x.dtype), shapes)
     variables = jax.tree.map(lambda x: draw(-1, 1, x.shape).astype(x.dtype), shapes.variables)

@@ -87,7 +87,7 @@ def test_every_pixel_reaches_the_output(flags):
 
 def test_the_original_preset_is_the_network_of_the_paper():
     agent = make_plan("dddqn", {"game": "Pong", "preset": "original", "replay_size": 1000}).agent
-    weights = agent.state_shapes().weights.params
+    weights = agent.state_shapes.weights.params
     shapes = [leaf.shape[::-1] for leaf in jax.tree.leaves(weights) if leaf.ndim == 2]
     convolutions = [(8 * 8 * 4, 32), (4 * 4 * 32, 64), (3 * 3 * 64, 64)]
     assert shapes == [(7 * 7 * 64, 512), (512, 6), *convolutions, (7 * 7 * 64, 512), (512, 1)]

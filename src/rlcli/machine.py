@@ -1,15 +1,20 @@
 """What this machine offers a run."""
 
 import math
+import os
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import jax
 import platformdirs
 import psutil
+from jaxlib import xla_client
 
 from rlcli.errors import UserError
+from rlcli.process import cores
 from rlcli.settings.common import Settings
 from rlcli.spaces.spec import EnvSpec
 
@@ -26,6 +31,17 @@ def pick_device(kind: str) -> Any:
             f"JAX finds no {kind} device.\n"
             "Use --device cpu or, for an NVIDIA GPU, install rlcli with its extra `cuda`."
         ) from error
+
+
+@cache
+def one_thread_devices() -> list[Any]:
+    """Return a CPU device for each core, on which a program runs in a single thread.
+
+    JAX's own CPU device hands the parts of every operation to other threads, which costs a small
+    program more than it gains. Only a client has a number of threads, so these are a second one's.
+    """
+    with mock.patch.dict(os.environ, PJRT_NPROC="1"):
+        return xla_client.make_cpu_client(num_devices=cores()).local_devices()
 
 
 def keep_compiled_programs() -> None:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any, Self
 
 import jax
@@ -104,8 +105,9 @@ class AgentAdapter:
         own = getattr(self.agent, "eval_weights", None)
         return own(state) if own else state.weights
 
+    @cached_property
     def state_shapes(self) -> State:
-        """Return the shapes of the agent's state, without making it."""
+        """The shapes of the agent's state, found without making it."""
         with traced_code(self.kind.name, "in init()"):
             state = jax.eval_shape(
                 lambda values: self.init(values, jax.random.key(0), None), self.hyperparameters

@@ -47,7 +47,7 @@ class SavedPolicy:
         agent = self.run.agent(spec)
         weights = fitted(
             self.checkpoint.arrays,
-            jax.eval_shape(agent.eval_weights, agent.state_shapes()),
+            jax.eval_shape(agent.eval_weights, agent.state_shapes),
             problem="The checkpoint's weights do not fit its game and settings",
             remedy=f"If its game, its network or its {checkpoints.POLICY} has changed, undo that.",
         )

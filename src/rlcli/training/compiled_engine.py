@@ -1,7 +1,5 @@
 """Training on a JAX game: acting, stepping and learning as one program, for all seeds at once."""
 
-from collections.abc import Callable
-from functools import wraps
 from time import perf_counter
 from typing import Any, NamedTuple
 
@@ -21,6 +19,7 @@ from rlcli.training.compiled_collector import CompiledCollector, Environments
 from rlcli.training.engine import Played, Report
 from rlcli.training.figures import sums_of
 from rlcli.training.plan import Plan
+from rlcli.training.spreading import SEEDS, for_each_seed, mesh_for, shared_out
 
 CALL_SECONDS, CALL_STEPS = 0.25, 32_768  # what one call aims at, and the most that it records
 WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}  # where the processor has them
@@ -58,9 +57,11 @@ class CompiledEngine:
 
         streams = (Stream.AGENT, Stream.ENVIRONMENTS, Stream.ACTIONS)
         seeds = np.array([[stream.seed(seed) for stream in streams] for seed in plan.seeds], "u4")
-        init = jax.jit(self._init, out_shardings=_sharding(plan.device, len(seeds)))
-        self.state: RunState = init(self.agent.hyperparameters, seeds, plan.start)
-        train = _for_each_seed(self._train, len(seeds))
+        mesh = mesh_for(plan)
+        init = jax.jit(shared_out(self._init, mesh))
+        shared = self.agent.hyperparameters, jax.device_get(plan.start)
+        self.state: RunState = init(jax.device_put(seeds, jax.NamedSharding(mesh, SEEDS)), shared)
+        train = shared_out(for_each_seed(self._train), mesh)
         self._run = jax.jit(train, donate_argnums=0, compiler_options=WIDE_VECTORS)
 
     def advance(self, until: int) -> list[Played]:
@@ -93,8 +94,10 @@ class CompiledEngine:
         del self.state
 
     def _init(
-        self, hyperparameters: Hyperparameters, seeds: UInt32[Array, "seed 3"], start: Any
+        self, seeds: UInt32[Array, "seed 3"], shared: tuple[Hyperparameters, Any]
     ) -> RunState:
+        hyperparameters, start = shared
+
         def one_seed(streams: UInt32[Array, "3"]) -> RunState:
             agent_key, *keys = map(jax.random.key, streams)
             return self.agent.init(hyperparameters, agent_key, start), self.collector.start(*keys)
@@ -161,23 +164,3 @@ class CompiledEngine:
 
 def _is_finite(tree: Any) -> Array:
     return jnp.array([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)]).all()
-
-
-def _for_each_seed(function: Callable[[Any, Any], Any], seeds: int) -> Callable[[Any, Any], Any]:
-    """Map over the first argument. One seed is spared `vmap`, which runs both sides of a branch.
-
-    All seeds share the second, which holds the step. So the loops that it bounds stay as they are.
-    """
-
-    @wraps(function)
-    def for_one(own: Any, shared: Any) -> Any:
-        return jax.tree.map(lambda x: x[None], function(rl.take(own, 0), shared))
-
-    return jax.vmap(function, in_axes=(0, None)) if seeds > 1 else for_one
-
-
-def _sharding(device: Any, seeds: int) -> jax.NamedSharding:
-    """Spread the seeds in equal shares, over as many devices like this one as that allows."""
-    devices = jax.local_devices(backend=device.platform)
-    count = max(count for count in range(1, len(devices) + 1) if seeds % count == 0)
-    return jax.NamedSharding(jax.sharding.Mesh(devices[:count], "seed"), jax.P("seed"))

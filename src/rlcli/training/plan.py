@@ -85,7 +85,7 @@ def plan_of(
     settings, kind, game, torso, start, callbacks, parts = resolved
     device = pick_device(settings.device if here else "cpu")
     agent = AgentAdapter(kind, settings, Torso.from_settings(settings, game.spec, torso))
-    shapes = agent.state_shapes()
+    shapes = agent.state_shapes
     if torso is not None or not kind.is_built_in:
         check_agent(agent, shapes)
     weights = start.weights(agent) if start else None

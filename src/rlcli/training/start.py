@@ -39,7 +39,7 @@ class Start(NamedTuple):
         no_episode_yet = {"normaliser.running_return": np.zeros(new.envs, np.float32)}
         weights: rl.Weights = fitted(
             {**self.checkpoint.arrays, **no_episode_yet},
-            jax.eval_shape(agent.eval_weights, agent.state_shapes()),
+            jax.eval_shape(agent.eval_weights, agent.state_shapes),
             problem=f"The weights in {self.folder} do not fit",
             remedy=f"They are of {old['agent']} on {old['game']}{torso}. "
             f"Use the same spaces, and the network settings in its {checkpoints.POLICY}.",
