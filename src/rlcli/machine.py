@@ -14,7 +14,6 @@ import psutil
 from jaxlib import xla_client
 
 from rlcli.errors import UserError
-from rlcli.process import cores
 from rlcli.settings.common import Settings
 from rlcli.spaces.spec import EnvSpec
 
@@ -34,14 +33,14 @@ def pick_device(kind: str) -> Any:
 
 
 @cache
-def one_thread_devices() -> list[Any]:
-    """Return a CPU device for each core, on which a program runs in a single thread.
+def cpu_devices(count: int, user: str) -> list[Any]:
+    """Return `count` CPU devices with one thread each, which only this `user` of them shares.
 
-    JAX's own CPU device hands the parts of every operation to other threads, which costs a small
-    program more than it gains. Only a client has a number of threads, so these are a second one's.
+    JAX's own CPU device hands the parts of every operation to a thread on each core, which costs a
+    small program more than it gains. Threads belong to a client, so these are another client's.
     """
     with mock.patch.dict(os.environ, PJRT_NPROC="1"):
-        return xla_client.make_cpu_client(num_devices=cores()).local_devices()
+        return xla_client.make_cpu_client(num_devices=count).local_devices()
 
 
 def keep_compiled_programs() -> None:

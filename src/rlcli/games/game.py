@@ -52,8 +52,11 @@ class Game(ABC):
     def make_env(self, render_mode: str | None = None) -> Env:
         """Make one Gymnasium environment, whose `info` holds the metrics of the episode so far."""
 
-    def make_envs(self, count: int, workers: int) -> SavableEnvs:
-        """Make the environments of training, in this process or in `workers` others."""
+    def make_envs(self, count: int, workers: int, busy_cores: int = 0) -> SavableEnvs:
+        """Make the environments of training, in this process or in `workers` others.
+
+        A game with threads of its own leaves `busy_cores` to the learner.
+        """
         envs = Workers(self._make_group, count, workers) if workers else self._make_group(count)
         return Journal(envs, count, period=0)
 

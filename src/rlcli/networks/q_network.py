@@ -1,5 +1,7 @@
 """Action values from an observation."""
 
+import math
+
 import flax.linen as nn
 from jaxtyping import Array, Float
 
@@ -11,18 +13,25 @@ class QNetwork(nn.Module):
     """A torso, then `hidden` layers, then a value for each of the `actions`.
 
     With `dueling` there are two such streams: Q = V + A - mean(A) (Wang et al. 2016, equation 9).
+    With `bins`, each action has that many logits in place of its value, and the streams add those.
     """
 
     torso: Torso
     hidden: tuple[int, ...]
     actions: int
     dueling: bool = False
+    bins: int = 0
 
     @nn.compact
-    def __call__(self, inputs: Inputs, train: bool = False) -> Float[Array, "batch actions"]:
-        features, layers = self.torso(inputs, train), self.torso.layers
+    def __call__(self, inputs: Inputs, train: bool = False) -> Float[Array, "batch actions *bins"]:
+        features = self.torso(inputs, train)
+
+        def stream(name: str, rows: int) -> Array:
+            shape = (rows, self.bins) if self.bins else (rows,)
+            outputs = MLP(self.hidden, math.prod(shape), self.torso.layers, name=name)(features)
+            return outputs.reshape(-1, *shape)
+
         if not self.dueling:
-            return MLP(self.hidden, self.actions, layers, name="q")(features)
-        value = MLP(self.hidden, 1, layers, name="value")(features)
-        advantage = MLP(self.hidden, self.actions, layers, name="advantage")(features)
-        return value + advantage - advantage.mean(axis=-1, keepdims=True)
+            return stream("q", self.actions)
+        value, advantage = stream("value", 1), stream("advantage", self.actions)
+        return value + advantage - advantage.mean(axis=1, keepdims=True)

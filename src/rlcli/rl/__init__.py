@@ -4,6 +4,7 @@ from rlcli.rl.agent import Agent, Carry, Decision, Figures, Rollout, TrainState
 from rlcli.rl.distributions import Categorical, Distribution, Gaussian
 from rlcli.rl.episode_buffer import EpisodeBuffer, Episodes
 from rlcli.rl.exploration import choose_action, epsilon_greedy
+from rlcli.rl.histograms import Histogram
 from rlcli.rl.image import Image
 from rlcli.rl.losses import (
     approx_kl,
@@ -46,6 +47,7 @@ __all__ = [
     "Episodes",
     "Figures",
     "Gaussian",
+    "Histogram",
     "Image",
     "Loss",
     "Normaliser",

@@ -89,6 +89,9 @@ class Settings(NetworkSettings):
     stop_episodes: Positive = setting(
         16, VALIDATION, "EPISODES", "Fresh episodes that must confirm --stop-at.", gt=1, le=10_000
     )
+    early_checks: bool = setting(
+        False, VALIDATION, "", "End an epoch early to confirm --stop-at, once training suggests it."
+    )
 
     gamma: Fraction = setting(0.99, LEARNING, "0..1", "Discount of a reward one step later.")
     reward: Literal["clip", "scale", "normalise", "raw"] = setting(

@@ -70,7 +70,7 @@ class Synthesis(Game):
     def make_env(self, render_mode: str | None = None) -> env.SynthesisEnv:
         return env.SynthesisEnv(self.search, render_mode)
 
-    def make_envs(self, count: int, workers: int) -> env.SynthesisEnvs:
+    def make_envs(self, count: int, workers: int, busy_cores: int = 0) -> env.SynthesisEnvs:
         """Begin a new search. Each ABC is a process already, so `workers` is not needed."""
         self._search = search = Search(self.search.pool)
         search.try_resyn2()

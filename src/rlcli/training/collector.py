@@ -43,9 +43,9 @@ class HostCollector:
         self.score, self.length = np.zeros(count), np.zeros(count, int)
         self.step = 0
         self.lost = False  # whether the episodes under way could not be restored
-        self.hyperparameters, self.key = jax.device_put(
-            (agent.hyperparameters, jax.random.key(Stream.ACTIONS.seed(seed))), device
-        )
+        self.hyperparameters = jax.device_put(agent.hyperparameters, device)
+        action_seed = jax.device_put(np.uint32(Stream.ACTIONS.seed(seed)), device)
+        self.key = jax.jit(jax.random.key)(action_seed)
         self._explore = jax.jit(agent.explore)
 
     def collect(self, weights: rl.Weights) -> Collected:

@@ -16,13 +16,13 @@ from rlcli.evaluation.seeds import Stream
 from rlcli.rl.agent import State
 from rlcli.runs.states import Snapshot
 from rlcli.training.compiled_collector import CompiledCollector, Environments
+from rlcli.training.devices import WIDE_VECTORS, mesh_for
 from rlcli.training.engine import Played, Report
 from rlcli.training.figures import sums_of
 from rlcli.training.plan import Plan
-from rlcli.training.spreading import SEEDS, for_each_seed, mesh_for, shared_out
+from rlcli.training.spreading import SEEDS, for_each_seed, shared_out
 
 CALL_SECONDS, CALL_STEPS = 0.25, 32_768  # what one call aims at, and the most that it records
-WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}  # where the processor has them
 CHECKED = ("a weight", "a reward", "an observation", "the network's output", "the loss")
 
 
@@ -30,6 +30,7 @@ class Record(NamedTuple):
     """What is kept of a rollout. `finite` has a flag for each of `CHECKED`."""
 
     endings: Endings
+    reward: Float[Array, ""]
     value: Float[Array, ""]
     actions: Int[Array, "actions"]
     figures: UpdateFigures
@@ -138,7 +139,9 @@ class CompiledEngine:
             _is_finite(figures.loss()),
         ]
         actions = self.game.spec.actions.counts(rollout.action)
-        record = Record(endings, values.sum(), actions, figures, jnp.array(finite))
+        record = Record(
+            endings, rollout.reward.sum(), values.sum(), actions, figures, jnp.array(finite)
+        )
         return (agent_state, envs), record
 
     def _check(self, finite: Bool[np.ndarray, "seed rollout checked"]) -> None:
@@ -158,8 +161,9 @@ class CompiledEngine:
         for index in np.flatnonzero(endings.length).tolist():
             step = self.step + (index // self.envs + 1) * self.envs
             episodes.append((step, endings.episode(index, self.game.metric_names)))
-        value, actions = float(record.value.sum(dtype=float)), np.sum(record.actions, axis=0)
-        return Played(episodes, value, actions, sums_of(record.figures))
+        reward, value = (float(x.sum(dtype=float)) for x in (record.reward, record.value))
+        actions = np.sum(record.actions, axis=0)
+        return Played(episodes, reward, value, actions, sums_of(record.figures))
 
 
 def _is_finite(tree: Any) -> Array:

@@ -16,6 +16,7 @@ class Played(NamedTuple):
     """Some rollouts of one seed. All but the episodes, each with its last step, are sums."""
 
     episodes: list[tuple[int, Episode]]
+    reward: float
     value: float
     actions: Int[np.ndarray, "actions"]  # how often each discrete one was taken
     figures: FigureSums  # of the updates that have ended meanwhile

@@ -11,9 +11,11 @@ from rlcli import rl
 from rlcli.errors import diverged
 from rlcli.evaluation.episodes import Episode
 from rlcli.runs.weights import named
+from rlcli.settings.common import Settings
 from rlcli.training.engine import Played
 from rlcli.training.events import Epoch, Progress, Ready
 from rlcli.training.figures import FigureSums, added, means_of
+from rlcli.training.forecast import Forecast
 from rlcli.training.plan import Plan
 from rlcli.training.validation import Validation
 
@@ -36,10 +38,18 @@ class EpochStats:
     actions: list[int] = field(default_factory=list)
     episodes: list[Episode] = field(default_factory=list)
     figures: FigureSums = field(default_factory=dict)
+    # For --early-checks:
+    forecast: Forecast = field(default_factory=Forecast)
+    promising: bool = False  # whether the epoch ends now, to confirm --stop-at
 
     @classmethod
     def of(cls, fields: Mapping[str, Any]) -> Self:
-        return cls(**{**fields, "episodes": [Episode(*each) for each in fields["episodes"]]})
+        episodes = [Episode(*each) for each in fields["episodes"]]
+        forecast = Forecast(**fields.get("forecast", {"since_step": fields["step"]}))
+        return cls(**{**fields, "episodes": episodes, "forecast": forecast})
+
+    def as_json(self) -> dict[str, Any]:
+        return vars(self) | {"forecast": vars(self.forecast)}
 
     def ready(self, run_seconds: float, exact: bool) -> Ready:
         return Ready(
@@ -61,6 +71,14 @@ class EpochStats:
         self.add_figures(played.figures)
         return Progress(step, played.episodes, played.figures)
 
+    def look_ahead(self, played: Played, settings: Settings) -> None:
+        """Ten times an epoch, see whether training suggests that `--stop-at` would be confirmed."""
+        self.forecast.add(played.reward, [each for _, each in played.episodes], settings.envs)
+        period = settings.log_steps
+        if self.step // period > self.forecast.since_step // period:
+            score, target = self.forecast.look(self.step), settings.stop_at
+            self.promising = score is not None and target is not None and score >= target
+
     def add_figures(self, figures: FigureSums) -> None:
         self.figures = added(self.figures, figures)
 
@@ -73,6 +91,9 @@ class EpochStats:
             if not np.isfinite(array).all():
                 raise diverged(name, self.step)
         self.reached = validation is not None and validation.reached
+        self.promising = False
+        if validation:
+            self.forecast.correct(validation.score)
         best = self.best_score is None  # until a policy has a score, the newest is the best known
         if validation and (self.best_score is None or validation.score >= self.best_score):
             best, self.best_score = True, validation.score

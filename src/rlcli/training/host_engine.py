@@ -1,10 +1,9 @@
 """Training on environments that are stepped in Python: a collector beside a learner."""
 
-import jax
-
 from rlcli.evaluation.seeds import Stream
 from rlcli.runs.states import Snapshot
 from rlcli.training.collector import HostCollector
+from rlcli.training.devices import host_devices
 from rlcli.training.engine import Played, Report
 from rlcli.training.learner import Learner
 from rlcli.training.plan import Plan
@@ -13,11 +12,11 @@ from rlcli.training.plan import Plan
 class HostEngine:
     def __init__(self, plan: Plan) -> None:
         settings, self.actions = plan.settings, plan.game.spec.actions
-        key = jax.device_put(jax.random.key(Stream.AGENT.seed(settings.seed)), plan.device)
-        self.learner = Learner(plan.agent, key, plan.start)
-        envs = plan.game.make_envs(settings.envs, settings.workers)
+        devices = host_devices(plan)
+        self.learner = Learner(plan.agent, Stream.AGENT.seed(settings.seed), plan.start, devices)
+        envs = plan.game.make_envs(settings.envs, settings.workers, devices.busy_cores)
         self.collector = HostCollector(
-            plan.agent, envs, settings.envs, settings.rollout_steps, settings.seed, plan.device
+            plan.agent, envs, settings.envs, settings.rollout_steps, settings.seed, devices.actor
         )
         self.step = 0
 
@@ -25,7 +24,8 @@ class HostEngine:
         rollout, values, episodes = self.collector.collect(self.learner.actor)
         figures = self.learner.submit(rollout, self.step)
         self.step = self.collector.step
-        return [Played(episodes, float(values.sum()), self.actions.counts(rollout.action), figures)]
+        reward, value = float(rollout.reward.sum()), float(values.sum())
+        return [Played(episodes, reward, value, self.actions.counts(rollout.action), figures)]
 
     def report(self) -> list[Report]:
         return [self.learner.report()]

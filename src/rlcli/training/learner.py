@@ -4,13 +4,13 @@ import math
 from concurrent.futures import Future, ThreadPoolExecutor
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from rlcli import rl
 from rlcli.agents.adapter import AgentAdapter
 from rlcli.errors import diverged
 from rlcli.runs.states import Snapshot
+from rlcli.training.devices import WIDE_VECTORS, HostDevices
 from rlcli.training.engine import Report
 from rlcli.training.figures import FigureSums, added, sums_of
 
@@ -20,13 +20,15 @@ class Learner:
     one rollout behind. So timing never changes a run's result.
     """
 
-    def __init__(self, agent: AgentAdapter, key: jax.Array, start: rl.Weights | None) -> None:
-        self.agent, self.hyperparameters = agent, jax.device_put(agent.hyperparameters, key.device)
-        self.state = jax.jit(agent.init)(self.hyperparameters, key, start)
-        self._update = jax.jit(agent.update, donate_argnums=1)
-        # An update overwrites the state in place, so what outlives it must be a copy.
-        self._copy = jax.jit(lambda weights: jax.tree.map(jnp.copy, weights))
-        self.actor: rl.Weights = self._copy(self.state.weights)
+    def __init__(
+        self, agent: AgentAdapter, seed: int, start: rl.Weights | None, devices: HostDevices
+    ) -> None:
+        self.agent, self.devices = agent, devices
+        self.hyperparameters = jax.device_put(agent.hyperparameters, devices.learner)
+        init = jax.jit(lambda values, seed, start: agent.init(values, jax.random.key(seed), start))
+        self.state = init(self.hyperparameters, np.uint32(seed), jax.device_get(start))
+        self._update = jax.jit(agent.update, donate_argnums=1, compiler_options=WIDE_VECTORS)
+        self.actor = self._for_actor()
         self.thread = ThreadPoolExecutor(1)
         self.pending: Future[None] | None = None
         self.figures: FigureSums = {}
@@ -38,13 +40,13 @@ class Learner:
             self.actor = self.state.weights
             return self._take_figures()
         figures = self._take_figures()
-        self.actor = jax.block_until_ready(self._copy(self.state.weights))
+        self.actor = self._for_actor()
         self.pending = self.thread.submit(self._learn_from, rollout, step)
         return figures
 
     def report(self) -> Report:
         figures = self._take_figures()
-        return Report(self._copy(self.agent.eval_weights(self.state)), figures)
+        return Report(jax.tree.map(np.array, self.agent.eval_weights(self.state)), figures)
 
     def snapshot(self) -> Snapshot:
         self._wait()
@@ -56,6 +58,10 @@ class Learner:
 
     def close(self) -> None:
         self.thread.shutdown()
+
+    def _for_actor(self) -> rl.Weights:
+        """Copy the weights to the actor's device: the next update overwrites them in place."""
+        return jax.device_put(jax.tree.map(np.array, self.state.weights), self.devices.actor)
 
     def _wait(self) -> None:
         if self.pending:

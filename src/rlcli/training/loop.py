@@ -70,7 +70,9 @@ class _Loop:
                 with suppress(Stopped):
                     for seed, stats in going.items():
                         weights, number = reports[seed].weights, stats.epochs + 1
-                        validations[seed] = self.validator.validate(weights, seed, number)
+                        validations[seed] = self.validator.validate(
+                            weights, seed, number, promising=stats.promising
+                        )
             # A stop cuts the epoch short. The state is from before that, so `resume` plays it out.
             if stopped := self.stop.is_set():
                 yield from self._save()
@@ -88,17 +90,21 @@ class _Loop:
 
     def _play_epoch(self, going: Mapping[int, EpochStats]) -> Events:
         settings, engine = self.settings, self.engine
-        first_step = next(iter(going.values())).first_step
-        last_step = min(_next_multiple(first_step, settings.epoch_steps), settings.total_steps)
-        while engine.step < last_step:
+        first = next(iter(going.values()))
+        epoch_end = _next_multiple(first.first_step, settings.epoch_steps)
+        last_step = min(epoch_end, settings.total_steps)
+        while engine.step < last_step and not first.promising:
             if perf_counter() - self.saved_at >= settings.save_seconds:
                 yield from self._save()
             began, until = perf_counter(), _next_multiple(engine.step, settings.log_steps)
             played = dict(zip(self.plan.seeds, engine.advance(min(until, last_step)), strict=True))
             seconds = perf_counter() - began
-            yield {
+            progress = {
                 seed: stats.add(engine.step, played[seed], seconds) for seed, stats in going.items()
             }
+            if settings.early_checks and len(played) == 1:  # seeds together share their epochs
+                first.look_ahead(played[settings.seed], settings)
+            yield progress
             for seed in going:
                 yield from self._saving_if_it_fails(self.callbacks[seed].on_rollout)
             if self.stop.is_set() or self._is_late():
@@ -138,7 +144,7 @@ class _Loop:
 
     def _save(self) -> Events:
         arrays, engine = self.engine.snapshot()
-        epoch_stats = [vars(stats) for stats in self.stats.values()]
+        epoch_stats = [stats.as_json() for stats in self.stats.values()]
         facts = {"seconds": self._seconds(), "epoch_stats": epoch_stats, "engine": engine}
         yield dict.fromkeys(self.stats, Saving(self.engine.step, Snapshot(arrays, facts)))
         self.saved_at = perf_counter()

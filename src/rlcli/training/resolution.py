@@ -61,7 +61,7 @@ def resolve(agent: Any, flags: layers.Values, config: Path | None = None) -> Res
     start = None if first.init_from is None else Start.open(Path(first.init_from))
     game = found.make(first.game_args, first.metrics, wrappers)
     _check_actions(kind, game)
-    values = (start.inherited() if start else {}) | chosen | names
+    values = (start.inherited(kind.settings.model_fields) if start else {}) | chosen | names
     traits = _traits(game.spec) if found.cls.family == Game.family else ()
     settings = kind.settings.parse(
         _over_preset(values, kind, found, traits) | {"game_args": game.args}

@@ -1,5 +1,6 @@
 """The checkpoint that `--init-from` names."""
 
+from collections.abc import Container
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -14,7 +15,10 @@ from rlcli.runs.weights import fitted
 from rlcli.spaces.observations import ObservationPart
 
 # They change what the weights compute, and no shape would show it.
-INHERITED = ("activation", "input_gain", "frame_differences", "centre_steps", "normalise_input")
+INHERITED = (
+    *("activation", "input_gain", "frame_differences", "centre_steps", "normalise_input"),
+    "value_limit",
+)
 
 
 class Start(NamedTuple):
@@ -25,9 +29,10 @@ class Start(NamedTuple):
     def open(cls, path: Path) -> Self:
         return cls(*checkpoints.find(path))
 
-    def inherited(self) -> dict[str, Any]:
+    def inherited(self, known: Container[str]) -> dict[str, Any]:
         """Return a layer of settings, which lies between the preset's and the user's."""
-        return {key: value for key, value in self.checkpoint.settings.items() if key in INHERITED}
+        stored = self.checkpoint.settings
+        return {key: stored[key] for key in INHERITED if key in stored and key in known}
 
     def weights(self, agent: AgentAdapter) -> rl.Weights:
         """Return the weights for a new run, with the statistics that still hold for it.

@@ -50,14 +50,18 @@ class Validator:
         )
         self.fixed_states = cache(self._fixed_states)
 
-    def validate(self, weights: rl.Weights, seed: int, epoch: int) -> Validation:
+    def validate(
+        self, weights: rl.Weights, seed: int, epoch: int, *, promising: bool = False
+    ) -> Validation:
+        """Score a policy. One that is `promising` is at once asked to confirm `--stop-at`."""
         start, settings, weights = perf_counter(), self.settings, jax.device_put(weights)
         value = self._mean_value(weights, seed)
-        seeds = Stream.VALIDATION.seeds(seed, settings.validation_episodes, part=epoch)
-        episodes = self.evaluator.evaluate(weights, seeds, settings.validation_max_steps)
-        score, reached = fmean(episode.score for episode in episodes), False
-        if settings.stop_at is not None and score >= settings.stop_at:
-            fresh, reached = self._confirm(weights, settings.stop_at, seed, epoch)
+        target, episodes, reached = settings.stop_at, list[Episode](), False
+        if target is None or not promising:
+            seeds = Stream.VALIDATION.seeds(seed, settings.validation_episodes, part=epoch)
+            episodes = self.evaluator.evaluate(weights, seeds, settings.validation_max_steps)
+        if target is not None and (promising or fmean(each.score for each in episodes) >= target):
+            fresh, reached = self._confirm(weights, target, seed, epoch)
             episodes += fresh
         return Validation(episodes, value, reached, perf_counter() - start)
 

@@ -1,6 +1,7 @@
 """Deep Q-learning (Mnih et al. 2015).
 
-Double targets, dueling streams, n-step returns and prioritised replay are settings.
+Double targets, dueling streams, n-step returns, prioritised replay and a distributional head are
+settings.
 """
 
 from functools import partial
@@ -39,7 +40,9 @@ class DQN:
 
     def __init__(self, settings: DQNSettings, spec: rl.EnvSpec, torso: Torso) -> None:
         self.settings, self.spec = settings, spec
-        self.network = QNetwork(torso, settings.hidden, spec.actions.size, settings.dueling)
+        bins = settings.value_bins
+        self.network = QNetwork(torso, settings.hidden, spec.actions.size, settings.dueling, bins)
+        self.histogram = rl.Histogram(bins, settings.value_limit) if bins else None
         self.optimiser = rl.make_optimiser(settings)
 
     def init(self, key: PRNGKeyArray, weights: rl.Weights | None = None) -> DQNState:
@@ -69,6 +72,11 @@ class DQN:
             return state.weights._replace(variables=state.average)
         return state.weights
 
+    def q(self, weights: rl.Weights, observation: rl.Observation) -> Float[Array, "batch actions"]:
+        """Return each action's value, in the network's units."""
+        outputs = rl.forward(self.network, weights, observation)
+        return self.histogram.mean(outputs) if self.histogram else outputs
+
     def act(
         self,
         weights: rl.Weights,
@@ -79,13 +87,13 @@ class DQN:
         epsilon: ScalarLike,
         sample: bool,
     ) -> rl.Decision:
-        q = rl.forward(self.network, weights, observation) * weights.normaliser.reward_unit
+        q = self.q(weights, observation) * weights.normaliser.reward_unit
         return rl.Decision(rl.epsilon_greedy(q, keys, epsilon), scores=q, value=q.max(axis=-1))
 
     def td_target(self, state: DQNState, minibatch: rl.Transitions) -> Float[Array, "batch"]:
         """Return the n-step reward plus the discounted value of the state after it."""
         target_weights = state.weights._replace(variables=state.target)
-        q_next_target = rl.forward(self.network, target_weights, minibatch.next_observation)
+        q_next_target = self.q(target_weights, minibatch.next_observation)
         reward = minibatch.reward / state.weights.normaliser.reward_unit
         if not self.settings.double:
             return rl.q_learning_target(
@@ -94,7 +102,7 @@ class DQN:
         return rl.double_q_target(
             reward=reward,
             discount=minibatch.discount,
-            q_next_online=rl.forward(self.network, state.weights, minibatch.next_observation),
+            q_next_online=self.q(state.weights, minibatch.next_observation),
             q_next_target=q_next_target,
         )
 
@@ -105,11 +113,17 @@ class DQN:
         td_target: Float[Array, "batch"],
         importance: Float[Array, "batch"],
     ) -> rl.Loss:
-        """Return the Huber or squared loss of the TD errors, with the size of each error."""
-        q, weights = rl.forward_train(self.network, weights, minibatch.observation)
-        td_error = td_target - rl.q_of(q, minibatch.action)
-        penalty = optax.huber_loss if self.settings.loss == "huber" else optax.squared_error
-        return (importance * penalty(td_error)).mean(), weights, {"td_error": abs(td_error)}
+        """Return the Huber, squared or cross-entropy loss, with the size of each TD error."""
+        outputs, weights = rl.forward_train(self.network, weights, minibatch.observation)
+        if self.histogram:
+            logits = jax.vmap(rl.take)(outputs, minibatch.action)
+            td_error = td_target - self.histogram.mean(logits)
+            loss = self.histogram.loss(logits=logits, target=td_target)
+        else:
+            td_error = td_target - rl.q_of(outputs, minibatch.action)
+            penalty = optax.huber_loss if self.settings.loss == "huber" else optax.squared_error
+            loss = penalty(td_error)
+        return (importance * loss).mean(), weights, {"td_error": abs(td_error)}
 
     def learn(self, state: DQNState, number: Int[Array, ""]) -> tuple[DQNState, rl.Figures]:
         """Take gradient step `number` of the run, on a minibatch from the replay."""

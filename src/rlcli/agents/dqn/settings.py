@@ -50,6 +50,12 @@ class DQNSettings(Settings):
     epsilon_steps: Positive = setting(10_000, EXPLORATION, "STEPS", "Length of that linear fall.")
 
     dueling: bool = setting(True, NETWORK, "", "Separate streams for value and advantages.")
+    value_bins: Count = setting(
+        0, NETWORK, "COUNT", "Predict each value as a histogram (HL-Gauss), such as 51.", le=1_001
+    )
+    value_limit: Real = setting(
+        10.0, NETWORK, "VALUE", "The histogram covers the values from minus this to this.", gt=0
+    )
 
     @model_validator(mode="after")
     def _replay_holds_a_rollout(self) -> Self:
@@ -60,5 +66,13 @@ class DQNSettings(Settings):
                 f"A replay of {self.replay_size:,} frames is too small for {self.envs} "
                 f"environments with rollouts of {self.rollout_steps}: "
                 f"set --replay-size to {least} or more."
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _a_histogram_has_bins(self) -> Self:
+        if self.value_bins == 1:
+            raise ValueError(
+                "One bin cannot tell values apart: set --value-bins to 0, or about 51."
             )
         return self

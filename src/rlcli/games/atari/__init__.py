@@ -14,6 +14,7 @@ from rlcli.games.atari.envs import FRAMES_PER_SECOND, METRICS, AtariEnv, AtariEn
 from rlcli.games.atari.settings import AtariArgs
 from rlcli.games.game import Game
 from rlcli.games.journal import Journal
+from rlcli.process import cores
 
 V5 = re.compile(r"ALE/(.*)-v5", re.IGNORECASE)
 V5_STICKY_ACTIONS = 0.25
@@ -80,9 +81,10 @@ class Atari(Game):
     def protocol(self) -> str:
         return _describe(self.options)
 
-    def make_envs(self, count: int, workers: int) -> Journal:
-        """The emulator has threads of its own, on every core, and so needs no workers."""
-        return Journal(AtariEnvs(self.rom, count, self.options), count, SEED_PERIOD)
+    def make_envs(self, count: int, workers: int, busy_cores: int = 0) -> Journal:
+        """Make them on the emulator's own threads, one for each free core. It needs no workers."""
+        threads = int(np.clip(cores() - busy_cores, 1, count))
+        return Journal(AtariEnvs(self.rom, count, self.options, threads), count, SEED_PERIOD)
 
     def make_env(self, render_mode: str | None = None) -> AtariEnv:
         return AtariEnv(self.rom, self.options, render_mode)

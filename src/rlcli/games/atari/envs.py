@@ -17,12 +17,15 @@ SCREEN = (210, 160)
 SEEDS = 2**31  # the emulator takes seeds below this
 
 
-def emulators(rom: str, count: int, args: AtariArgs, *, screen: bool = False) -> AtariVectorEnv:
+def emulators(
+    rom: str, count: int, args: AtariArgs, *, threads: int = 1, screen: bool = False
+) -> AtariVectorEnv:
     """Make emulators that give a small grey frame a step or, with `screen`, a full colour one."""
     height, width = SCREEN if screen else args.frame_size
     return AtariVectorEnv(
         rom,
         count,
+        num_threads=threads,
         img_height=height,
         img_width=width,
         grayscale=not screen,
@@ -39,8 +42,8 @@ def emulators(rom: str, count: int, args: AtariArgs, *, screen: bool = False) ->
 class AtariEnvs:
     """Games that step together, on the emulator's own threads."""
 
-    def __init__(self, rom: str, count: int, args: AtariArgs) -> None:
-        self.emulators, self.args = emulators(rom, count, args), args
+    def __init__(self, rom: str, count: int, args: AtariArgs, threads: int = 1) -> None:
+        self.emulators, self.args = emulators(rom, count, args, threads=threads), args
         self.observation = np.zeros((count, args.stack, *args.frame_size), np.uint8)
         self.lives = np.zeros(count, np.int32)
         self.metrics = np.zeros((len(METRICS), count))
