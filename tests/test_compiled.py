@@ -20,7 +20,7 @@ from in_process import make_game
 from probes import STATES, epochs_of, observe, plan_for, register, trained
 from rlcli import JaxGame, UserError
 from rlcli.agents.registry import AGENTS
-from rlcli.training import compiled_engine
+from rlcli.training import compiled_engine, devices
 from rlcli.training.plan import make_plan
 
 
@@ -193,29 +193,18 @@ def test_seeds_start_exactly_as_alone_with_no_batch_of_factorisations_to_deadloc
     alone = compiled_engine.CompiledEngine(plan._replace(seed_count=None))
     first_seeds = (engine.report()[0].weights for engine in (together, alone))
     jax.tree.map(np.testing.assert_array_equal, *first_seeds)
-    program = (
-        jax.jit(together._init)
-        .lower(plan.agent.hyperparameters, np.zeros((16, 3), "u4"), None)
-        .as_text()
-    )
+    shared = plan.agent.hyperparameters, None
+    program = jax.jit(together._init).lower(np.zeros((16, 3), "u4"), shared).as_text()
     assert set(re.findall(r'geqrf.*num_batch_dims = "(\d+)"', program)) == {"0"}
 
 
-@pytest.mark.slow
-def test_seeds_are_shared_out_over_the_devices():
-    script = """
-import jax
-from rlcli.training.compiled_engine import CompiledEngine
-from rlcli.training.plan import make_plan
-engine = CompiledEngine(make_plan("a2c", {"game": "MountainCar-v0", "hidden": []}, seeds=6))
-engine.advance(1)
-print([shard.data.shape[0] for shard in jax.tree.leaves(engine.state[1])[0].addressable_shards])
-"""
-    environment = ENVIRONMENT | {"JAX_PLATFORMS": "cpu"}
-    environment["XLA_FLAGS"] += " --xla_force_host_platform_device_count=4"
-    assert (
-        subprocess.check_output([sys.executable, "-c", script], env=environment) == b"[2, 2, 2]\n"
-    )
+def test_seeds_are_shared_out_evenly_over_the_cores(monkeypatch):
+    monkeypatch.setattr(devices, "cores", lambda: 4)
+    plan = make_plan("a2c", {"game": "MountainCar-v0", "hidden": [], "device": "cpu"}, seeds=6)
+    engine = compiled_engine.CompiledEngine(plan)
+    engine.advance(1)
+    shards = jax.tree.leaves(engine.state[1])[0].addressable_shards
+    assert [shard.data.shape[0] for shard in shards] == [2, 2, 2]
 
 
 @pytest.mark.slow

@@ -27,6 +27,7 @@ from rlcli.experiments.curves import chart_of
 from rlcli.experiments.figures import draw_chart
 from rlcli.experiments.final import FinalScore
 from rlcli.experiments.named_again import parts_by_run
+from rlcli.experiments.over_games import aggregates
 from rlcli.experiments.results import find_configurations
 from rlcli.experiments.statistics import estimate, interquartile_mean
 from rlcli.runs import folder
@@ -127,6 +128,50 @@ def test_a_row_by_hand(tmp_path):
     assert (row.reached, row.steps, row.minutes) == (3, 250, 1.25)  # of 100, 200, 300 and never
     (row,) = rows_of(tmp_path, [0] * 4, target=19)
     assert (row.reached, row.steps, row.minutes) == (2, None, None)
+
+
+def three_games(path, seeds):
+    """Log runs, and return a function from human-normalised scores to the games' own."""
+    scales = {"Boxing": (0.1, 12.1), "Freeway": (0, 29.6), "Pong": (-20.7, 14.6)}
+    for game, count in zip(scales, seeds, strict=True):
+        for seed in range(count):
+            logged(path / f"{game}/{seed}", [0], game=game, seed=seed)
+    ends = np.repeat(list(scales.values()), seeds, axis=0)
+    return lambda shares: ends[:, 0] + np.multiply(shares, ends[:, 1] - ends[:, 0])
+
+
+def test_the_score_over_games_by_hand(tmp_path):
+    scores = three_games(tmp_path, seeds=(2, 2, 3))
+    (overall,) = aggregates(rows_of(tmp_path, scores([0, 0.2, 0.4, 1, 2, 9, 50])))
+    assert (overall.games, overall.seeds) == (["Boxing", "Freeway", "Pong"], 2)
+    # Freeway is always the middle game, and each of its seeds is drawn twice in 1 of 4 resamples.
+    assert overall.median == pytest.approx((0.7, 0.4, 1))
+    assert overall.iqm.value == pytest.approx((0.2 + 0.4 + 1 + 2) / 4)
+    assert overall.iqm.low < overall.iqm.value < overall.iqm.high
+
+
+def test_with_one_seed_the_games_are_resampled_and_protocols_stay_apart(tmp_path):
+    scores = three_games(tmp_path, seeds=(1, 1, 1))([0.1, 0.5, 3])
+    (overall,) = aggregates(rows_of(tmp_path, scores))
+    assert overall.median == pytest.approx((0.5, 0.1, 3))
+    (overall,) = aggregates(rows_of(tmp_path, scores, protocols="aab"))
+    assert (overall.games, overall.protocol) == (["Boxing", "Freeway"], "a")
+
+
+@pytest.mark.parametrize("form", ["table", "markdown", "json"])
+def test_compare_prints_the_score_over_games(tmp_path, command, monkeypatch, form):
+    scores = iter(three_games(tmp_path, seeds=(1, 1, 1))([0.125, 0.25, 3]))
+    monkeypatch.setattr(
+        comparing, "final_score", lambda *_: FinalScore(next(scores), 100, "a", "greedy", None)
+    )
+    monkeypatch.setattr(comparing, "check_together", lambda parts: None)
+    shown = command("compare", tmp_path, "--format", form).out
+    if form == "json":
+        (overall,) = json.loads(shown)["over_games"]
+        assert (overall["median"], overall["iqm"]) == pytest.approx((0.25, 1.125))
+    else:
+        assert "0.25" in shown.split("median")[1]
+        assert "[0.125, 3" in shown
 
 
 def test_caveats(tmp_path):

@@ -32,11 +32,15 @@ class Row(NamedTuple):
     finals: list[FinalScore]
     mean: Estimate
     iqm: Estimate
-    human: Estimate | None
+    human_scores: list[float]  # each seed's, normalised; none if the game has no human score
     target: float | None
     reached: int | None
     steps: float | None
     minutes: float | None
+
+    @property
+    def human(self) -> Estimate | None:
+        return estimate(self.human_scores) if self.human_scores else None
 
 
 def row_of(
@@ -48,9 +52,9 @@ def row_of(
     targets = (target, configuration.settings.stop_at, own[0].threshold)
     target = next((each for each in targets if each is not None), None)
     mean, iqm = estimate(scores), estimate(scores, interquartile_mean)
-    human = None
+    human = []
     if baselines := _random_and_human().get(_title(configuration)):
-        human = estimate((np.array(scores) - baselines[0]) / (baselines[1] - baselines[0]))
+        human = [(score - baselines[0]) / (baselines[1] - baselines[0]) for score in scores]
     if target is None:
         return Row(configuration, own, mean, iqm, human, None, None, None, None)
     steps, minutes = zip(*(_first_at(run, target) for run in configuration.runs), strict=True)

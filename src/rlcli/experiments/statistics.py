@@ -40,3 +40,17 @@ def estimate(values: ArrayLike, statistic: Callable[..., Any] = np.mean) -> Esti
         rng=0,
     )
     return Estimate(value, *resampled.confidence_interval)
+
+
+def stratified_estimate(scores: np.ndarray, statistic: Callable[[np.ndarray], Any]) -> Estimate:
+    """Return a statistic of [game, seed] scores, with its stratified bootstrap interval.
+
+    Seeds are drawn anew within each game. One seed leaves nothing to draw, so then the games are
+    drawn, as rliable's `task_bootstrap` does.
+    """
+    (games, seeds), generator = scores.shape, np.random.default_rng(0)
+    game = generator.integers(games, size=(RESAMPLES, games)) if seeds == 1 else np.arange(games)
+    seed = generator.integers(seeds, size=(RESAMPLES, games, seeds))
+    tail = (1 - CONFIDENCE) / 2
+    interval = np.quantile(statistic(scores[game[..., None], seed]), [tail, 1 - tail])
+    return Estimate(statistic(scores), *interval)

@@ -1,4 +1,4 @@
-"""Values as a classification over bins: HL-Gauss (Imani and White 2018; Farebrother et al. 2024)."""
+"""Values as a classification: HL-Gauss (Imani and White 2018; Farebrother et al. 2024)."""
 
 from typing import NamedTuple
 

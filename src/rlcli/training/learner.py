@@ -25,7 +25,10 @@ class Learner:
     ) -> None:
         self.agent, self.devices = agent, devices
         self.hyperparameters = jax.device_put(agent.hyperparameters, devices.learner)
-        init = jax.jit(lambda values, seed, start: agent.init(values, jax.random.key(seed), start))
+        init = jax.jit(
+            lambda values, seed, start: agent.init(values, jax.random.key(seed), start),
+            out_shardings=jax.sharding.SingleDeviceSharding(devices.learner),
+        )
         self.state = init(self.hyperparameters, np.uint32(seed), jax.device_get(start))
         self._update = jax.jit(agent.update, donate_argnums=1, compiler_options=WIDE_VECTORS)
         self.actor = self._for_actor()

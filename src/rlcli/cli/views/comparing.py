@@ -14,6 +14,7 @@ from rlcli.cli.views.testing import episode_bar
 from rlcli.experiments.comparison import Row, caveats, row_of
 from rlcli.experiments.final import final_score
 from rlcli.experiments.named_again import check_together, parts_by_run
+from rlcli.experiments.over_games import Aggregate, aggregates
 from rlcli.experiments.results import find_configurations
 from rlcli.experiments.settings import CompareSettings
 from rlcli.experiments.statistics import CONFIDENCE, Estimate
@@ -28,21 +29,32 @@ def run_compare(paths: Sequence[Path], settings: CompareSettings, given: Parts, 
         finals = {run: final_score(run, settings, parts[run], advance) for run in parts}
     rows = [row_of(configuration, finals, settings.score) for configuration in configurations]
     notes += caveats(rows)
+    overall = list(aggregates(rows))
     method = (
         f"A run's score is its last policy's mean over {settings.episodes} fresh episodes. "
         f"In brackets: {CONFIDENCE:.0%} bootstrap intervals over seeds."
     )
     if any(row.target is not None for row in rows):
         method += " Steps and minutes to the target are medians."
+    if overall:
+        method += " Over games, seeds are drawn within each game or, with one seed, the games are."
     if form == "json":
-        report = {"episodes": settings.episodes, "seed": settings.seed, "notes": notes}
-        print(json.dumps(report | {"configurations": [_figures(r) | _runs(r) for r in rows]}))
+        report: dict[str, Any] = {
+            "episodes": settings.episodes,
+            "seed": settings.seed,
+            "notes": notes,
+        }
+        report["configurations"] = [_figures(row) | _runs(row) for row in rows]
+        print(json.dumps(report | {"over_games": list(map(_overall_figures, overall))}))
     elif form == "csv":
         _print_csv(rows)
     elif form == "markdown":
-        _print_markdown(rows, [method, *notes])
+        columns = {"game": [row.configuration.game for row in rows]} | _cells(rows)
+        _print_markdown([columns, *[_overall_cells(overall)] * bool(overall)], [method, *notes])
     else:
         _print_tables(rows)
+        if overall:
+            _print_table("Over games, as a share of a human's score", _overall_cells(overall))
         console.print(method, style="dim", soft_wrap=False)
     for note in notes * (form != "markdown"):
         (console if form == "table" else errors).print(note, style="yellow", soft_wrap=False)
@@ -57,9 +69,7 @@ def _figures(row: Row) -> dict[str, Any]:
         "seeds": len(row.finals),
         "steps": max(final.step for final in row.finals),
     }
-    for name, estimate in {"mean": row.mean, "iqm": row.iqm, "human_normalised": row.human}.items():
-        names = (name, f"{name}_low", f"{name}_high")
-        figures |= dict(zip(names, estimate or Estimate(None), strict=True))
+    figures |= _intervals(mean=row.mean, iqm=row.iqm, human_normalised=row.human)
     return figures | {
         "target": row.target,
         "reached": row.reached,
@@ -67,6 +77,19 @@ def _figures(row: Row) -> dict[str, Any]:
         "minutes_to_target": row.minutes,
         "protocol": row.finals[0].protocol,
         "play": row.finals[0].mode,
+    }
+
+
+def _overall_figures(each: Aggregate) -> dict[str, Any]:
+    figures = {"configuration": each.label, "games": each.games, "seeds": each.seeds}
+    return figures | _intervals(median=each.median, iqm=each.iqm) | {"protocol": each.protocol}
+
+
+def _intervals(**estimates: Estimate | None) -> dict[str, Any]:
+    return {
+        name + suffix: value
+        for name, estimate in estimates.items()
+        for suffix, value in zip(("", "_low", "_high"), estimate or Estimate(None), strict=True)
     }
 
 
@@ -100,6 +123,19 @@ def _cells(rows: Sequence[Row]) -> dict[str, list[str]]:
     return {heading: cells for heading, cells in columns.items() if set(cells) != {"-"}}
 
 
+def _overall_cells(overall: Sequence[Aggregate]) -> dict[str, list[str]]:
+    columns = {
+        "configuration": [each.label for each in overall],
+        "games": [str(len(each.games)) for each in overall],
+        "seeds": [str(each.seeds) for each in overall],
+        "median": [_with_interval(each.median) for each in overall],
+        "IQM": [_with_interval(each.iqm) for each in overall],
+    }
+    if len({each.protocol for each in overall}) > 1:
+        columns["protocol"] = [each.protocol for each in overall]
+    return columns
+
+
 def _with_interval(estimate: Estimate) -> str:
     value, low, high = (number(x, decimals=1 if abs(estimate.value) >= 10 else 2) for x in estimate)
     return value if estimate.low is None else f"{value}\n[{low}, {high}]"
@@ -113,23 +149,27 @@ def _print_tables(rows: Sequence[Row]) -> None:
         sizes = zip(*map(columns.pop, ("configuration", "seeds", "trained")), strict=True)
         labels = [f"{fill(label, 24)}\n{seeds} x {steps}" for label, seeds, steps in sizes]
         columns = {"configuration\nseeds x trained": labels} | columns  # to fit 80 columns
-        shown = table(*columns, numbers=True)
-        shown.columns[0].no_wrap = True  # the intervals give way first
-        for cells in zip(*columns.values(), strict=True):
-            shown.add_row(*cells)
-        console.print(game, style="bold")
-        console.print(shown)
+        _print_table(game, columns)
 
 
-def _print_markdown(rows: Sequence[Row], notes: Sequence[str]) -> None:
+def _print_table(title: str, columns: dict[str, list[str]]) -> None:
+    shown = table(*columns, numbers=True)
+    shown.columns[0].no_wrap = True  # the intervals give way first
+    for cells in zip(*columns.values(), strict=True):
+        shown.add_row(*cells)
+    console.print(title, style="bold")
+    console.print(shown)
+
+
+def _print_markdown(tables: Sequence[dict[str, list[str]]], notes: Sequence[str]) -> None:
     def text(words: str) -> str:
         return re.sub(r"[\\|*`<]|\](?=\()|\b_|_\b", r"\\\g<0>", " ".join(words.split()))
 
-    columns = {"game": [row.configuration.game for row in rows]} | _cells(rows)
-    for cells in (columns, ["---"] * len(columns), *zip(*columns.values(), strict=True)):
-        print(f"| {' | '.join(map(text, cells))} |")
-    for note in notes:
-        print(f"\n{text(note)}")
+    def lines(columns: dict[str, list[str]]) -> str:
+        rows = columns, ["---"] * len(columns), *zip(*columns.values(), strict=True)
+        return "\n".join(f"| {' | '.join(map(text, cells))} |" for cells in rows)
+
+    print(*map(lines, tables), *map(text, notes), sep="\n\n")
 
 
 def _print_csv(rows: Sequence[Row]) -> None:
