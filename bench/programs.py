@@ -86,6 +86,7 @@ def _run(command: list[Any], cache: Path) -> tuple[str, float]:
     environment = os.environ | {
         "JAX_COMPILATION_CACHE_DIR": str(cache),
         "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+        "XDG_CACHE_HOME": str(cache / "others"),
         "JAX_PLATFORMS": "cpu",
     }
     with (

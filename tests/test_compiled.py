@@ -22,6 +22,7 @@ from rlcli import JaxGame, UserError
 from rlcli.agents.registry import AGENTS
 from rlcli.training import compiled_engine, devices
 from rlcli.training.plan import make_plan
+from rlcli.training.traces import Traces
 
 
 class Probe(JaxGame):
@@ -207,6 +208,28 @@ def test_seeds_are_shared_out_evenly_over_the_cores(monkeypatch):
     assert [shard.data.shape[0] for shard in shards] == [2, 2, 2]
 
 
+def test_a_trace_is_kept_only_for_what_cannot_have_changed():
+    def key(game="CartPole-v1", **flags):
+        return Traces.of(make_plan("a2c", {"game": game} | flags)._replace(keeps_traces=True)).key
+
+    assert key() == key(seed=1, gamma=0.5, steps=7) is not None
+    others = [key(max_gradient_norm=7), key(game_args={"max_episode_steps": 9})]
+    assert len({key(), *others}) == 3
+    assert key(COUNT) is key(callbacks=[print]) is None
+
+
+@pytest.mark.slow
+def test_a_kept_trace_trains_as_a_fresh_one_does():
+    plan = make_plan("ppo", {"game": "Pendulum-v1", "hidden": [4], "envs": 2, "steps": 800})
+    fresh, *kept = (
+        epochs_of(each._replace(settings=plan.settings.changed(validation_episodes=0)))[-1]
+        for each in (plan, *[plan._replace(keeps_traces=True)] * 2)
+    )
+    for epoch in kept:
+        assert epoch.figures == approx(fresh.figures)
+        jax.tree.map(np.testing.assert_allclose, epoch.weights, fresh.weights)
+
+
 @pytest.mark.slow
 def test_seeds_train_together_and_a_second_run_compiles_nothing(tmp_path):
     command = [*COMMAND, "train", "dqn", "--game", "catch", "--seeds", "4", "--steps", "2000"]
@@ -223,6 +246,7 @@ def test_seeds_train_together_and_a_second_run_compiles_nothing(tmp_path):
     assert (
         len(programs_after("--seed", "3", "--out", "a")) == len(programs_after("--out", "b")) == 1
     )
+    assert len(list((tmp_path / "cache").glob("**/rlcli-traces/*"))) == 2  # to start, and to train
     runs = sorted((tmp_path / "a").glob("seed-*"))
     assert [tomllib.loads((run / "config.toml").read_text())["seed"] for run in runs] == [
         3,

@@ -84,6 +84,11 @@ ACTION_VALUES = {
     "a time-out is no ending": (Probe(timed_out, 2), {"n_step": 3}, [[1, 1], [2, 2]]),
     "a lost life is one": (Probe(loses_a_life), {"n_step": 3}, [[1, 1], [1, 1]]),
     "the best next action counts": (Probe(choice_ahead), {}, [[0.5, 0.5], [0, 1]]),
+    "as histograms": (
+        Probe(choice_ahead),
+        {"value_bins": 21, "value_limit": 2},
+        [[0.5, 0.5], [0, 1]],
+    ),
     "plain DQN": (Probe(choice_ahead), {"agent": "dqn"}, [[0.5, 0.5], [0, 1]]),
 }
 

@@ -50,6 +50,17 @@ def test_q_of_picks_each_rows_action():
     assert rl.q_of(jnp.array([[1.0, 2], [3, 4]]), jnp.array([1, 0])).tolist() == [2, 3]
 
 
+def test_a_histogram_by_hand():
+    # The edges are -2 to 2, and sigma is 0.75. Phi(4/3) is 0.90879, and Phi(8/3) is 0.99617.
+    histogram, inner, outer = rl.Histogram(bins=4, limit=2), 0.40879 / 0.99234, 0.08738 / 0.99234
+    assert histogram.spread(jnp.array(0.0)).tolist() == approx([outer, inner, inner, outer], 1e-3)
+    assert (histogram.spread(jnp.array(99.0)) == histogram.spread(jnp.array(2.0))).all()
+    logits = jnp.log(jnp.array([0.1, 0.2, 0.3, 0.4]))
+    assert histogram.mean(logits) == approx(-0.15 - 0.1 + 0.15 + 0.6)
+    entropy = -outer * np.log(0.1 * 0.4) - inner * np.log(0.2 * 0.3)
+    assert histogram.loss(logits=logits, target=jnp.array(0.0)) == approx(entropy, 1e-3)
+
+
 def test_epsilon_greedy_strays_as_often_as_it_is_told():
     q, keys = jnp.tile(jnp.array([0.0, 5, 1]), (4000, 1)), jax.random.split(jax.random.key(0), 4000)
     choose = jax.jit(rl.epsilon_greedy)

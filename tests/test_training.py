@@ -10,7 +10,7 @@ import pytest
 from pytest import approx
 
 from helpers import read_csv
-from probes import Outcome, Probe, agent_for, epochs_of, observe, plan_for
+from probes import Outcome, Probe, agent_for, epochs_of, observe, plan_for, trained
 from rlcli import UserError, rl
 from rlcli.evaluation.actor import Actor, EvalMode
 from rlcli.evaluation.episodes import Episode, lower_bound
@@ -21,6 +21,7 @@ from rlcli.runs import checkpoints
 from rlcli.settings import Settings
 from rlcli.training.collector import HostCollector
 from rlcli.training.events import Epoch
+from rlcli.training.forecast import Forecast
 from rlcli.training.run import run
 from rlcli.training.validation import Validator
 
@@ -151,6 +152,38 @@ def test_a_hopeless_confirmation_is_given_up():
 def test_a_confirmed_score_stops_the_run():
     *earlier, last = epochs(ONE_STEP, stop_at=1, validation_episodes=2, epoch_steps=32)
     assert (earlier, last.step, last.best, len(last.validation.episodes)) == ([], 32, True, 18)
+
+
+def test_the_forecast_by_hand():
+    forecast = Forecast()
+    forecast.add(7, [], envs=2)
+    assert forecast.look(100) is None
+    forecast.add(5, [Episode(0, length, False, {}) for length in (20, 40, 50)], envs=2)
+    assert forecast.look(200) == 5 / 100 * 40  # the length goes 20, 30, 40
+    forecast.correct(validation_score=3)
+    forecast.add(10, [], envs=2)
+    assert forecast.look(300) == 10 / 100 * 40 + (3 - 2)
+
+
+@pytest.mark.parametrize(("early", "step", "games"), [(True, 64, 16), (False, 640, 2 + 16)])
+def test_an_early_check_confirms_a_score_within_the_epoch(early, step, games):
+    changes = {"stop_at": 1, "validation_episodes": 2, "epoch_steps": 640, "early_checks": early}
+    (last,) = epochs(ONE_STEP, **changes)
+    assert (last.step, len(last.validation.episodes)) == (step, games)
+    assert last.validation.reached
+
+
+def test_a_failed_early_check_stops_nothing_and_is_not_repeated():
+    """Training's random actions earn 0.5 a game, and the greedy policy, which never learns, 0."""
+    greedy = 0
+    game = Probe(lambda _, action: Outcome(0, float(action != greedy), terminated=True))
+    changes = {"warmup_steps": 10_000, "steps": 3200, "epoch_steps": 3200, "early_checks": True}
+    greedy = trained(game, **changes).act(observe(0))
+    found = epochs(game, stop_at=0.3, validation_episodes=1, **changes)
+    assert [(epoch.step, epoch.validation.reached) for epoch in found] == [
+        (320, False),
+        (3200, False),
+    ]
 
 
 def test_each_seed_gives_its_own_episode_whatever_its_length():

@@ -34,6 +34,7 @@ class Plan(NamedTuple):
     saved: SavedState | None = None  # to go on from
     ended_by_callback: Collection[int] = ()  # the seeds in that state which stay so
     room: int = 1  # how many like it the free memory holds
+    keeps_traces: bool = False  # only where no user's code can have patched rlcli's
 
     @property
     def seeds(self) -> Sequence[int]:

@@ -74,6 +74,7 @@ def _add_command(app: typer.Typer, name: str, kind: AgentKind) -> None:
         from rlcli.training.run import run
 
         plan = make_plan(name, flags | parts | settings, out=out, config=config, seeds=seeds)
+        plan = plan._replace(keeps_traces=True)
         raise typer.Exit(exit_code(follow(plan, run(plan))))
 
     # Typer reads a command's flags from its signature: put one for each setting in for **settings.
