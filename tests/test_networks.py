@@ -11,7 +11,7 @@ from probes import ONE_NUMBER, TWO_ACTIONS, settings_with
 from rlcli import UserError, rl
 from rlcli.networks import QNetwork, Torso
 from rlcli.networks.convolution import Conv, differences, filters_of
-from rlcli.networks.dense import LayerConfig, product
+from rlcli.networks.dense import Dense, LayerConfig, product
 from rlcli.networks.own import load_torso
 from rlcli.networks.torso import auto_convolutions, max_pool, profiles
 from rlcli.rl import Image
@@ -126,6 +126,22 @@ def test_dueling_subtracts_the_mean_advantage():
     torso = Torso.from_settings(settings_with(), ONE_NUMBER)
     q = QNetwork(torso, hidden=(), actions=3, dueling=True).apply(weights, jnp.ones((1, 1)))
     assert q.tolist() == [[8, 9, 13]]
+
+
+def test_shared_streams_part_after_the_hidden_layers():
+    torso = Torso.from_settings(settings_with(), ONE_NUMBER)
+    network = QNetwork(torso, hidden=(4,), actions=3, dueling=True, bins=5, shared=True)
+    params = jax.eval_shape(network.init, jax.random.key(0), jnp.ones((1, 1)))["params"]
+    assert params["hidden_0"]["kernel"].shape == (4, 1)
+    assert params["value"].keys() == {"output"}
+    assert params["advantage"]["output"]["kernel"].shape == (3 * 5, 4)
+
+
+def test_layer_norm_by_hand():
+    params = {"kernel": jnp.array([[1.0], [5]]), "scale": jnp.array([2.0, 3]), "bias": jnp.ones(2)}
+    dense = Dense(2, LayerConfig(), layer_norm=True)
+    found = dense.apply({"params": params}, jnp.array([[7.0], [-1]]))
+    np.testing.assert_allclose(found, [[-1, 4], [3, -2]], rtol=1e-4)
 
 
 def around(module, spec=ONE_NUMBER):

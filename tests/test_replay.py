@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
 
-from probes import TWO_ACTIONS, agent_for
+from probes import ONE_NUMBER, TWO_ACTIONS, agent_for, rollout_of
 from rlcli.rl import EnvSpec, Priorities, Replay, Rollout
 
 STACK, N_STEP, GAMMA, ENVS, TIME, SLOTS = 3, 3, 0.5, 2, 4, 16
@@ -83,6 +83,14 @@ def test_all_that_can_be_drawn_is_what_was_played(data, rollouts):
             if step.observation[-1] > steps[end - 1].next_observation[-1] - SLOTS + STACK - 1
         }
         assert recent <= {observation[-1] for observation, *_ in found}
+
+
+def test_a_window_is_cut_to_a_traced_length():
+    steps = rollout_of([[0]] * 3, [[1], [4], [16]], terminated=False)
+    replay = add(Replay.empty(ONE_NUMBER, envs=1, capacity=8), steps)
+    read = jax.jit(lambda n: replay.read(jnp.array([0]), stack=1, n_step=3, gamma=0.5, cut_to=n))
+    found = [(read(n).reward.item(), read(n).discount.item()) for n in (1, 2, 3)]
+    assert found == [(1, 0.5), (3, 0.25), (7, 0.125)]
 
 
 @pytest.mark.slow

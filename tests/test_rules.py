@@ -50,6 +50,24 @@ def test_q_of_picks_each_rows_action():
     assert rl.q_of(jnp.array([[1.0, 2], [3, 4]]), jnp.array([1, 0])).tolist() == [2, 3]
 
 
+def test_munchausen_by_hand():
+    # At a temperature of 2, these values give a policy of (1/4, 3/4).
+    q, log_policy = jnp.array([0, 2 * np.log(3)]), np.log([0.25, 0.75])
+    step = {"reward": 1.0, "discount": 0.5, "q_next_target": jnp.array([4.0, 8.0])}
+    entropy = -(0.25 * log_policy[0] + 0.75 * log_policy[1])
+    target = rl.soft_q_target(**step, q_next_policy=q, temperature=2)
+    assert target == approx(1 + 0.5 * (7 + 2 * entropy))
+    bonus = rl.munchausen_bonus(jnp.stack([q, q]), jnp.array([0, 1]), temperature=2)
+    assert bonus.tolist() == approx([-1, 2 * log_policy[1]])
+
+
+def test_the_horizon_is_annealed_by_a_constant_factor():
+    starts = {"anneal_steps": 100, "n_step_start": 16, "gamma_start": 0.9}
+    agent = agent_for(ONE_NUMBER, n_step=4, gamma=0.999, **starts).agent
+    found = [agent.horizon(step) for step in (0, 50, 100, 999)]
+    np.testing.assert_allclose(found, [(16, 0.9), (8, 0.99), (4, 0.999), (4, 0.999)], rtol=1e-6)
+
+
 def test_a_histogram_by_hand():
     # The edges are -2 to 2, and sigma is 0.75. Phi(4/3) is 0.90879, and Phi(8/3) is 0.99617.
     histogram, inner, outer = rl.Histogram(bins=4, limit=2), 0.40879 / 0.99234, 0.08738 / 0.99234
@@ -85,6 +103,9 @@ def constant(*q):
         ({}, [3, 0.5], (0.5 * 2.5 + 1.5 * 0.125) / 2),
         ({"loss": "squared"}, [3, 0.5], (0.5 * 9 + 1.5 * 0.25) / 2),
         ({"double": False}, [5, 2.5], (0.5 * 4.5 + 1.5 * 2) / 2),
+        # The policy is all but greedy, so only the worse action has a bonus: 0.5 x (1 - 2).
+        ({"munchausen": 0.5}, [2.5, 0.5], (0.5 * 2 + 1.5 * 0.125) / 2),
+        ({"munchausen": 0.5, "double": False}, [4.5, 2.5], (0.5 * 4 + 1.5 * 2) / 2),
     ],
 )
 def test_loss(changes, errors, loss):
@@ -121,6 +142,11 @@ def test_a_hard_target_is_copied_once_a_period():
     states = learn_steps(4, target_steps=2)
     assert [bias(state.weights.variables) for state in states] == [0.5, 0.75, 0.875, 0.9375]
     assert [bias(state.target) for state in states] == [0, 0.75, 0.75, 0.9375]
+
+
+def test_weight_decay_shrinks_by_the_rate():
+    states = learn_steps(2, weight_decay=0.2)
+    assert [bias(state.weights.variables) for state in states] == approx([0.5, 0.75 - 0.05])
 
 
 def test_a_soft_target_moves_by_tau():

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,7 @@ import rlcli
 from helpers import contents, read_csv
 from rlcli.runs import folder
 from rlcli.training.events import Epoch, Ready
+from rlcli.training.plan import make_plan
 from rlcli.training.resuming import resumption
 
 pytestmark = pytest.mark.slow
@@ -74,6 +76,15 @@ def test_a_policy_of_format_1_starts_a_new_run_with_its_rewards_scale(tmp_path):
     new = rlcli.train("ppo", init_from=old, out=tmp_path / "new", **settings)
     before, after = (rlcli.load(run).weights.normaliser.reward_unit for run in (old, new))
     assert before > 10 and after == pytest.approx(before, rel=0.5)
+
+
+def test_a_released_atari_policy_starts_a_run_whatever_layers_the_preset_has_gained(tmp_path):
+    shutil.unpack_archive(STORED / "format-1.zip", tmp_path)
+    old = tomllib.loads((tmp_path / "pong-dddqn/config.toml").read_text())
+    flags = {key: old[key] for key in ("game", "game_args", "hidden", "convolutions")}
+    plan = make_plan("dddqn", flags | {"init_from": tmp_path / "pong-dddqn"})
+    assert (plan.settings.value_bins, plan.settings.layer_norm) == (0, False)
+    assert "hidden_0" in plan.start.params["advantage"]
 
 
 @pytest.mark.parametrize("name", ["catch-dddqn", "cartpole-a3c", "pendulum-ppo"])

@@ -24,19 +24,27 @@ class LayerConfig(NamedTuple):
     activation: str = "relu"
     initialiser: str = "lecun"
     biases: bool = True
+    layer_norm: bool = False  # of the hidden dense layers
 
 
 class Dense(nn.Module):
-    """A fully connected layer, whose kernel is [outputs, inputs]."""
+    """A fully connected layer, whose kernel is [outputs, inputs].
+
+    With `layer_norm`, each row of the product is standardised and scaled before the bias is added.
+    """
 
     outputs: int
     config: LayerConfig
     gain: float = RELU_GAIN
+    layer_norm: bool = False
 
     @nn.compact
     def __call__(self, x: Float[Array, "batch inputs"]) -> Float[Array, "batch outputs"]:
-        kernel = make_kernel(self, self.outputs, x.shape[-1], self.gain)
-        return add_bias(self, product(x, kernel))
+        y = product(x, make_kernel(self, self.outputs, x.shape[-1], self.gain))
+        if self.layer_norm:
+            scale = self.param("scale", nn.initializers.ones, self.outputs)
+            y = jax.nn.standardize(y) * jnp.broadcast_to(scale, y.shape)
+        return add_bias(self, y)
 
 
 @jax.custom_vjp
@@ -78,7 +86,8 @@ def hidden_layers(
     x: Float[Array, "batch inputs"], widths: Sequence[int], config: LayerConfig
 ) -> Float[Array, "batch features"]:
     for index, width in enumerate(widths):
-        x = getattr(nn, config.activation)(Dense(width, config, name=f"hidden_{index}")(x))
+        dense = Dense(width, config, layer_norm=config.layer_norm, name=f"hidden_{index}")
+        x = getattr(nn, config.activation)(dense(x))
     return x
 
 

@@ -43,7 +43,9 @@ class Torso:
     def from_settings(
         cls, settings: NetworkSettings, spec: EnvSpec, module: nn.Module | None = None
     ) -> Self:
-        layers = LayerConfig(settings.activation, settings.initialiser, settings.biases)
+        layers = LayerConfig(
+            settings.activation, settings.initialiser, settings.biases, settings.layer_norm
+        )
         images = settings.profiles, settings.frame_differences
         return cls(spec, layers, settings.convolutions, settings.branch, *images, module)
 

@@ -18,8 +18,15 @@ from rlcli.rl.optimisers import COMMON_HYPERPARAMETERS, make_optimiser
 from rlcli.rl.priorities import Priorities, importance_weights
 from rlcli.rl.replay import Replay, Transitions
 from rlcli.rl.returns import discounted_returns, gae, n_step_return, next_values, standardise
-from rlcli.rl.schedules import linear_decay, linear_schedule
-from rlcli.rl.targets import double_q_target, q_learning_target, q_of, soft_update
+from rlcli.rl.schedules import exponential_schedule, linear_decay, linear_schedule
+from rlcli.rl.targets import (
+    double_q_target,
+    munchausen_bonus,
+    q_learning_target,
+    q_of,
+    soft_q_target,
+    soft_update,
+)
 from rlcli.rl.updates import (
     Loss,
     flatten_steps,
@@ -66,6 +73,7 @@ __all__ = [
     "double_q_target",
     "epsilon_greedy",
     "explained_variance",
+    "exponential_schedule",
     "flatten_steps",
     "forward",
     "forward_train",
@@ -78,12 +86,14 @@ __all__ = [
     "loop_updates",
     "make_optimiser",
     "minibatch_indices",
+    "munchausen_bonus",
     "n_step_return",
     "next_values",
     "policy_gradient_loss",
     "q_learning_target",
     "q_of",
     "scan_updates",
+    "soft_q_target",
     "soft_update",
     "standardise",
     "take",

@@ -1,5 +1,7 @@
 """The optimiser that the settings describe."""
 
+from typing import Any
+
 import optax
 
 from rlcli.settings.common import Settings
@@ -7,12 +9,15 @@ from rlcli.settings.common import Settings
 # The settings of `make_optimiser` and of the usual schedule that an agent may have traced.
 COMMON_HYPERPARAMETERS = (
     *("gamma", "steps", "learning_rate", "learning_rate_decay"),
-    *("optimiser_epsilon", "rmsprop_decay"),
+    *("optimiser_epsilon", "rmsprop_decay", "weight_decay"),
 )
 
 
 def make_optimiser(settings: Settings) -> optax.GradientTransformation:
-    """Build the optimiser, with gradient clipping. Its rate is 1: `gradient_step` scales it."""
+    """Build the optimiser, with gradient clipping and weight decay.
+
+    Its rate is 1: `gradient_step` scales it.
+    """
     match settings.optimiser:
         case "sgd":
             optimiser = optax.sgd(1.0)
@@ -28,5 +33,13 @@ def make_optimiser(settings: Settings) -> optax.GradientTransformation:
         case name:
             optimiser = getattr(optax, name)(1.0, eps=settings.optimiser_epsilon)
     if settings.max_gradient_norm:
-        return optax.chain(optax.clip_by_global_norm(settings.max_gradient_norm), optimiser)
-    return optimiser
+        optimiser = optax.chain(optax.clip_by_global_norm(settings.max_gradient_norm), optimiser)
+
+    def update(gradient: Any, state: Any, params: Any = None) -> tuple[Any, Any]:
+        """Decay as AdamW does. One more link in a chain would rename what stored runs hold."""
+        step, state = optimiser.update(gradient, state, params)
+        if params is not None:
+            step = optax.tree.add_scale(step, -settings.weight_decay, params)
+        return step, state
+
+    return optax.GradientTransformation(optimiser.init, update)

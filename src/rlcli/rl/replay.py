@@ -100,21 +100,31 @@ class Replay(NamedTuple):
         return jax.lax.while_loop(lambda attempt: attempt[1].min() < 0, guess, none)[1]
 
     def read(
-        self, index: Int[Array, "batch"], *, stack: int, n_step: int, gamma: ScalarLike
+        self,
+        index: Int[Array, "batch"],
+        *,
+        stack: int,
+        n_step: int,
+        gamma: ScalarLike,
+        cut_to: ScalarLike | None = None,
     ) -> Transitions:
-        """Return the n-step transitions at these indices, with observations of `stack` frames."""
-        return jax.vmap(partial(self._transition, stack=stack, n_step=n_step, gamma=gamma))(index)
+        """Return the n-step transitions at these indices, with observations of `stack` frames.
+
+        `cut_to` is a smaller number of steps, which unlike `n_step` may be traced.
+        """
+        wanted = jnp.arange(n_step) < (n_step if cut_to is None else cut_to)
+        return jax.vmap(partial(self._transition, stack=stack, wanted=wanted, gamma=gamma))(index)
 
     def _transition(
-        self, index: Int[Array, ""], *, stack: int, n_step: int, gamma: ScalarLike
+        self, index: Int[Array, ""], *, stack: int, wanted: Bool[Array, "n"], gamma: ScalarLike
     ) -> Transitions:
         slots = self.played.shape[1]
         env, slot = jnp.divmod(index, slots)
-        window = (slot + jnp.arange(n_step)) % slots
+        window = (slot + jnp.arange(len(wanted))) % slots
         reward, discount, length = n_step_return(
             reward=self.reward[env, window],
             terminal=self.terminal[env, window],
-            played=self.played[env, window],
+            played=self.played[env, window] & wanted,
             gamma=gamma,
         )
         observation, next_observation = (self._stack(env, slot + n, stack) for n in (0, length))

@@ -17,3 +17,10 @@ def linear_decay(
 ) -> Float[Array, ""]:
     """Lose the share `decay` of `start` as `step` goes from 0 to `steps`."""
     return linear_schedule(start, jnp.multiply(start, 1 - decay), step=step, steps=steps)
+
+
+def exponential_schedule(
+    start: ScalarLike, end: ScalarLike, *, step: ScalarLike, steps: ScalarLike
+) -> Float[Array, ""]:
+    """Go from a positive `start` to `end` by the same factor at each step, and stay there."""
+    return start * jnp.divide(end, start) ** linear_schedule(0, 1, step=step, steps=steps)

@@ -110,6 +110,9 @@ class Settings(NetworkSettings):
     optimiser_epsilon: Real = setting(
         1e-8, OPTIMISER, "NUMBER", "Added to the optimiser's denominator.", gt=0
     )
+    weight_decay: Real = setting(
+        0.0, OPTIMISER, "FACTOR", "Each step shrinks the weights by this times the rate.", ge=0
+    )
     max_gradient_norm: Real = setting(
         0.0, OPTIMISER, "NORM", "Clip gradients to this global norm; 0 leaves them alone.", ge=0
     )

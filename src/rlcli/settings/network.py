@@ -78,6 +78,7 @@ class NetworkSettings(Model):
         "lecun", NETWORK, "NAME", "lecun, xavier, orthogonal, or normal (truncated, of 0.02)."
     )
     biases: bool = setting(True, NETWORK, "", "Give each layer a bias.")
+    layer_norm: bool = setting(False, NETWORK, "", "Normalise each hidden dense layer (LayerNorm).")
     profiles: bool = setting(
         False, NETWORK, "", "Add the first convolution's row and column sums to the features."
     )

@@ -1,11 +1,12 @@
 """The checkpoint that `--init-from` names."""
 
-from collections.abc import Container
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
+from pydantic.fields import FieldInfo
 
 from rlcli import rl
 from rlcli.agents.adapter import AgentAdapter
@@ -19,6 +20,8 @@ INHERITED = (
     *("activation", "input_gain", "frame_differences", "centre_steps", "normalise_input"),
     "value_limit",
 )
+# A checkpoint that does not name these has a network without them, which a preset must not change.
+OPTIONAL_LAYERS = ("layer_norm", "shared_streams", "value_bins")
 
 
 class Start(NamedTuple):
@@ -29,10 +32,11 @@ class Start(NamedTuple):
     def open(cls, path: Path) -> Self:
         return cls(*checkpoints.find(path))
 
-    def inherited(self, known: Container[str]) -> dict[str, Any]:
+    def inherited(self, known: Mapping[str, FieldInfo]) -> dict[str, Any]:
         """Return a layer of settings, which lies between the preset's and the user's."""
         stored = self.checkpoint.settings
-        return {key: stored[key] for key in INHERITED if key in stored and key in known}
+        keys = known.keys() & {*OPTIONAL_LAYERS, *(stored.keys() & INHERITED)}
+        return {key: stored.get(key, known[key].default) for key in keys}
 
     def weights(self, agent: AgentAdapter) -> rl.Weights:
         """Return the weights for a new run, with the statistics that still hold for it.

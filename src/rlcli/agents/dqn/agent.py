@@ -1,7 +1,7 @@
 """Deep Q-learning (Mnih et al. 2015).
 
-Double targets, dueling streams, n-step returns, prioritised replay and a distributional head are
-settings.
+Double targets, dueling streams, n-step returns, prioritised replay, a distributional head and
+Munchausen's target are settings.
 """
 
 from functools import partial
@@ -36,12 +36,15 @@ class DQN:
     hyperparameters = (
         *rl.COMMON_HYPERPARAMETERS,
         *("tau", "importance_exponent", "epsilon_start", "epsilon_end", "epsilon_steps"),
+        *("gamma_start", "munchausen_temperature"),
     )
 
     def __init__(self, settings: DQNSettings, spec: rl.EnvSpec, torso: Torso) -> None:
         self.settings, self.spec = settings, spec
-        bins = settings.value_bins
-        self.network = QNetwork(torso, settings.hidden, spec.actions.size, settings.dueling, bins)
+        bins, shared = settings.value_bins, settings.shared_streams
+        self.network = QNetwork(
+            torso, settings.hidden, spec.actions.size, settings.dueling, bins, shared
+        )
         self.histogram = rl.Histogram(bins, settings.value_limit) if bins else None
         self.optimiser = rl.make_optimiser(settings)
 
@@ -65,6 +68,15 @@ class DQN:
             settings.epsilon_start, settings.epsilon_end, step=since, steps=settings.epsilon_steps
         )
         return jnp.where(jnp.less(since, 0), 1, falling)
+
+    def horizon(self, step: ScalarLike) -> tuple[ScalarLike, ScalarLike]:
+        """Return n and gamma, `step` steps after the warm-up (Schwarzer et al. 2023)."""
+        settings = self.settings
+        if not settings.anneal_steps:
+            return settings.n_step, settings.gamma
+        annealed = partial(rl.exponential_schedule, step=step, steps=settings.anneal_steps)
+        n_step = annealed(settings.n_step_start, settings.n_step).round()
+        return n_step, 1 - annealed(1 - settings.gamma_start, 1 - settings.gamma)
 
     def eval_weights(self, state: DQNState) -> rl.Weights:
         """Return the weights that are validated and saved."""
@@ -92,19 +104,17 @@ class DQN:
 
     def td_target(self, state: DQNState, minibatch: rl.Transitions) -> Float[Array, "batch"]:
         """Return the n-step reward plus the discounted value of the state after it."""
-        target_weights = state.weights._replace(variables=state.target)
-        q_next_target = self.q(target_weights, minibatch.next_observation)
-        reward = minibatch.reward / state.weights.normaliser.reward_unit
-        if not self.settings.double:
-            return rl.q_learning_target(
-                reward=reward, discount=minibatch.discount, q_next_target=q_next_target
-            )
-        return rl.double_q_target(
-            reward=reward,
-            discount=minibatch.discount,
-            q_next_online=self.q(state.weights, minibatch.next_observation),
-            q_next_target=q_next_target,
-        )
+        settings, online, seen = self.settings, state.weights, minibatch.next_observation
+        q_next_target = self.q(online._replace(variables=state.target), seen)
+        q_next_policy = self.q(online, seen) if settings.double else q_next_target
+        reward = minibatch.reward / online.normaliser.reward_unit
+        step = {"reward": reward, "discount": minibatch.discount, "q_next_target": q_next_target}
+        if settings.munchausen:
+            temperature = settings.munchausen_temperature
+            return rl.soft_q_target(**step, q_next_policy=q_next_policy, temperature=temperature)
+        if settings.double:
+            return rl.double_q_target(**step, q_next_online=q_next_policy)
+        return rl.q_learning_target(**step)
 
     def loss(
         self,
@@ -114,14 +124,17 @@ class DQN:
         importance: Float[Array, "batch"],
     ) -> rl.Loss:
         """Return the Huber, squared or cross-entropy loss, with the size of each TD error."""
+        settings, action = self.settings, minibatch.action
         outputs, weights = rl.forward_train(self.network, weights, minibatch.observation)
+        q = self.histogram.mean(outputs) if self.histogram else outputs
+        if settings.munchausen:  # the paper asks the target network, which costs another pass
+            bonus = rl.munchausen_bonus(q, action, settings.munchausen_temperature)
+            td_target += settings.munchausen * bonus
+        td_error = td_target - rl.q_of(q, action)
         if self.histogram:
-            logits = jax.vmap(rl.take)(outputs, minibatch.action)
-            td_error = td_target - self.histogram.mean(logits)
-            loss = self.histogram.loss(logits=logits, target=td_target)
+            loss = self.histogram.loss(logits=jax.vmap(rl.take)(outputs, action), target=td_target)
         else:
-            td_error = td_target - rl.q_of(outputs, minibatch.action)
-            penalty = optax.huber_loss if self.settings.loss == "huber" else optax.squared_error
+            penalty = optax.huber_loss if settings.loss == "huber" else optax.squared_error
             loss = penalty(td_error)
         return (importance * loss).mean(), weights, {"td_error": abs(td_error)}
 
@@ -136,8 +149,9 @@ class DQN:
         else:
             index = replay.sample_uniform(sample_key, settings.batch_size)
             importance = jnp.ones(settings.batch_size)
+        n_step, gamma = self.horizon(number * settings.update_steps)
         minibatch = replay.read(
-            index, stack=self.spec.stack, n_step=settings.n_step, gamma=settings.gamma
+            index, stack=self.spec.stack, n_step=settings.longest_n_step, gamma=gamma, cut_to=n_step
         )
 
         learning_rate = rl.linear_decay(

@@ -16,8 +16,19 @@ class DQNSettings(Settings):
         True, LEARNING, "", "The online network picks the next action and the target values it."
     )
     n_step: Positive = setting(1, LEARNING, "STEPS", "Rewards summed before bootstrapping.", le=100)
+    anneal_steps: Count = setting(
+        0, LEARNING, "STEPS", "Move to --n-step and --gamma from their starts over this many steps."
+    )
+    n_step_start: Positive = setting(10, LEARNING, "STEPS", "With --anneal-steps.", le=100)
+    gamma_start: Real = setting(0.97, LEARNING, "0..1", "With --anneal-steps.", ge=0, lt=1)
+    munchausen: Fraction = setting(
+        0.0, LEARNING, "0..1", "Weight of Munchausen's log-policy in a soft target; 0 is neither."
+    )
+    munchausen_temperature: Real = setting(
+        0.03, LEARNING, "NUMBER", "Of the softmax over values that is that policy.", gt=0
+    )
     loss: Literal["huber", "squared"] = setting(
-        "huber", LEARNING, "huber|squared", "Penalty on the temporal-difference error."
+        "huber", LEARNING, "huber|squared", "Penalty on the TD error, with no --value-bins."
     )
     batch_size: Positive = setting(
         32, LEARNING, "TRANSITIONS", "Drawn from the replay for one update.", le=65_536
@@ -50,6 +61,7 @@ class DQNSettings(Settings):
     epsilon_steps: Positive = setting(10_000, EXPLORATION, "STEPS", "Length of that linear fall.")
 
     dueling: bool = setting(True, NETWORK, "", "Separate streams for value and advantages.")
+    shared_streams: bool = setting(False, NETWORK, "", "Those two share their hidden layers.")
     value_bins: Count = setting(
         0, NETWORK, "COUNT", "Predict each value as a histogram (HL-Gauss), such as 51.", le=1_001
     )
@@ -57,10 +69,14 @@ class DQNSettings(Settings):
         10.0, NETWORK, "VALUE", "The histogram covers the values from minus this to this.", gt=0
     )
 
+    @property
+    def longest_n_step(self) -> int:
+        return max(self.n_step, self.n_step_start) if self.anneal_steps else self.n_step
+
     @model_validator(mode="after")
     def _replay_holds_a_rollout(self) -> Self:
         # Each step may end an episode and so take two slots; 16 is the deepest stack of frames.
-        least = self.envs * (2 * self.rollout_steps + self.n_step + 16)
+        least = self.envs * (2 * self.rollout_steps + self.longest_n_step + 16)
         if self.replay_size < least:
             raise ValueError(
                 f"A replay of {self.replay_size:,} frames is too small for {self.envs} "
