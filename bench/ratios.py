@@ -1,17 +1,18 @@
 """rlcli beside its peers, in turn, on the same cores: python bench/ratios.py [--quick] [WORK...]
 
-It prints Markdown, and writes it to runs/bench.md. `make bench` installs the peers first.
+A ratio is the median of three pairs of runs. It prints Markdown, and writes it to runs/bench.md.
+`make bench` installs the peers first.
 """
 
 import argparse
 import platform
 import re
-import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
+from statistics import median
 
 import programs
 from programs import Measured, Work
@@ -20,49 +21,66 @@ from rlcli.process import cores
 
 SB3, ZOO = "Stable-Baselines3", "--preset=zoo"
 OUT = Path("runs/bench.md")
+PAIRS = 3
 Row = list[str]
+Program = Callable[[Path], Measured]  # given its cache
 starts: list[Row] = []
 
 
-def cold_then_cached(title: str, name: str, measure: Callable[[Path], Measured]) -> Measured:
+def once(program: Program) -> Measured:
     with tempfile.TemporaryDirectory() as cache:
-        if name == SB3:  # so that its files are in memory, as the others' are the second time
-            subprocess.check_call([programs.PEERS, "-c", "import stable_baselines3, torch._dynamo"])
-        cold = measure(Path(cache))
-        cached = cold if name == SB3 else measure(Path(cache))  # PyTorch compiles nothing
-    seconds = (cached.start_up, cold.seconds - cached.seconds, cold.seconds, cached.seconds)
-    starts.append([title, name, *(f"{each:.1f}" for each in seconds)])
-    return cached
+        return program(Path(cache))
 
 
-def once(measure: Callable[[Path], Measured]) -> Measured:
-    with tempfile.TemporaryDirectory() as cache:
-        return measure(Path(cache))
+def in_turn(programs: dict[str, Program], *, cold: bool = False) -> dict[str, list[Measured]]:
+    """Run each program `PAIRS` times, taking turns. With `cold`, a first run fills its cache."""
+    runs: dict[str, list[Measured]] = {name: [] for name in programs}
+    with tempfile.TemporaryDirectory() as caches:
+        for turn in range(-cold, PAIRS):
+            for name, program in programs.items():
+                if turn >= 0 or name != SB3:  # PyTorch compiles nothing
+                    runs[name].append(program(Path(caches, name)))
+    return runs
 
 
-def row(title: str, peer: str, ours: Measured, theirs: Measured, *, whole: bool = False) -> Row:
-    ratio = theirs.seconds / ours.seconds if whole else ours.rate / theirs.rate
-    cells = (
-        f"{f'{each.seconds:.1f} s' if whole else f'{each.rate:,.0f} steps/s'}, "
-        f"score {number(each.score, 1)}"
-        for each in (ours, theirs)
-    )
-    return [title, peer, *cells, f"{ratio:.1f}x"]
+def row(
+    title: str, peer: str, ours: Sequence[Measured], theirs: Sequence[Measured], whole: bool = False
+) -> Row:
+    def cell(runs: Sequence[Measured]) -> str:
+        middle = Measured(*map(median, zip(*runs, strict=True)))
+        speed = f"{middle.seconds:.1f} s" if whole else f"{middle.rate:,.0f} steps/s"
+        return f"{speed}, score {number(middle.score, 1)}"
+
+    pairs = zip(ours, theirs, strict=True)
+    ratios = [b.seconds / a.seconds if whole else a.rate / b.rate for a, b in pairs]
+    ratio = f"{median(ratios):.1f}x ({min(ratios):.1f} to {max(ratios):.1f})"
+    return [title, peer, cell(ours), cell(theirs), ratio]
 
 
 def cartpole(agent: str, steps: int, quick: bool) -> Iterator[Row]:
     title = f"{agent.upper()} on CartPole, {steps:,} steps"
     work = Work(agent, "CartPole-v1", {"steps": steps}, episodes=20)
-    ours = cold_then_cached(title, "rlcli", lambda cache: programs.rlcli(work, cache, ZOO))
-    for name in (SB3, "SBX"):
-        theirs = cold_then_cached(title, name, partial(programs.peer, name, work))
+    peers = {name: partial(programs.peer, name, work) for name in (SB3, "SBX")}
+    runs = in_turn({"rlcli": lambda cache: programs.rlcli(work, cache, ZOO), **peers}, cold=True)
+    for name, each in runs.items():
+        cached = median(run.seconds for run in each[-PAIRS:])
+        cold = cached if name == SB3 else each[0].seconds
+        seconds = median(run.start_up for run in each[-PAIRS:]), cold - cached, cold, cached
+        starts.append([title, name, *(f"{x:.1f}" for x in seconds)])
+    for name in peers:
+        ours, theirs = runs["rlcli"][-PAIRS:], runs[name][-PAIRS:]
         yield row(f"{title}, whole process", name, ours, theirs, whole=True)
 
 
 def rate(title: str, name: str, work: Work) -> Row:
     flags = ZOO, "--validation-episodes=0", f"--epoch-steps={work.settled}"
-    ours = once(lambda cache: programs.rlcli(work, cache, *flags))
-    return row(title, name, ours, once(partial(programs.peer, name, work)))
+    ours, theirs = in_turn(
+        {
+            "rlcli": lambda cache: programs.rlcli(work, cache, *flags),
+            name: partial(programs.peer, name, work),
+        }
+    ).values()
+    return row(title, name, ours, theirs)
 
 
 def compiled(quick: bool) -> Iterator[Row]:

@@ -50,17 +50,6 @@ def test_q_of_picks_each_rows_action():
     assert rl.q_of(jnp.array([[1.0, 2], [3, 4]]), jnp.array([1, 0])).tolist() == [2, 3]
 
 
-def test_munchausen_by_hand():
-    # At a temperature of 2, these values give a policy of (1/4, 3/4).
-    q, log_policy = jnp.array([0, 2 * np.log(3)]), np.log([0.25, 0.75])
-    step = {"reward": 1.0, "discount": 0.5, "q_next_target": jnp.array([4.0, 8.0])}
-    entropy = -(0.25 * log_policy[0] + 0.75 * log_policy[1])
-    target = rl.soft_q_target(**step, q_next_policy=q, temperature=2)
-    assert target == approx(1 + 0.5 * (7 + 2 * entropy))
-    bonus = rl.munchausen_bonus(jnp.stack([q, q]), jnp.array([0, 1]), temperature=2)
-    assert bonus.tolist() == approx([-1, 2 * log_policy[1]])
-
-
 def test_the_horizon_is_annealed_by_a_constant_factor():
     starts = {"anneal_steps": 100, "n_step_start": 16, "gamma_start": 0.9}
     agent = agent_for(ONE_NUMBER, n_step=4, gamma=0.999, **starts).agent
@@ -103,9 +92,6 @@ def constant(*q):
         ({}, [3, 0.5], (0.5 * 2.5 + 1.5 * 0.125) / 2),
         ({"loss": "squared"}, [3, 0.5], (0.5 * 9 + 1.5 * 0.25) / 2),
         ({"double": False}, [5, 2.5], (0.5 * 4.5 + 1.5 * 2) / 2),
-        # The policy is all but greedy, so only the worse action has a bonus: 0.5 x (1 - 2).
-        ({"munchausen": 0.5}, [2.5, 0.5], (0.5 * 2 + 1.5 * 0.125) / 2),
-        ({"munchausen": 0.5, "double": False}, [4.5, 2.5], (0.5 * 4 + 1.5 * 2) / 2),
     ],
 )
 def test_loss(changes, errors, loss):

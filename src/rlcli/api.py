@@ -126,7 +126,7 @@ def _parts(given: dict[str, Any]) -> Parts:
     for key in given.keys() - set(Parts._fields):
         raise unknown("argument", key, Parts._fields, "docs/python.md lists the arguments.")
     wrappers = given.get("wrappers")
-    return Parts(**given | {"wrappers": None if wrappers is None else as_list(wrappers)})
+    return Parts(**given)._replace(wrappers=None if wrappers is None else as_list(wrappers))
 
 
 def _to_the_end(plan: Plan, events: Events, progress_bar: bool) -> Finished:

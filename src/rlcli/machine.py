@@ -40,7 +40,8 @@ def cpu_devices(count: int, user: str) -> list[Any]:
     small program more than it gains. Threads belong to a client, so these are another client's.
     """
     with mock.patch.dict(os.environ, PJRT_NPROC="1"):
-        return xla_client.make_cpu_client(num_devices=count).local_devices()
+        client: Any = xla_client.make_cpu_client(num_devices=count)
+    return client.local_devices()
 
 
 def keep_compiled_programs() -> None:

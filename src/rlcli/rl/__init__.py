@@ -19,14 +19,7 @@ from rlcli.rl.priorities import Priorities, importance_weights
 from rlcli.rl.replay import Replay, Transitions
 from rlcli.rl.returns import discounted_returns, gae, n_step_return, next_values, standardise
 from rlcli.rl.schedules import exponential_schedule, linear_decay, linear_schedule
-from rlcli.rl.targets import (
-    double_q_target,
-    munchausen_bonus,
-    q_learning_target,
-    q_of,
-    soft_q_target,
-    soft_update,
-)
+from rlcli.rl.targets import double_q_target, q_learning_target, q_of, soft_update
 from rlcli.rl.updates import (
     Loss,
     flatten_steps,
@@ -86,14 +79,12 @@ __all__ = [
     "loop_updates",
     "make_optimiser",
     "minibatch_indices",
-    "munchausen_bonus",
     "n_step_return",
     "next_values",
     "policy_gradient_loss",
     "q_learning_target",
     "q_of",
     "scan_updates",
-    "soft_q_target",
     "soft_update",
     "standardise",
     "take",

@@ -23,4 +23,4 @@ def exponential_schedule(
     start: ScalarLike, end: ScalarLike, *, step: ScalarLike, steps: ScalarLike
 ) -> Float[Array, ""]:
     """Go from a positive `start` to `end` by the same factor at each step, and stay there."""
-    return start * jnp.divide(end, start) ** linear_schedule(0, 1, step=step, steps=steps)
+    return jnp.divide(end, start) ** linear_schedule(0, 1, step=step, steps=steps) * start

@@ -34,34 +34,6 @@ def double_q_target(
     return jax.lax.stop_gradient(reward + discount * next_value)
 
 
-def soft_q_target(
-    *,
-    reward: Float[Array, "*batch"],
-    discount: Float[Array, "*batch"],
-    q_next_policy: Float[Array, "*batch actions"],
-    q_next_target: Float[Array, "*batch actions"],
-    temperature: ScalarLike,
-) -> Float[Array, "*batch"]:
-    """Return r + discount sum_a pi(a) (Q_target(s', a) - temperature log pi(a)).
-
-    The policy pi is the softmax of `q_next_policy` / temperature (Vieillard et al. 2020, eq. 1).
-    """
-    log_policy = jax.nn.log_softmax(q_next_policy / temperature)
-    next_value = (jnp.exp(log_policy) * (q_next_target - temperature * log_policy)).sum(axis=-1)
-    return jax.lax.stop_gradient(reward + discount * next_value)
-
-
-def munchausen_bonus(
-    q: Float[Array, "*batch actions"], action: Int[Array, "*batch"], temperature: ScalarLike
-) -> Float[Array, "*batch"]:
-    """Return temperature log pi(action), clipped at -1 (Vieillard et al. 2020, equation 2).
-
-    Added to a target, it widens the gap between the best action and the others.
-    """
-    log_policy = q_of(jax.nn.log_softmax(q / temperature), action)
-    return jax.lax.stop_gradient(jnp.maximum(temperature * log_policy, -1))
-
-
 def soft_update(online: Any, target: Any, tau: ScalarLike) -> Any:
     """Return tau online + (1 - tau) target for every array. A `tau` of 1 is a copy."""
     return jax.tree.map(

@@ -1,7 +1,7 @@
 """Deep Q-learning (Mnih et al. 2015).
 
-Double targets, dueling streams, n-step returns, prioritised replay, a distributional head and
-Munchausen's target are settings.
+Double targets, dueling streams, n-step returns, prioritised replay and a distributional head are
+settings.
 """
 
 from functools import partial
@@ -36,7 +36,7 @@ class DQN:
     hyperparameters = (
         *rl.COMMON_HYPERPARAMETERS,
         *("tau", "importance_exponent", "epsilon_start", "epsilon_end", "epsilon_steps"),
-        *("gamma_start", "munchausen_temperature"),
+        "gamma_start",
     )
 
     def __init__(self, settings: DQNSettings, spec: rl.EnvSpec, torso: Torso) -> None:
@@ -104,17 +104,19 @@ class DQN:
 
     def td_target(self, state: DQNState, minibatch: rl.Transitions) -> Float[Array, "batch"]:
         """Return the n-step reward plus the discounted value of the state after it."""
-        settings, online, seen = self.settings, state.weights, minibatch.next_observation
-        q_next_target = self.q(online._replace(variables=state.target), seen)
-        q_next_policy = self.q(online, seen) if settings.double else q_next_target
-        reward = minibatch.reward / online.normaliser.reward_unit
-        step = {"reward": reward, "discount": minibatch.discount, "q_next_target": q_next_target}
-        if settings.munchausen:
-            temperature = settings.munchausen_temperature
-            return rl.soft_q_target(**step, q_next_policy=q_next_policy, temperature=temperature)
-        if settings.double:
-            return rl.double_q_target(**step, q_next_online=q_next_policy)
-        return rl.q_learning_target(**step)
+        target_weights = state.weights._replace(variables=state.target)
+        q_next_target = self.q(target_weights, minibatch.next_observation)
+        reward = minibatch.reward / state.weights.normaliser.reward_unit
+        if not self.settings.double:
+            return rl.q_learning_target(
+                reward=reward, discount=minibatch.discount, q_next_target=q_next_target
+            )
+        return rl.double_q_target(
+            reward=reward,
+            discount=minibatch.discount,
+            q_next_online=self.q(state.weights, minibatch.next_observation),
+            q_next_target=q_next_target,
+        )
 
     def loss(
         self,
@@ -124,17 +126,14 @@ class DQN:
         importance: Float[Array, "batch"],
     ) -> rl.Loss:
         """Return the Huber, squared or cross-entropy loss, with the size of each TD error."""
-        settings, action = self.settings, minibatch.action
         outputs, weights = rl.forward_train(self.network, weights, minibatch.observation)
-        q = self.histogram.mean(outputs) if self.histogram else outputs
-        if settings.munchausen:  # the paper asks the target network, which costs another pass
-            bonus = rl.munchausen_bonus(q, action, settings.munchausen_temperature)
-            td_target += settings.munchausen * bonus
-        td_error = td_target - rl.q_of(q, action)
         if self.histogram:
-            loss = self.histogram.loss(logits=jax.vmap(rl.take)(outputs, action), target=td_target)
+            logits = jax.vmap(rl.take)(outputs, minibatch.action)
+            td_error = td_target - self.histogram.mean(logits)
+            loss = self.histogram.loss(logits=logits, target=td_target)
         else:
-            penalty = optax.huber_loss if settings.loss == "huber" else optax.squared_error
+            td_error = td_target - rl.q_of(outputs, minibatch.action)
+            penalty = optax.huber_loss if self.settings.loss == "huber" else optax.squared_error
             loss = penalty(td_error)
         return (importance * loss).mean(), weights, {"td_error": abs(td_error)}
 

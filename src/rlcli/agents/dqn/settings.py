@@ -21,12 +21,6 @@ class DQNSettings(Settings):
     )
     n_step_start: Positive = setting(10, LEARNING, "STEPS", "With --anneal-steps.", le=100)
     gamma_start: Real = setting(0.97, LEARNING, "0..1", "With --anneal-steps.", ge=0, lt=1)
-    munchausen: Fraction = setting(
-        0.0, LEARNING, "0..1", "Weight of Munchausen's log-policy in a soft target; 0 is neither."
-    )
-    munchausen_temperature: Real = setting(
-        0.03, LEARNING, "NUMBER", "Of the softmax over values that is that policy.", gt=0
-    )
     loss: Literal["huber", "squared"] = setting(
         "huber", LEARNING, "huber|squared", "Penalty on the TD error, with no --value-bins."
     )
