@@ -43,7 +43,7 @@ def test_its_config_repeats_a_run(run, tmp_path, capfd):
 
 
 def chunk(folder):
-    return folder / "weights/state/network.value.hidden_0.kernel/c/0/0"
+    return folder / "weights/state/network.hidden_0.kernel/c/0/0"
 
 
 def edit(folder, change):

@@ -70,7 +70,7 @@ class DQNSettings(Settings):
     @model_validator(mode="after")
     def _replay_holds_a_rollout(self) -> Self:
         # Each step may end an episode and so take two slots; 16 is the deepest stack of frames.
-        least = self.envs * (2 * self.rollout_steps + self.longest_n_step + 16)
+        least = self.envs * (2 * self.rollout_steps + self.n_step + 16)
         if self.replay_size < least:
             raise ValueError(
                 f"A replay of {self.replay_size:,} frames is too small for {self.envs} "
