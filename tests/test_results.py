@@ -285,7 +285,7 @@ def test_inspect_writes_what_the_network_computes(home, run, tmp_path):
     arrays, policy = np.load(npz), api.load(run)
     assert arrays["torso.convolution_0.filters"].shape == (4, 4, 8, 8)
     assert arrays["torso.convolution_0.activations"].shape == (4, 4, 4)
-    hidden, output = (arrays[f"value.{name}.activations"] for name in ("hidden_0", "output"))
+    hidden, output = (arrays[f"{name}.activations"] for name in ("hidden_0", "value.output"))
     assert output == pytest.approx(
         arrays["value.output.kernel"] @ hidden + arrays["value.output.bias"], abs=1e-5
     )

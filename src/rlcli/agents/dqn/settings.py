@@ -19,8 +19,8 @@ class DQNSettings(Settings):
     anneal_steps: Count = setting(
         0, LEARNING, "STEPS", "Move to --n-step and --gamma from their starts over this many steps."
     )
-    n_step_start: Positive = setting(10, LEARNING, "STEPS", "With --anneal-steps.", le=100)
-    gamma_start: Real = setting(0.97, LEARNING, "0..1", "With --anneal-steps.", ge=0, lt=1)
+    n_step_start: Positive = setting(10, LEARNING, "STEPS", "--n-step as annealing starts.", le=100)
+    gamma_start: Real = setting(0.97, LEARNING, "0..1", "--gamma as annealing starts.", ge=0, lt=1)
     loss: Literal["huber", "squared"] = setting(
         "huber", LEARNING, "huber|squared", "Penalty on the TD error, with no --value-bins."
     )
@@ -55,7 +55,7 @@ class DQNSettings(Settings):
     epsilon_steps: Positive = setting(10_000, EXPLORATION, "STEPS", "Length of that linear fall.")
 
     dueling: bool = setting(True, NETWORK, "", "Separate streams for value and advantages.")
-    shared_streams: bool = setting(False, NETWORK, "", "Those two share their hidden layers.")
+    shared_streams: bool = setting(False, NETWORK, "", "Dueling streams share the hidden layers.")
     value_bins: Count = setting(
         0, NETWORK, "COUNT", "Predict each value as a histogram (HL-Gauss), such as 51.", le=1_001
     )
