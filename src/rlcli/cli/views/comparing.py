@@ -114,7 +114,7 @@ def _cells(rows: Sequence[Row]) -> dict[str, list[str]]:
         "trained": [number(max(final.step for final in row.finals)) for row in rows],
         "mean": [_with_interval(row.mean) for row in rows],
         "IQM": [_with_interval(row.iqm) for row in rows],
-        "human": [f"{row.human.value:.0%}" if row.human else "-" for row in rows],
+        "human": [f"{human.value:.0%}" if (human := row.human) else "-" for row in rows],
         "target": [number(row.target) for row in rows],
         "reached": ["-" if r.reached is None else f"{r.reached}/{len(r.finals)}" for r in rows],
         "steps": [number(row.steps) for row in rows],
