@@ -140,13 +140,14 @@ def test_a_lucky_validation_does_not_stop_the_run():
     assert not any(validation.reached for validation in validations)
 
 
-def test_a_hopeless_confirmation_is_given_up():
-    pay = iter([20] * 402 + [0] * 16)  # a step tries the game, and 400 find the fixed states
+@pytest.mark.parametrize(("seen", "fresh"), [(1, 4), (4, 16)])
+def test_a_hopeless_confirmation_is_given_up(seen, fresh):
+    pay = iter([20] * (401 + seen) + [0] * 30)  # a step tries the game; 400 find the fixed states
     game = Probe(lambda *_: Outcome(0, next(pay), terminated=True))
-    plan = plan_for(game, stop_at=18, validation_episodes=1, agent=Counter)
+    plan = plan_for(game, stop_at=18, validation_episodes=seen, stop_episodes=30, agent=Counter)
     with closing(Validator(plan, Event())) as validator:
         validation = validator.validate((), 0, 1)
-    assert [episode.score for episode in validation.episodes] == [20, 0, 0, 0, 0]
+    assert [episode.score for episode in validation.episodes] == [20] * seen + [0] * fresh
 
 
 def test_a_confirmed_score_stops_the_run():

@@ -19,7 +19,7 @@ from rlcli.evaluation.seeds import Stream
 from rlcli.training.plan import Plan
 
 CONFIDENCE = 0.95
-BETWEEN_LOOKS = 4  # episodes of a confirmation, which is given up as soon as its mean falls short
+LOOKS = 4 ** np.arange(1, 8)  # a confirmation is given up if its mean falls short after so many
 FIXED_STATES, STEPS_BETWEEN_THEM = 100, 4
 
 
@@ -61,7 +61,7 @@ class Validator:
             seeds = Stream.VALIDATION.seeds(seed, settings.validation_episodes, part=epoch)
             episodes = self.evaluator.evaluate(weights, seeds, settings.validation_max_steps)
         if target is not None and (promising or fmean(each.score for each in episodes) >= target):
-            fresh, reached = self._confirm(weights, target, seed, epoch)
+            fresh, reached = self._confirm(weights, target, seed, epoch, seen=len(episodes))
             episodes += fresh
         return Validation(episodes, value, reached, perf_counter() - start)
 
@@ -69,17 +69,18 @@ class Validator:
         self.evaluator.close()
 
     def _confirm(
-        self, weights: rl.Weights, score: float, seed: int, epoch: int
+        self, weights: rl.Weights, score: float, seed: int, epoch: int, *, seen: int
     ) -> tuple[list[Episode], bool]:
         """Play fresh, whole episodes, and return them with whether they confirm the score.
 
-        A validation's own cannot: they were picked for being good.
+        The `seen` ones of a validation cannot: they were picked for being good. But they stand in
+        for the first looks, so that more games are played at once.
         """
         seeds = Stream.CONFIRMATION.seeds(seed, self.settings.stop_episodes, part=epoch)
         cap = self.game.max_steps or max(ENDLESS_STEPS, self.settings.validation_max_steps)
         episodes: list[Episode] = []
-        for first in range(0, len(seeds), BETWEEN_LOOKS):
-            episodes += self.evaluator.evaluate(weights, seeds[first : first + BETWEEN_LOOKS], cap)
+        for look in (*(look for look in LOOKS if seen < look < len(seeds)), len(seeds)):
+            episodes += self.evaluator.evaluate(weights, seeds[len(episodes) : look], cap)
             if fmean(episode.score for episode in episodes) < score:
                 return episodes, False
         return episodes, lower_bound(episodes, CONFIDENCE) >= score
