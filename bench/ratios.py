@@ -7,6 +7,7 @@ A ratio is the median of three pairs of runs. It prints Markdown, and writes it 
 import argparse
 import platform
 import re
+import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
@@ -22,7 +23,7 @@ from rlcli.process import cores
 SB3, ZOO = "Stable-Baselines3", "--preset=zoo"
 OUT = Path("runs/bench.md")
 PAIRS = 3
-Row = list[str]
+Row, Runs = list[str], Sequence[Measured]
 Program = Callable[[Path], Measured]  # given its cache
 starts: list[Row] = []
 
@@ -32,21 +33,14 @@ def once(program: Program) -> Measured:
         return program(Path(cache))
 
 
-def in_turn(programs: dict[str, Program], *, cold: bool = False) -> dict[str, list[Measured]]:
-    """Run each program `PAIRS` times, taking turns. With `cold`, a first run fills its cache."""
-    runs: dict[str, list[Measured]] = {name: [] for name in programs}
-    with tempfile.TemporaryDirectory() as caches:
-        for turn in range(-cold, PAIRS):
-            for name, program in programs.items():
-                if turn >= 0 or name != SB3:  # PyTorch compiles nothing
-                    runs[name].append(program(Path(caches, name)))
-    return runs
+def in_turn(sides: dict[str, Program], caches: str, turns: int = PAIRS) -> dict[str, Runs]:
+    """Run the programs one after another, that many times. Each keeps its cache in `caches`."""
+    rounds = [[each(Path(caches, name)) for name, each in sides.items()] for _ in range(turns)]
+    return dict(zip(sides, zip(*rounds, strict=True), strict=True))
 
 
-def row(
-    title: str, peer: str, ours: Sequence[Measured], theirs: Sequence[Measured], whole: bool = False
-) -> Row:
-    def cell(runs: Sequence[Measured]) -> str:
+def row(title: str, peer: str, ours: Runs, theirs: Runs, whole: bool = False) -> Row:
+    def cell(runs: Runs) -> str:
         middle = Measured(*map(median, zip(*runs, strict=True)))
         speed = f"{middle.seconds:.1f} s" if whole else f"{middle.rate:,.0f} steps/s"
         return f"{speed}, score {number(middle.score, 1)}"
@@ -60,27 +54,30 @@ def row(
 def cartpole(agent: str, steps: int, quick: bool) -> Iterator[Row]:
     title = f"{agent.upper()} on CartPole, {steps:,} steps"
     work = Work(agent, "CartPole-v1", {"steps": steps}, episodes=20)
-    peers = {name: partial(programs.peer, name, work) for name in (SB3, "SBX")}
-    runs = in_turn({"rlcli": lambda cache: programs.rlcli(work, cache, ZOO), **peers}, cold=True)
+    compiling = {
+        "rlcli": lambda cache: programs.rlcli(work, cache, ZOO),
+        "SBX": partial(programs.peer, "SBX", work),
+    }
+    with tempfile.TemporaryDirectory() as caches:
+        first = in_turn(compiling, caches, turns=1)
+        runs = in_turn(compiling | {SB3: partial(programs.peer, SB3, work)}, caches)
     for name, each in runs.items():
-        cached = median(run.seconds for run in each[-PAIRS:])
-        cold = cached if name == SB3 else each[0].seconds
-        seconds = median(run.start_up for run in each[-PAIRS:]), cold - cached, cold, cached
+        cached = median(run.seconds for run in each)
+        cold = first[name][0].seconds if name in first else cached
+        seconds = median(run.start_up for run in each), cold - cached, cold, cached
         starts.append([title, name, *(f"{x:.1f}" for x in seconds)])
-    for name in peers:
-        ours, theirs = runs["rlcli"][-PAIRS:], runs[name][-PAIRS:]
-        yield row(f"{title}, whole process", name, ours, theirs, whole=True)
+    for name in (SB3, "SBX"):
+        yield row(f"{title}, whole process", name, runs["rlcli"], runs[name], whole=True)
 
 
 def rate(title: str, name: str, work: Work) -> Row:
     flags = ZOO, "--validation-episodes=0", f"--epoch-steps={work.settled}"
-    ours, theirs = in_turn(
-        {
-            "rlcli": lambda cache: programs.rlcli(work, cache, *flags),
-            name: partial(programs.peer, name, work),
-        }
-    ).values()
-    return row(title, name, ours, theirs)
+    sides = {
+        "rlcli": lambda cache: programs.rlcli(work, cache, *flags),
+        name: partial(programs.peer, name, work),
+    }
+    with tempfile.TemporaryDirectory() as caches:
+        return row(title, name, *in_turn(sides, caches).values())
 
 
 def compiled(quick: bool) -> Iterator[Row]:
@@ -153,6 +150,8 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     if unknown := set(arguments.works) - WORKS.keys():
         parser.error(f"there is no work {min(unknown)}")
+    # The first import reads PyTorch from the disk, which must not count against a peer.
+    subprocess.check_call([programs.PEERS, "-c", "import stable_baselines3, torch._dynamo"])
     OUT.parent.mkdir(exist_ok=True)
     with OUT.open("w", encoding="utf-8") as file:
         for text in report(arguments.works or list(WORKS), arguments.quick):
