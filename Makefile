@@ -8,7 +8,7 @@ install: .venv/installed
 .venv/installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("rlcli needs Python 3.11 or newer: make PYTHON=python3.12")'
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[box2d,ray,synthesis,dev]'
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[box2d,mujoco,ray,synthesis,dev]'
 	$(BIN)/python -m compileall -q src
 	@touch $@
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from rlcli import rl
 from rlcli.agents.adapter import AgentAdapter
-from rlcli.agents.registry import find_agent
+from rlcli.agents.registry import AGENTS, find_agent
 from rlcli.evaluation.actor import EvalMode
 from rlcli.evaluation.policy import Policy
 from rlcli.games.gym import GymGame
@@ -25,6 +25,9 @@ from rlcli.training.plan import Plan
 STATES = 4
 TWO_ACTIONS = gymnasium.spaces.Discrete(2)
 ONE_NUMBER = rl.EnvSpec(gymnasium.spaces.Box(-1, 1, (1,)), TWO_ACTIONS)
+ONE_LEVER = rl.EnvSpec(gymnasium.spaces.Box(-1, 1, (1,)), gymnasium.spaces.Box(-1, 1, (1,)))
+CONTINUOUS_AGENTS = ["sac", "td3"]
+DISCRETE_AGENTS = [name for name in AGENTS if name not in CONTINUOUS_AGENTS]
 VERSIONS = count()
 
 
@@ -82,6 +85,7 @@ VALUE_AGENT = {"warmup_steps": 100, "target_steps": 100, "replay_size": 500, "ep
 OWN = {
     "dddqn": VALUE_AGENT,
     "dqn": VALUE_AGENT | {"double": False, "dueling": False},
+    **{name: {"warmup_steps": 300, "tau": 0.05} for name in CONTINUOUS_AGENTS},
     "a2c": {"activation": "tanh"},
     "pg": {"episode_steps": 8, "update_episodes": 8},
     "ppo": {"passes": 2, "batch_size": 16},

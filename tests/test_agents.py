@@ -1,4 +1,4 @@
-"""What holds for all six agents: presets, figures, programs, Atari, seeds and --init-from."""
+"""What holds for all agents: presets, figures, programs, Atari, seeds and --init-from."""
 
 from contextlib import closing
 from pathlib import Path
@@ -8,7 +8,18 @@ import numpy as np
 import pytest
 
 import rlcli
-from probes import ONE_NUMBER, Outcome, Probe, agent_for, epochs_of, plan_for, rollout_of, trained
+from probes import (
+    CONTINUOUS_AGENTS,
+    ONE_LEVER,
+    ONE_NUMBER,
+    Outcome,
+    Probe,
+    agent_for,
+    epochs_of,
+    plan_for,
+    rollout_of,
+    trained,
+)
 from rlcli import UserError
 from rlcli.agents.check import check_agent
 from rlcli.agents.registry import AGENTS
@@ -24,17 +35,21 @@ TOGGLE = Path(__file__).parent / "circuits/toggle.blif"
 EXAMPLES = {
     **{"any": "CartPole-v1", "gymnasium": "FrozenLake-v1", "atari": "Breakout"},
     **{"images": "Avoid", "continuous": "MountainCarContinuous-v0"},
+    **{"mujoco": "Hopper-v5", "goals": "test_hindsight:Point"},
 }
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("agent", AGENTS)
 def test_every_table_of_every_preset_is_valid(agent):
-    small = {"replay_size": 5000} if "dqn" in agent else {}
+    small = {"replay_size": 5000} if "replay_size" in AGENTS[agent].settings.model_fields else {}
+    examples = EXAMPLES
+    if agent in CONTINUOUS_AGENTS:
+        examples = EXAMPLES | {"any": "Pendulum-v1", "images": "CarRacing-v3"}
     for name, preset in AGENTS[agent].presets.items():
         for scope in preset.keys() - {"summary"}:
             flags = {
-                "game": EXAMPLES.get(scope, scope.split()[0]),
+                "game": examples.get(scope, scope.split()[0]),
                 "preset": name,
                 "envs": 1,
                 "game_args": {"design": TOGGLE} if scope == "Synthesis" else {},
@@ -87,17 +102,24 @@ VARIANTS = {name: {"agent": name} for name in AGENTS} | {
 ROLLOUT = rollout_of(np.zeros((8, 4)), np.zeros((8, 4)))
 
 
+def variant_of(variant, **changes):
+    spec = ONE_LEVER if variant in CONTINUOUS_AGENTS else ONE_NUMBER
+    return agent_for(spec, **VARIANTS[variant] | changes)
+
+
 def with_carry(agent):
     carry = jax.tree.map(lambda x: np.stack([x] * 8), agent.initial_carry(4))
-    return ROLLOUT._replace(carry=carry)
+    return ROLLOUT._replace(carry=carry, action=agent.spec.actions.zeros(8, 4))
 
 
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_each_agent_reports_the_figures_that_apply_to_it(variant):
-    agent = agent_for(ONE_NUMBER, **VARIANTS[variant])
+    agent = variant_of(variant)
     given = agent.hyperparameters, agent.state_shapes, with_carry(agent), 0
     own = {"policy_loss", "value_loss", "entropy", "explained_variance"}
     own = {"td_error"} if "dqn" in variant else own
+    own -= {"entropy", "explained_variance"} if variant in CONTINUOUS_AGENTS else set()
+    own |= {"entropy", "temperature", "temperature_loss"} if variant == "sac" else set()
     own |= {"approx_kl", "clip_fraction"} if variant == "ppo" else set()
     _, figures = jax.eval_shape(agent.update, *given)
     assert set(figures.names) == own | {"loss", "gradient_norm", "learning_rate"}
@@ -109,6 +131,7 @@ ONLY_SCALE = {
     **{"gae_lambda": 1, "clip_range": 0.3, "clip_decay": 1, "value_weight": 0},
     **{"entropy_weight": 0.1, "importance_exponent": 1},
     **{"epsilon_start": 0.7, "epsilon_end": 0, "epsilon_steps": 55},
+    **{"initial_temperature": 0.3, "target_entropy": -2, "action_noise": 0.3, "target_noise": 0},
 }
 
 
@@ -116,7 +139,7 @@ ONLY_SCALE = {
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_numbers_that_only_scale_leave_every_program_as_it_is(variant):
     def programs(**changes):
-        agent = agent_for(ONE_NUMBER, reward="normalise", **VARIANTS[variant] | changes)
+        agent = variant_of(variant, reward="normalise", **changes)
         state, rollout, key = agent.state_shapes, with_carry(agent), jax.random.key(0)
         calls = {
             agent.init: (key, None),
@@ -133,7 +156,7 @@ def test_numbers_that_only_scale_leave_every_program_as_it_is(variant):
 @pytest.mark.slow
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_our_agents_pass_the_check_of_a_users(variant):
-    agent = agent_for(ONE_NUMBER, **VARIANTS[variant])
+    agent = variant_of(variant)
     check_agent(agent, agent.state_shapes)
 
 

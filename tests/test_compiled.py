@@ -16,9 +16,8 @@ from pytest import approx
 import rlcli as api
 from helpers import COMMAND, ENVIRONMENT, read_csv
 from in_process import make_game
-from probes import STATES, epochs_of, observe, plan_for, register, trained
+from probes import DISCRETE_AGENTS, STATES, epochs_of, observe, plan_for, register, trained
 from rlcli import JaxGame, UserError
-from rlcli.agents.registry import AGENTS
 from rlcli.training import compiled_engine, devices
 from rlcli.training.plan import make_plan
 from rlcli.training.traces import Traces
@@ -66,7 +65,7 @@ PROBE, COUNT = register(Probe.as_env), register(Count.as_env)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("agent", AGENTS)
+@pytest.mark.parametrize("agent", DISCRETE_AGENTS)
 def test_every_agent_learns_on_a_compiled_game(agent):
     game = make_game(PROBE)
     assert game.compiled

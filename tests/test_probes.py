@@ -7,8 +7,7 @@ import pytest
 from gymnasium.spaces import Box, Discrete
 from pytest import approx
 
-from probes import Outcome, Probe, observe, trained
-from rlcli.agents.registry import AGENTS
+from probes import DISCRETE_AGENTS, Outcome, Probe, observe, trained
 
 pytestmark = pytest.mark.slow
 
@@ -41,7 +40,7 @@ PROBES = {
     "delayed": (Probe(delayed), [0.25, 0.5, 1]),
     "time limit": (Probe(timed_out, 2), [1, 2]),
 }
-LEARNERS = {name: {"agent": name} for name in AGENTS} | {
+LEARNERS = {name: {"agent": name} for name in DISCRETE_AGENTS} | {
     "a3c lstm": {"agent": "a3c", "network": "lstm", "lstm_size": 8, "shared": True},
     "a2c monte-carlo": {"agent": "a2c", "returns": "monte-carlo", "episode_steps": 8},
 }

@@ -32,6 +32,7 @@ from rlcli.training.run import run
 pytestmark = pytest.mark.slow
 SHORT = {"steps": 1536, "epoch_steps": 512, "envs": 4, "validation_episodes": 1, "hidden": [8]}
 REPLAY = {"warmup_steps": 100, "replay_size": 600, "priority_exponent": 0.5}
+CONTROL = {"game": "Pendulum-v1", "warmup_steps": 100, "replay_size": 600, "batch_size": 8}
 HOST = SHORT | {"game": "CartPole-v1", "compiled": False}
 
 
@@ -65,6 +66,8 @@ def copy(stopped, tmp_path):
         ("a3c", HOST | {"network": "lstm", "lstm_size": 4}, Validating, None),
         ("pg", HOST | {"update_episodes": 2}, Progress, 2),
         ("ppo", HOST | {"game": "Pendulum-v1", "rollout_steps": 32}, Progress, None),
+        ("sac", HOST | CONTROL | {"noise_correlation": 0.5}, Progress, None),
+        ("td3", SHORT | CONTROL, Progress, 2),
         ("dddqn", SHORT | REPLAY | {"game": "Catch"}, Progress, 2),
     ],
 )

@@ -175,7 +175,10 @@ def test_a_continuous_choice_is_clipped_and_stretched_over_the_box():
 @pytest.mark.parametrize(
     ("agent", "game", "message"),
     [
-        *((name, "Pendulum-v1", "Use ppo or a2c") for name in ("dddqn", "dqn", "a3c", "pg")),
+        *(
+            (name, "Pendulum-v1", "Use sac or td3 or ppo or a2c")
+            for name in ("dddqn", "dqn", "a3c", "pg")
+        ),
         ("ppo", game_of(Discrete(2), MultiDiscrete([2, 2])), "No agent can act in MultiDiscrete"),
         ("ppo", game_of(Discrete(2), Box(0, np.inf)), "a bounded Box"),
         ("ppo", game_of(Dict(a=Text(3))), "No agent can observe Text"),

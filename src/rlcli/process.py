@@ -19,6 +19,10 @@ def cores() -> int:
     return len(own_cores()) or os.cpu_count() or 1
 
 
+def lacks_screen() -> bool:
+    return sys.platform == "linux" and not any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY")))
+
+
 def tune() -> None:
     """For a process that is all rlcli's."""
     # Importing JAX and tracing make millions of objects that stay. Searching them for garbage,
@@ -31,5 +35,5 @@ def tune() -> None:
         for option, value in {M_TRIM_THRESHOLD: 2**29, M_MMAP_MAX: 0, M_ARENA_MAX: 1}.items():
             ctypes.CDLL(None).mallopt(option, value)
     # With no screen, SDL would print Wayland's complaints as a window opens or a game draws.
-    if sys.platform == "linux" and not {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys():
+    if lacks_screen():
         os.environ.setdefault("SDL_VIDEODRIVER", "dummy")

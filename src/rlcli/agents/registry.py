@@ -13,6 +13,8 @@ from rlcli.agents.a3c.settings import A3CSettings
 from rlcli.agents.dqn.settings import DQNSettings
 from rlcli.agents.pg.settings import PGSettings
 from rlcli.agents.ppo.settings import PPOSettings
+from rlcli.agents.sac.settings import SACSettings
+from rlcli.agents.td3.settings import TD3Settings
 from rlcli.errors import UserError, unknown
 from rlcli.received import Received
 from rlcli.settings.common import Settings
@@ -85,6 +87,8 @@ AGENTS = {
             PPOSettings,
             "Proximal policy optimisation; discrete or continuous actions.",
         ),
+        _built_in("td3", "td3:TD3", TD3Settings, "Twin delayed DDPG; continuous actions."),
+        _built_in("sac", "sac:SAC", SACSettings, "Soft actor-critic, or TQC; continuous actions."),
     )
 }
 

@@ -40,6 +40,7 @@ class Game(ABC):
     interleaves: bool = True  # whether they may take turns, and each still follow its own seed
     reproducible: bool = False  # whether rlcli's versions fix its episodes, so scores may be cached
     compiled: CompiledGame | None = None  # its version in JAX
+    simulator: str | None = None  # "mujoco", for which presets have a table
 
     family: ClassVar[str] = "gymnasium"  # the table of each agent's presets that suits it
     Args: ClassVar[type[Model] | None] = None  # its game arguments, for `rlcli list games`

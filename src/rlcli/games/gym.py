@@ -15,7 +15,7 @@ from gymnasium.wrappers import OrderEnforcing, TimeLimit
 
 from rlcli import plugins
 from rlcli.errors import UserError
-from rlcli.games import registry
+from rlcli.games import mujoco, registry
 from rlcli.games.compiled.adapter import CompiledGame
 from rlcli.games.compiled.classic import TWINS
 from rlcli.games.compiled.env import JaxEnv
@@ -80,6 +80,8 @@ class GymGame(Game):
     def make_env(self, render_mode: str | None = None) -> CheckedEnv:
         args = {**self.make_args, "render_mode": render_mode} if render_mode else self.make_args
         env = registry.make(self.registration, args)
+        if env.render_mode and mujoco.is_mujoco(env):
+            mujoco.choose_backend()
         for wrapper in self.wrappers:
             with user_code(f"The wrapper {wrapper.name}", "as it was made"):
                 env = wrapper(env)
@@ -102,6 +104,7 @@ class GymGame(Game):
         # Only frames that reach the agent as the game stacked them can be stored once each.
         kept = _inside(env, KEEP_OBSERVATIONS if self.wrappers else PLUMBING)
         self.frames = getattr(kept, "stacked_frames", 0)
+        self.simulator = "mujoco" if mujoco.is_mujoco(env) else None
         meanings: Sequence[str] = getattr(env.unwrapped, "get_action_meanings", list)()
         if not self.spec.actions.continuous and len(set(meanings)) == self.spec.actions.size:
             self.action_names = tuple(map(str, meanings))

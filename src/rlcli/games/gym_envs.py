@@ -111,13 +111,8 @@ class GymEnvs:
         return self._observation()
 
     def step(self, actions: Shaped[np.ndarray, "env *action"]) -> Steps:
-        _, reward, terminated, truncated, infos = zip(
-            *(
-                env.step(self.actions.to_env(action))
-                for env, action in zip(self.envs, actions, strict=True)
-            ),
-            strict=True,
-        )
+        results = map(CheckedEnv.step, self.envs, self.actions.to_each_env(actions))
+        _, reward, terminated, truncated, infos = zip(*results, strict=True)
         no_value = np.logical_or(terminated, [LOST_LIFE in info for info in infos])
         return Steps(
             observation=self._observation(),

@@ -1,9 +1,10 @@
 """The pure parts that agents are built from, ours and yours. Every name here is public."""
 
 from rlcli.rl.agent import Agent, Carry, Decision, Figures, Rollout, TrainState
-from rlcli.rl.distributions import Categorical, Distribution, Gaussian
+from rlcli.rl.distributions import Categorical, Distribution, Gaussian, SquashedGaussian
 from rlcli.rl.episode_buffer import EpisodeBuffer, Episodes
-from rlcli.rl.exploration import choose_action, epsilon_greedy
+from rlcli.rl.exploration import CorrelatedNoise, choose_action, epsilon_greedy, sometimes_random
+from rlcli.rl.hindsight import relabel
 from rlcli.rl.histograms import Histogram
 from rlcli.rl.image import Image
 from rlcli.rl.losses import (
@@ -11,15 +12,23 @@ from rlcli.rl.losses import (
     clipped_surrogate_loss,
     explained_variance,
     policy_gradient_loss,
+    quantile_loss,
     value_loss,
 )
 from rlcli.rl.normalisers import Normaliser
+from rlcli.rl.off_policy import ReplayState, draw, store, updates_due
 from rlcli.rl.optimisers import COMMON_HYPERPARAMETERS, make_optimiser
 from rlcli.rl.priorities import Priorities, importance_weights
 from rlcli.rl.replay import Replay, Transitions
 from rlcli.rl.returns import discounted_returns, gae, n_step_return, next_values, standardise
 from rlcli.rl.schedules import exponential_schedule, linear_decay, linear_schedule
-from rlcli.rl.targets import double_q_target, q_learning_target, q_of, soft_update
+from rlcli.rl.targets import (
+    double_q_target,
+    q_learning_target,
+    q_of,
+    soft_update,
+    truncated_quantiles,
+)
 from rlcli.rl.updates import (
     Loss,
     flatten_steps,
@@ -39,6 +48,7 @@ __all__ = [
     "BoxActions",
     "Carry",
     "Categorical",
+    "CorrelatedNoise",
     "Decision",
     "DiscreteActions",
     "Distribution",
@@ -54,7 +64,9 @@ __all__ = [
     "Observation",
     "Priorities",
     "Replay",
+    "ReplayState",
     "Rollout",
+    "SquashedGaussian",
     "TrainState",
     "Transitions",
     "Variables",
@@ -64,6 +76,7 @@ __all__ = [
     "clipped_surrogate_loss",
     "discounted_returns",
     "double_q_target",
+    "draw",
     "epsilon_greedy",
     "explained_variance",
     "exponential_schedule",
@@ -84,9 +97,15 @@ __all__ = [
     "policy_gradient_loss",
     "q_learning_target",
     "q_of",
+    "quantile_loss",
+    "relabel",
     "scan_updates",
     "soft_update",
+    "sometimes_random",
     "standardise",
+    "store",
     "take",
+    "truncated_quantiles",
+    "updates_due",
     "value_loss",
 ]

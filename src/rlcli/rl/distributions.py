@@ -65,4 +65,27 @@ class Gaussian(NamedTuple):
         return (self.log_std + math.log(2 * math.pi * math.e) / 2).sum(axis=-1)
 
 
+class SquashedGaussian(NamedTuple):
+    """A diagonal Gaussian passed through tanh, so that its actions lie within -1..1."""
+
+    mean: Float[Array, "*batch actions"]
+    log_std: Float[Array, "*batch actions"]
+
+    def mode(self) -> Float[Array, "*batch actions"]:
+        """Return the squashed mean."""
+        return jnp.tanh(self.mean)
+
+    def action_of(
+        self, noise: Float[Array, "*batch actions"]
+    ) -> tuple[Float[Array, "*batch actions"], Float[Array, "*batch"]]:
+        """Return the action that standard normal noise gives, and its log-density.
+
+        Both have gradients (Haarnoja et al. 2018, appendix C).
+        """
+        u = self.mean + jnp.exp(self.log_std) * noise
+        log_gaussian = -(noise**2 / 2 + self.log_std + math.log(2 * math.pi) / 2)
+        log_slope = 2 * (math.log(2) - u - jax.nn.softplus(-2 * u))  # of tanh; finite at the bounds
+        return jnp.tanh(u), (log_gaussian - log_slope).sum(axis=-1)
+
+
 Distribution = Categorical | Gaussian

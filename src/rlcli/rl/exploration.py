@@ -1,9 +1,13 @@
 """Choosing actions. Each row of a batch has its own key, so no episode depends on another."""
 
+import math
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray, ScalarLike, Shaped
 
+from rlcli.rl.agent import Carry
 from rlcli.rl.distributions import Distribution
 from rlcli.spaces.actions import ActionSpec
 
@@ -40,3 +44,41 @@ def choose_action(
         return action
 
     return jax.vmap(choose)(policy, keys)
+
+
+def sometimes_random(
+    action: Shaped[Array, "batch *action"],
+    keys: PRNGKeyArray,
+    actions: ActionSpec,
+    epsilon: ScalarLike,
+) -> Shaped[Array, "batch *action"]:
+    """Return each action or, with chance `epsilon`, a uniformly random one."""
+
+    def choose(action: Array, key: PRNGKeyArray) -> Array:
+        explore_key, action_key = jax.random.split(key)
+        explores = jax.random.uniform(explore_key) < epsilon
+        return jnp.where(explores, actions.sample(action_key), action)
+
+    ever = jnp.greater(epsilon, 0)  # a draw costs more than a small network does
+    return jax.lax.cond(ever, jax.vmap(choose), lambda action, _: action, action, keys)
+
+
+class CorrelatedNoise(NamedTuple):
+    """Standard normal noise for `size` actions, with this `correlation` from a step to the next.
+
+    It is an Ornstein-Uhlenbeck process, which starts each episode from 0 and is the agent's carry.
+    """
+
+    size: int
+    correlation: float
+
+    def initial_carry(self, envs: int) -> Carry:
+        return jnp.zeros((envs, self.size)) if self.correlation else ()
+
+    def draw(self, carry: Carry, keys: PRNGKeyArray) -> tuple[Float[Array, "batch size"], Carry]:
+        """Return the noise of each environment, and the next carry."""
+        noise = jax.vmap(lambda key: jax.random.normal(key, (self.size,)))(keys)
+        if not self.correlation:
+            return noise, ()
+        noise = self.correlation * carry + math.sqrt(1 - self.correlation**2) * noise
+        return noise, noise

@@ -2,6 +2,7 @@
 
 import jax
 import jax.numpy as jnp
+import optax
 from jaxtyping import Array, Bool, Float, ScalarLike
 
 
@@ -26,6 +27,19 @@ def value_loss(
 ) -> Float[Array, "*batch"]:
     """Return the critic's squared error."""
     return (jax.lax.stop_gradient(target) - value) ** 2
+
+
+def quantile_loss(
+    *, quantiles: Float[Array, "*batch quantiles"], targets: Float[Array, "*batch targets"]
+) -> Float[Array, "*batch"]:
+    """Return the quantile Huber loss, as a mean over all pairs (Dabney et al. 2018, equation 10).
+
+    Of n `quantiles`, number i learns the level (i + 1/2) / n of the targets' distribution.
+    """
+    error = jax.lax.stop_gradient(targets)[..., None, :] - quantiles[..., None]
+    count = quantiles.shape[-1]
+    level = jnp.broadcast_to((jnp.arange(count)[:, None] + 0.5) / count, error.shape)
+    return (jnp.where(error < 0, 1 - level, level) * optax.huber_loss(error)).mean(axis=(-2, -1))
 
 
 def approx_kl(log_ratio: Float[Array, "*batch"]) -> Float[Array, "*batch"]:

@@ -34,6 +34,14 @@ def double_q_target(
     return jax.lax.stop_gradient(reward + discount * next_value)
 
 
+def truncated_quantiles(
+    quantiles: Float[Array, "batch critics quantiles"], *, dropped: int
+) -> Float[Array, "batch kept"]:
+    """Pool the critics' quantiles, less the highest: `dropped` a critic (Kuznetsov et al. 2020)."""
+    batch, critics, count = quantiles.shape
+    return jnp.sort(quantiles.reshape(batch, -1))[:, : critics * (count - dropped)]
+
+
 def soft_update(online: Any, target: Any, tau: ScalarLike) -> Any:
     """Return tau online + (1 - tau) target for every array. A `tau` of 1 is a copy."""
     return jax.tree.map(

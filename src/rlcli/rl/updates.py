@@ -21,30 +21,41 @@ def gradient_step(
     learning_rate: ScalarLike,
     *,
     stale_params: Params | None = None,
+    part: str | None = None,
 ) -> tuple[State, Figures]:
     """Take one step down the gradient of `loss`, in a state with `weights` and `optimiser_state`.
 
     The gradient is taken at the current parameters, or at `stale_params`. The loss's figures come
     back with `loss`, `gradient_norm` (before clipping) and `learning_rate`.
+
+    With a `part`, such as "actor", only the parameters under that key move, and `optimiser_state`
+    is a dict with a state for each part.
     """
-    params = state.weights.params
+
+    def own(whole: Any) -> Any:
+        return whole[part] if part else whole
+
+    def within(whole: Any, new: Any) -> Any:
+        return whole | {part: new} if part else new
 
     def loss_of(params: Params) -> tuple[Array, tuple[Weights, Figures]]:
-        value, weights, figures = loss(state.weights.with_params(params))
+        value, weights, figures = loss(state.weights.with_params(within(all_params, params)))
         return value, (weights, figures)
 
+    all_params = state.weights.params
     (value, (weights, figures)), gradient = jax.value_and_grad(loss_of, has_aux=True)(
-        params if stale_params is None else stale_params
+        own(all_params if stale_params is None else stale_params)
     )
-    direction, optimiser_state = optimiser.update(gradient, state.optimiser_state, params)
-    params = optax.apply_updates(params, optax.tree.scale(learning_rate, direction))
+    direction, moved = optimiser.update(gradient, own(state.optimiser_state), own(all_params))
+    params = optax.apply_updates(own(all_params), optax.tree.scale(learning_rate, direction))
+    params, optimiser_state = within(all_params, params), within(state.optimiser_state, moved)
     weights = weights.with_params(params)._replace(dropout_seed=weights.dropout_seed + 1)
-    own = {
+    usual = {
         "loss": value,
         "gradient_norm": optax.tree.norm(gradient),
         "learning_rate": learning_rate,
     }
-    return state._replace(weights=weights, optimiser_state=optimiser_state), figures | own
+    return state._replace(weights=weights, optimiser_state=optimiser_state), figures | usual
 
 
 def scan_updates(

@@ -7,6 +7,7 @@ from rlcli.settings.common import Settings
 from rlcli.settings.fields import Count, Fraction, Positive, Real, setting
 from rlcli.settings.network import Widths
 from rlcli.settings.policy import PolicySettings
+from rlcli.settings.replay import ReplaySettings
 
 __all__ = [
     "Count",
@@ -14,6 +15,7 @@ __all__ = [
     "PolicySettings",
     "Positive",
     "Real",
+    "ReplaySettings",
     "Settings",
     "Widths",
     "setting",

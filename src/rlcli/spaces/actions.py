@@ -36,6 +36,10 @@ class DiscreteActions:
         action = action + self.start
         return int(action) if isinstance(action, np.integer) else action
 
+    def to_each_env(self, actions: np.ndarray) -> list[int]:
+        """Return what each of a batch of environments is sent."""
+        return self.to_env(actions).tolist()
+
     def counts(self, actions: Any) -> Any:
         """Return how often each action occurs."""
         if isinstance(actions, jax.Array):
@@ -68,6 +72,10 @@ class BoxActions:
         share = (xp.clip(action, -1, 1).reshape((*action.shape[:-1], *low.shape)) + 1) / 2
         action = xp.clip((1 - share) * low + share * high, low, high)
         return np.asarray(action, self.space.dtype) if xp is np else action
+
+    def to_each_env(self, actions: np.ndarray) -> list[np.ndarray]:
+        """Return what each of a batch of environments is sent."""
+        return list(map(np.array, self.to_env(actions)))
 
     def counts(self, actions: Any) -> Any:
         """Return zeros: continuous actions are not counted."""

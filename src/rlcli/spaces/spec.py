@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium import Space
 
 from rlcli.spaces.actions import action_spec
+from rlcli.spaces.goals import Goals
 from rlcli.spaces.observations import ObservationPart, as_arrays, map_parts
 
 Observation = Any  # a pytree like `EnvSpec.parts`, of arrays [*batch, stack, *frame]
@@ -19,7 +20,8 @@ class EnvSpec:
 
     `parts` is one `ObservationPart`, or nested dicts of them. Each array of an observation is a
     stack of `stack` frames, oldest first, and an episode's first frame fills it. `frames` is the
-    length of that axis in the game's own observations, or 0 if they lack it.
+    length of that axis in the game's own observations, or 0 if they lack it. In a run with
+    `--hindsight`, `goals` gives the reward for any goal.
     """
 
     def __init__(
@@ -29,6 +31,7 @@ class EnvSpec:
         self.frames, self.stack = frames, frames or 1
         self.parts = map_parts(partial(ObservationPart.of, stacked=frames > 0), observation_space)
         self.actions = action_spec(action_space)
+        self.goals: Goals | None = None
 
     def __str__(self) -> str:
         return f"observations of {self.observation_space} and actions of {self.action_space}"

@@ -9,6 +9,7 @@ from rlcli.agents.adapter import AgentAdapter
 from rlcli.agents.check import check_agent
 from rlcli.games.compiled.adapter import CompiledGame
 from rlcli.games.game import Game
+from rlcli.games.goals import goals_of
 from rlcli.machine import pick_device, room_for
 from rlcli.networks import Torso
 from rlcli.plugins import Plugin
@@ -85,6 +86,8 @@ def plan_of(
     """Build the agent, and check it. Unless it is to train `here`, it need not fit this machine."""
     settings, kind, game, torso, start, callbacks, parts = resolved
     device = pick_device(settings.device if here else "cpu")
+    if getattr(settings, "hindsight", False):
+        game.spec.goals = goals_of(game)
     agent = AgentAdapter(kind, settings, Torso.from_settings(settings, game.spec, torso))
     shapes = agent.state_shapes
     if torso is not None or not kind.is_built_in:

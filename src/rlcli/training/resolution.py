@@ -19,7 +19,7 @@ from rlcli.runs import folder
 from rlcli.runs.parts import Parts, check_stored
 from rlcli.settings import layers
 from rlcli.settings.common import Settings
-from rlcli.spaces.spec import EnvSpec
+from rlcli.spaces.goals import has_goals
 from rlcli.training.callbacks import load_callbacks
 from rlcli.training.start import Start
 
@@ -62,7 +62,7 @@ def resolve(agent: Any, flags: layers.Values, config: Path | None = None) -> Res
     game = found.make(first.game_args, first.metrics, wrappers)
     _check_actions(kind, game)
     values = (start.inherited(kind.settings.model_fields) if start else {}) | chosen | names
-    traits = _traits(game.spec) if found.cls.family == Game.family else ()
+    traits = _traits(game) if found.cls.family == Game.family else ()
     settings = kind.settings.parse(
         _over_preset(values, kind, found, traits) | {"game_args": game.args}
     )
@@ -98,10 +98,15 @@ def _over_preset(
     return layers.merge(preset, chosen)
 
 
-def _traits(spec: EnvSpec) -> list[str]:
-    """Return the words for a game's spaces under which presets have tables."""
-    has_images = any(part.kind == "image" for part in jax.tree.leaves(spec.parts))
-    return ["images"] * has_images + ["continuous"] * spec.actions.continuous
+def _traits(game: Game) -> list[str]:
+    """Return the words for a game's spaces and its simulator under which presets have tables."""
+    traits = {
+        "images": any(part.kind == "image" for part in jax.tree.leaves(game.spec.parts)),
+        "continuous": game.spec.actions.continuous,
+        "mujoco": game.simulator == "mujoco",
+        "goals": has_goals(game.observation_space),
+    }
+    return [trait for trait, applies in traits.items() if applies]
 
 
 def _check_actions(kind: AgentKind, game: Game) -> None:

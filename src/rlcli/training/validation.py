@@ -19,7 +19,7 @@ from rlcli.evaluation.seeds import Stream
 from rlcli.training.plan import Plan
 
 CONFIDENCE = 0.95
-LOOKS = 4 ** np.arange(1, 8)  # a confirmation is given up if its mean falls short after so many
+LOOKS = (4, 16, 64, 256, 1_024)  # a confirmation is given up if its mean falls short after so many
 FIXED_STATES, STEPS_BETWEEN_THEM = 100, 4
 
 

@@ -5,7 +5,7 @@ settings.
 """
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -149,9 +149,11 @@ class DQN:
             index = replay.sample_uniform(sample_key, settings.batch_size)
             importance = jnp.ones(settings.batch_size)
         n_step, gamma = self.horizon(number * settings.update_steps)
-        minibatch = replay.read(
-            index, stack=self.spec.stack, n_step=settings.longest_n_step, gamma=gamma, cut_to=n_step
-        )
+        window: Any = {"n_step": settings.longest_n_step, "gamma": gamma, "cut_to": n_step}
+        minibatch = replay.read(index, stack=self.spec.stack, **window)
+        if settings.hindsight:
+            (key, goal_key), normaliser = jax.random.split(key), state.weights.normaliser
+            minibatch = rl.relabel(minibatch, replay, index, goal_key, normaliser, **window)
 
         learning_rate = rl.linear_decay(
             settings.learning_rate,
@@ -181,15 +183,8 @@ class DQN:
     ) -> tuple[DQNState, rl.Figures]:
         """Store the rollout in the replay, then take the gradient steps that have come due."""
         settings, size = self.settings, rollout.reward.size
-        normaliser = state.weights.normaliser.update_observations(rollout.observation)
-        normaliser = normaliser.update_rewards(rollout.reward, rollout.done, settings.gamma)
         priority = state.replay.priorities.largest() if settings.priority_exponent else 1.0
-        state = state._replace(
-            weights=state.weights._replace(normaliser=normaliser),
-            replay=state.replay.add(
-                rollout._replace(reward=normaliser.clip(rollout.reward)), priority
-            ),
-        )
+        state = rl.store(state, rollout, gamma=settings.gamma, priority=priority)
 
         first, last = self._updates_due(step), self._updates_due(step + size)
         state, figures = rl.loop_updates(self.learn, state, first, last)
@@ -204,4 +199,5 @@ class DQN:
         return state, figures
 
     def _updates_due(self, step: ScalarLike) -> Int[Array, ""]:
-        return jnp.maximum(step - self.settings.warmup_steps, 0) // self.settings.update_steps
+        settings = self.settings
+        return rl.updates_due(step, warmup=settings.warmup_steps, period=settings.update_steps)

@@ -4,18 +4,16 @@ from typing import Literal, Self
 
 from pydantic import model_validator
 
-from rlcli.settings.common import LEARNING, Settings
+from rlcli.settings.common import LEARNING
 from rlcli.settings.fields import Count, Fraction, Positive, Real, setting
 from rlcli.settings.network import NETWORK
+from rlcli.settings.replay import EXPLORATION, REPLAY, ReplaySettings
 
-REPLAY, EXPLORATION = "Replay", "Exploration"
 
-
-class DQNSettings(Settings):
+class DQNSettings(ReplaySettings):
     double: bool = setting(
         True, LEARNING, "", "The online network picks the next action and the target values it."
     )
-    n_step: Positive = setting(1, LEARNING, "STEPS", "Rewards summed before bootstrapping.", le=100)
     anneal_steps: Count = setting(
         0, LEARNING, "STEPS", "Move to --n-step and --gamma from their starts over this many steps."
     )
@@ -24,10 +22,6 @@ class DQNSettings(Settings):
     loss: Literal["huber", "squared"] = setting(
         "huber", LEARNING, "huber|squared", "Penalty on the TD error, with no --value-bins."
     )
-    batch_size: Positive = setting(
-        32, LEARNING, "TRANSITIONS", "Drawn from the replay for one update.", le=65_536
-    )
-    update_steps: Positive = setting(4, LEARNING, "STEPS", "Period of updates.")
     target_steps: Positive = setting(1_000, LEARNING, "STEPS", "Period of the target's moves.")
     tau: Real = setting(
         1.0, LEARNING, "0..1", "The online network's weight in a move; 1 copies it.", gt=0, le=1
@@ -39,8 +33,6 @@ class DQNSettings(Settings):
         "Validate and save a moving average of the weights, about this long; 0 takes the latest.",
     )
 
-    replay_size: Positive = setting(100_000, REPLAY, "FRAMES", "Capacity, over all environments.")
-    warmup_steps: Count = setting(1_000, REPLAY, "STEPS", "Random play before learning starts.")
     priority_exponent: Fraction = setting(
         0.0, REPLAY, "0..1", "Draw a transition by its last error to this power; 0 is uniform."
     )
@@ -66,18 +58,6 @@ class DQNSettings(Settings):
     @property
     def longest_n_step(self) -> int:
         return max(self.n_step, self.n_step_start) if self.anneal_steps else self.n_step
-
-    @model_validator(mode="after")
-    def _replay_holds_a_rollout(self) -> Self:
-        # Each step may end an episode and so take two slots; 16 is the deepest stack of frames.
-        least = self.envs * (2 * self.rollout_steps + self.n_step + 16)
-        if self.replay_size < least:
-            raise ValueError(
-                f"A replay of {self.replay_size:,} frames is too small for {self.envs} "
-                f"environments with rollouts of {self.rollout_steps}: "
-                f"set --replay-size to {least} or more."
-            )
-        return self
 
     @model_validator(mode="after")
     def _a_histogram_has_bins(self) -> Self:

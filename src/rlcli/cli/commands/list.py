@@ -15,7 +15,8 @@ from rlcli.settings.fields import Model, as_flag_value
 if TYPE_CHECKING:
     from rlcli.games.game import Game
 
-SCOPES = {"any": "any game", "atari": "Atari", "gymnasium": "", "images": "", "continuous": ""}
+SCOPES = {"any": "any game", "atari": "Atari", "mujoco": "MuJoCo", "goals": "goal games"}
+SCOPES |= dict.fromkeys(("gymnasium", "images", "continuous"), "")
 
 
 class Topic(StrEnum):

@@ -1,0 +1,181 @@
+"""Soft actor-critic (Haarnoja et al. 2018). With `quantiles` it is TQC (Kuznetsov et al. 2020)."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int, PRNGKeyArray, ScalarLike
+
+from rlcli import rl
+from rlcli.agents.sac.settings import SACSettings
+from rlcli.networks import ActorWithCritics, Torso
+
+LOG_STD_RANGE = (-20, 2)
+
+
+class SAC:
+    Settings = SACSettings
+    action_spaces = (rl.BoxActions,)
+    on_policy = False
+    hyperparameters = (*rl.COMMON_HYPERPARAMETERS, "tau", "initial_temperature", "target_entropy")
+
+    def __init__(self, settings: SACSettings, spec: rl.EnvSpec, torso: Torso) -> None:
+        self.settings, self.spec = settings, spec
+        widths = settings.hidden, settings.critic_hidden
+        self.network = ActorWithCritics(
+            torso, *widths, actor_outputs=2, critic_outputs=settings.quantiles or 1
+        )
+        self.noise = rl.CorrelatedNoise(spec.actions.size, settings.noise_correlation)
+        self.optimiser = rl.make_optimiser(settings)
+
+    def init(self, key: PRNGKeyArray, weights: rl.Weights | None = None) -> rl.ReplayState:
+        settings, (key, network_key) = self.settings, jax.random.split(key)
+        if weights is None:
+            normaliser = rl.Normaliser.from_settings(settings, self.spec)
+            weights = rl.init_weights(self.network, network_key, normaliser)
+            temperature = {"log": jnp.log(jnp.float32(settings.initial_temperature))}
+            weights = weights.with_params(weights.params | {"temperature": temperature})
+        return rl.ReplayState(
+            weights=weights,
+            target=weights.variables,
+            optimiser_state={part: self.optimiser.init(x) for part, x in weights.params.items()},
+            replay=rl.Replay.empty(self.spec, envs=settings.envs, capacity=settings.replay_size),
+            key=key,
+        )
+
+    def initial_carry(self, envs: int) -> rl.Carry:
+        return self.noise.initial_carry(envs)
+
+    def epsilon(self, step: ScalarLike) -> Array:
+        """Return the share of random actions in training: all in the warm-up, then none."""
+        return jnp.less(step, self.settings.warmup_steps).astype(float)
+
+    def policy(self, outputs: Float[Array, "batch 2 actions"]) -> rl.SquashedGaussian:
+        return rl.SquashedGaussian(outputs[:, 0], jnp.clip(outputs[:, 1], *LOG_STD_RANGE))
+
+    def temperature(self, weights: rl.Weights) -> Float[Array, ""]:
+        return jnp.exp(weights.params["temperature"]["log"])
+
+    def value(self, q: Float[Array, "batch 2 quantiles"]) -> Float[Array, "batch"]:
+        """Return what the actor maximises: the smaller critic's value, or the quantiles' mean."""
+        return q.mean(axis=(1, 2)) if self.settings.quantiles else q.min(axis=(1, 2))
+
+    def act(
+        self,
+        weights: rl.Weights,
+        observation: rl.Observation,
+        carry: rl.Carry,
+        keys: PRNGKeyArray,
+        *,
+        epsilon: ScalarLike,
+        sample: bool,
+    ) -> rl.Decision:
+        network = partial(rl.forward, self.network, weights, observation)
+        policy = self.policy(network(method="pi"))
+        action = policy.mode()
+        value = self.value(network(method="q", action=action)) * weights.normaliser.reward_unit
+        if sample:
+            noise, carry = self.noise.draw(carry, keys)
+            action, _ = policy.action_of(noise)
+        action = rl.sometimes_random(action, keys, self.spec.actions, epsilon)
+        return rl.Decision(action, policy.mode(), value, carry)
+
+    def td_target(
+        self, state: rl.ReplayState, batch: rl.Transitions, noise: Float[Array, "batch actions"]
+    ) -> Float[Array, "batch targets"]:
+        """Return the n-step reward plus the discounted soft value of the state after it."""
+        network = partial(rl.forward, self.network, observation=batch.next_observation)
+        action, log_prob = self.policy(network(state.weights, method="pi")).action_of(noise)
+        q_next = network(state.target_weights, method="q", action=action)
+        if self.settings.quantiles:
+            q_next = rl.truncated_quantiles(q_next, dropped=self.settings.dropped_quantiles)
+        else:
+            q_next = q_next.min(axis=1)
+        soft_value = q_next - self.temperature(state.weights) * log_prob[:, None]
+        return batch.reward[:, None] + batch.discount[:, None] * soft_value
+
+    def critic_loss(
+        self, weights: rl.Weights, batch: rl.Transitions, td_target: Float[Array, "batch targets"]
+    ) -> rl.Loss:
+        q, weights = rl.forward_train(
+            self.network, weights, batch.observation, method="q", action=batch.action
+        )
+        if self.settings.quantiles:
+            loss = rl.quantile_loss(quantiles=q, targets=td_target[:, None])
+        else:
+            loss = rl.value_loss(value=q[..., 0], target=td_target)
+        return loss.mean(), weights, {}
+
+    def actor_loss(
+        self, weights: rl.Weights, observation: rl.Observation, noise: Float[Array, "batch actions"]
+    ) -> rl.Loss:
+        outputs, weights = rl.forward_train(self.network, weights, observation, method="pi")
+        action, log_prob = self.policy(outputs).action_of(noise)
+        q = rl.forward(self.network, weights, observation, method="q", action=action)
+        loss = self.temperature(weights) * log_prob - self.value(q)
+        return loss.mean(), weights, {"entropy": -log_prob.mean()}
+
+    def temperature_loss(self, weights: rl.Weights, entropy: Float[Array, ""]) -> rl.Loss:
+        """Return a loss that raises the temperature while the entropy is below its target."""
+        surplus = entropy - self.settings.target_entropy * self.spec.actions.size
+        loss = weights.params["temperature"]["log"] * surplus
+        return loss, weights, {"temperature": self.temperature(weights)}
+
+    def learn(
+        self, state: rl.ReplayState, number: Int[Array, ""]
+    ) -> tuple[rl.ReplayState, rl.Figures]:
+        """Update the critics `policy_delay` times, then the actor, temperature and targets once."""
+        settings, size = self.settings, self.settings.update_size
+        key, draw_key, noise_key = jax.random.split(state.key, 3)
+        noise = jax.random.normal(noise_key, (size + settings.batch_size, self.spec.actions.size))
+        batch = rl.draw(
+            state,
+            draw_key,
+            size,
+            n_step=settings.n_step,
+            gamma=settings.gamma,
+            hindsight=settings.hindsight,
+        )
+        td_target = self.td_target(state, batch, noise[:size])
+
+        learning_rate = rl.linear_decay(
+            settings.learning_rate,
+            settings.learning_rate_decay,
+            step=number * settings.round_steps,
+            steps=settings.total_steps - settings.warmup_steps,
+        )
+        gradient_step = partial(
+            rl.gradient_step, optimiser=self.optimiser, learning_rate=learning_rate
+        )
+
+        def update_critics(state: rl.ReplayState, rows: Array) -> tuple[rl.ReplayState, rl.Figures]:
+            loss = partial(self.critic_loss, batch=rl.take(batch, rows), td_target=td_target[rows])
+            return gradient_step(state, loss, part="critics")
+
+        minibatches = jnp.arange(size).reshape(settings.policy_delay, -1)
+        state, critics = rl.scan_updates(update_critics, state, minibatches)
+        observation = rl.take(batch.observation, minibatches[-1])
+        loss = partial(self.actor_loss, observation=observation, noise=noise[size:])
+        state, actor = gradient_step(state, loss, part="actor")
+        loss = partial(self.temperature_loss, entropy=actor["entropy"])
+        state, temperature = gradient_step(state, loss, part="temperature")
+
+        target = rl.soft_update(state.weights.variables, state.target, settings.tau)
+        figures = critics | {
+            "loss": critics["loss"] + actor["loss"],
+            "value_loss": critics["loss"],
+            "policy_loss": actor["loss"],
+            "temperature_loss": temperature["loss"],
+            "temperature": temperature["temperature"],
+            "entropy": actor["entropy"],
+        }
+        return state._replace(target=target, key=key), figures
+
+    def update(
+        self, state: rl.ReplayState, rollout: rl.Rollout, step: Int[Array, ""]
+    ) -> tuple[rl.ReplayState, rl.Figures]:
+        """Store the rollout in the replay, then make the updates that have come due."""
+        settings = self.settings
+        state = rl.store(state, rollout, gamma=settings.gamma)
+        due = partial(rl.updates_due, warmup=settings.warmup_steps, period=settings.round_steps)
+        return rl.loop_updates(self.learn, state, due(step), due(step + rollout.reward.size))

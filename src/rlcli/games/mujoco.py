@@ -1,0 +1,36 @@
+"""What MuJoCo needs in order to draw on a machine with no screen."""
+
+import os
+import subprocess
+import sys
+
+from rlcli.errors import UserError
+from rlcli.games.interface import Env
+from rlcli.process import lacks_screen
+
+BACKENDS = ("egl", "osmesa")
+TRIAL = "import mujoco; mujoco.GLContext(8, 8).make_current()"
+
+
+def is_mujoco(env: Env) -> bool:
+    return type(getattr(env.unwrapped, "model", None)).__name__ == "MjModel"
+
+
+def choose_backend() -> None:
+    """With no screen, set `MUJOCO_GL` to a backend that works, unless the user has set it.
+
+    Each is tried in another process: PyOpenGL keeps the first that it loads, even a broken one.
+    """
+    if os.environ.get("MUJOCO_GL") or not lacks_screen():
+        return
+    for backend in BACKENDS:
+        command, environment = [sys.executable, "-P", "-c", TRIAL], {"MUJOCO_GL": backend}
+        if not subprocess.run(
+            command, env=os.environ | environment, capture_output=True
+        ).returncode:
+            os.environ.update(environment)
+            return
+    raise UserError(
+        "With no screen, MuJoCo draws through EGL or OSMesa, and neither works here.\n"
+        "Install one. On Debian or Ubuntu: sudo apt install libosmesa6"
+    )
