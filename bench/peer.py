@@ -12,6 +12,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 TEST_SEED = 1_000_000
@@ -63,6 +64,7 @@ ZOO: dict[tuple[str, str], dict[str, Any]] = {
         "gae_lambda": 0.98,
         "ent_coef": 0.01,
     },
+    ("sac", "HalfCheetah-v5"): {"learning_starts": 10_000},
 }
 
 
@@ -150,8 +152,36 @@ def rejax_ppo(game: str, *, steps: int, episodes: int, seeds: int) -> dict[str, 
     return {"began": began, "ended": ended, "marks": marks, "score": mean}
 
 
+def rltools_sac(game: str, *, steps: int, episodes: int) -> dict[str, Any]:
+    """rl-tools at its own settings, less its evaluations, on Gymnasium's environment."""
+    import gymnasium
+    import numpy as np
+    from rltools import SAC
+
+    def make(seed: int = 0) -> Any:
+        env = gymnasium.wrappers.RescaleAction(gymnasium.make(game), -1, 1)
+        env.reset(seed=seed)
+        return env
+
+    def score(seed: int) -> float:
+        env, total, over = make(), 0.0, False
+        observation, _ = env.reset(seed=seed)
+        while not over:
+            observation, reward, *endings, _ = env.step(np.array(state.action(observation)))
+            total, over = total + reward, any(endings)
+        return float(total)
+
+    began = time.time()
+    state = SAC(make, STEP_LIMIT=steps, enable_evaluation=False).State(0)
+    compiled = time.time()
+    while not state.step():
+        pass
+    ended = time.time()
+    mean = sum(map(score, range(TEST_SEED, TEST_SEED + episodes))) / episodes
+    return {"began": began, "ended": ended, "marks": [(compiled, 0), (ended, steps)], "score": mean}
+
+
 if __name__ == "__main__":
     peer, agent, game, text = sys.argv[1:]
-    work = json.loads(text)
-    result = rejax_ppo(game, **work) if peer == "rejax" else baselines(peer, agent, game, **work)
-    print(json.dumps(result))
+    train = {"rejax": rejax_ppo, "rltools": rltools_sac}.get(peer, partial(baselines, peer, agent))
+    print(json.dumps(train(game, **json.loads(text))))

@@ -15,7 +15,12 @@ from typing import Any, NamedTuple
 
 RLCLI = [sys.executable, "-m", "rlcli"]
 PEERS = Path(".venv-peers/bin/python")
-MODULES = {"Stable-Baselines3": "stable_baselines3", "SBX": "sbx", "Rejax": "rejax"}
+MODULES = {
+    "Stable-Baselines3": "stable_baselines3",
+    "SBX": "sbx",
+    "Rejax": "rejax",
+    "rl-tools": "rltools",
+}
 
 
 class Work(NamedTuple):
@@ -69,7 +74,7 @@ def peer(name: str, work: Work, cache: Path) -> Measured:
     launched = time.time()
     result = json.loads(_run([*command, settings], cache)[0].splitlines()[-1])
     (since, first), *_, (until, last) = (
-        mark for mark in result["marks"] if mark[1] >= work.settled or name == "Rejax"
+        mark for mark in result["marks"] if mark[1] >= work.settled or len(result["marks"]) == 2
     )
     start_up, seconds = result["began"] - launched, result["ended"] - launched
     return Measured(start_up, seconds, (last - first) / (until - since), result["score"], last)

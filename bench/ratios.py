@@ -70,20 +70,19 @@ def cartpole(agent: str, steps: int, quick: bool) -> Iterator[Row]:
         yield row(f"{title}, whole process", name, runs["rlcli"], runs[name], whole=True)
 
 
-def rate(title: str, name: str, work: Work) -> Row:
-    flags = ZOO, "--validation-episodes=0", f"--epoch-steps={work.settled}"
-    sides = {
-        "rlcli": lambda cache: programs.rlcli(work, cache, *flags),
-        name: partial(programs.peer, name, work),
-    }
+def rates(title: str, peers: list[str], work: Work, *flags: str) -> Iterator[Row]:
+    flags = ZOO, "--validation-episodes=0", f"--epoch-steps={work.settled}", *flags
+    sides = {"rlcli": lambda cache: programs.rlcli(work, cache, *flags)}
+    sides |= {name: partial(programs.peer, name, work) for name in peers}
     with tempfile.TemporaryDirectory() as caches:
-        return row(title, name, *in_turn(sides, caches).values())
+        runs = in_turn(sides, caches)
+    return (row(title, name, runs["rlcli"], runs[name]) for name in peers)
 
 
 def compiled(quick: bool) -> Iterator[Row]:
     for seeds, words in {1: "1 seed", 16: "16 seeds"}.items():
         work = Work("ppo", "CartPole-v1", {"steps": 100_000, "seeds": seeds}, 5, settled=10_240)
-        yield rate(f"PPO on compiled CartPole, {words}", "Rejax", work)
+        yield from rates(f"PPO on compiled CartPole, {words}", ["Rejax"], work)
 
 
 def lander(quick: bool) -> Iterator[Row]:
@@ -91,27 +90,40 @@ def lander(quick: bool) -> Iterator[Row]:
     work = Work(
         "ppo", "LunarLander-v3", {"steps": steps}, 20, settled=steps // 2 if quick else 2**16
     )
-    yield rate(f"PPO on LunarLander, {steps:,} steps", SB3, work)
+    yield from rates(f"PPO on LunarLander, {steps:,} steps", [SB3], work)
 
 
 def nature(quick: bool) -> Iterator[Row]:
     settings = {"steps": 4_500 if quick else 9_000, "warmup_steps": 1_000}
     work = Work("dqn", "Pong", settings, episodes=2, settled=1_500)
-    yield rate("DQN on Pong, the Nature network, while learning", SB3, work)
+    yield from rates("DQN on Pong, the Nature network, while learning", [SB3], work)
 
 
-def race(quick: bool) -> Iterator[Row]:
+def cheetah(quick: bool) -> Iterator[Row]:
+    settings = {"steps": 3_000 if quick else 9_000, "warmup_steps": 1_000}
+    work = Work("sac", "HalfCheetah-v5", settings, episodes=2, settled=1_500)
+    yield from rates("SAC on HalfCheetah, while learning", [SB3, "SBX"], work)
+
+
+def pendulum(quick: bool) -> Iterator[Row]:
+    work = Work("sac", "Pendulum-v1", {"steps": 10_000}, episodes=20, settled=1_000)
+    theirs = "--hidden=64,64", "--batch-size=100", "--initial-temperature=0.5", "--replay-size=1e4"
+    yield from rates("SAC on Pendulum, at rl-tools' settings", ["rl-tools"], work, *theirs)
+
+
+def race(game: str, score: int, agents: tuple[str, str], times: int, quick: bool) -> Iterator[Row]:
+    """Train until a score is confirmed, and give Stable-Baselines3 that many `times` as long."""
     if quick:
         return
-    ours = once(lambda cache: programs.rlcli(Work("dddqn", "Pong", {"stop_at": 18}, 10), cache))
-    work = Work("dqn", "Pong", {"steps": 10_000_000, "max_seconds": 3 * ours.seconds}, 10)
+    ours = once(partial(programs.rlcli, Work(agents[0], game, {"stop_at": score}, 10)))
+    work = Work(agents[1], game, {"steps": 10_000_000, "max_seconds": times * ours.seconds}, 10)
     theirs = once(partial(programs.peer, SB3, work))
     cells = (
         f"{duration(each.seconds)}, {each.steps:,} steps, score {number(each.score, 1)}"
         for each in (ours, theirs)
     )
-    verdict = "first" if ours.reached and theirs.score < 18 else "undecided"
-    yield ["Pong to 18, each with its own defaults", SB3, *cells, verdict]
+    verdict = f"over {times}x" if ours.reached and theirs.score < score else "undecided"
+    yield [f"{game} to {score:,}, each with its own defaults", SB3, *cells, verdict]
 
 
 WORKS: dict[str, Callable[[bool], Iterator[Row]]] = {
@@ -120,7 +132,10 @@ WORKS: dict[str, Callable[[bool], Iterator[Row]]] = {
     "compiled": compiled,
     "nature": nature,
     "lander": lander,
-    "race": race,
+    "sac": cheetah,
+    "pendulum": pendulum,
+    "race": partial(race, "Pong", 18, ("dddqn", "dqn"), 3),
+    "sac-race": partial(race, "HalfCheetah-v5", 6_000, ("sac", "sac"), 5),
 }
 
 
@@ -133,7 +148,7 @@ def report(names: list[str], quick: bool) -> Iterator[str]:
     yield f"{cores()} cores of {model[1] if model else platform.processor()}."
     ours = programs.versions(sys.executable, "rlcli", "jax")
     yield f"Python {platform.python_version()}, {ours}."
-    peers = ("stable-baselines3", "torch", "sbx-rl", "rejax", "gymnax", "jax")
+    peers = ("stable-baselines3", "torch", "sbx-rl", "rejax", "gymnax", "jax", "rltools")
     yield f"The peers: {programs.versions(programs.PEERS, *peers)}.\n"
     yield line("work", "peer", "rlcli", "the peer", "ratio") + "\n" + line(*["---"] * 5)
     for name in names:
@@ -145,7 +160,7 @@ def report(names: list[str], quick: bool) -> Iterator[str]:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="shorter runs, and no race")
+    parser.add_argument("--quick", action="store_true", help="shorter runs, and no races")
     parser.add_argument("works", nargs="*", metavar="WORK", help=f"of {', '.join(WORKS)}")
     arguments = parser.parse_args()
     if unknown := set(arguments.works) - WORKS.keys():
