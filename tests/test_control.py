@@ -110,7 +110,7 @@ def test_a_discrete_game_is_refused_naming_an_agent_that_fits(agent):
 
 @pytest.fixture(scope="module")
 def robot(tmp_path_factory):
-    return rlcli.train("sac", "Hopper-v5", out=tmp_path_factory.mktemp("robot"), **TINY)
+    return rlcli.train("sac", "HalfCheetah-v5", out=tmp_path_factory.mktemp("robot"), **TINY)
 
 
 def test_with_no_screen_a_robot_is_filmed_or_the_message_names_a_package(robot, tmp_path):
@@ -120,7 +120,8 @@ def test_with_no_screen_a_robot_is_filmed_or_the_message_names_a_package(robot, 
     done = subprocess.run(
         [*COMMAND, "test", *flags], cwd=tmp_path, env=environment, capture_output=True, text=True
     )
-    assert "Traceback" not in done.stderr and "arning" not in done.stderr
+    assert "Traceback" not in done.stderr and "warning" not in (done.stdout + done.stderr).lower()
+    assert {path.name for path in tmp_path.iterdir()} <= {"a.gif"}
     if done.returncode:  # this machine has neither EGL nor OSMesa
         assert "apt install libosmesa6" in done.stderr
     else:

@@ -79,6 +79,7 @@ class GymGame(Game):
 
     def make_env(self, render_mode: str | None = None) -> CheckedEnv:
         args = {**self.make_args, "render_mode": render_mode} if render_mode else self.make_args
+        mujoco.redirect_warnings(str(self.registration.entry_point))
         env = registry.make(self.registration, args)
         if env.render_mode and mujoco.is_mujoco(env):
             mujoco.choose_backend()

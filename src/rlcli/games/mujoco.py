@@ -1,8 +1,10 @@
-"""What MuJoCo needs in order to draw on a machine with no screen."""
+"""What MuJoCo needs: a place for its warnings, and a way to draw with no screen."""
 
 import os
 import subprocess
 import sys
+import warnings
+from contextlib import suppress
 
 from rlcli.errors import UserError
 from rlcli.games.interface import Env
@@ -14,6 +16,15 @@ TRIAL = "import mujoco; mujoco.GLContext(8, 8).make_current()"
 
 def is_mujoco(env: Env) -> bool:
     return type(getattr(env.unwrapped, "model", None)).__name__ == "MjModel"
+
+
+def redirect_warnings(entry_point: str) -> None:
+    """Make its warnings Python's. Else each copy prints them, and writes MUJOCO_LOG.TXT here."""
+    if "mujoco" in sys.modules or "mujoco" in entry_point:
+        with suppress(ImportError):  # making the game will say what to install
+            import mujoco
+
+            mujoco.set_mju_user_warning(mujoco.get_mju_user_warning() or warnings.warn)
 
 
 def choose_backend() -> None:
