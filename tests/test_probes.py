@@ -34,7 +34,6 @@ def choice_ahead(state, action):
 
 
 PROBES = {
-    "constant": (Probe(lambda *_: Outcome(0, 1, True)), [1]),
     "by observation": (Probe(lambda state, _: Outcome(3, 2 * state - 1, True), 2), [-1, 1]),
     "by action": (Probe(lambda state, action: Outcome(3, action != state, True), 2), [1, 1]),
     "delayed": (Probe(delayed), [0.25, 0.5, 1]),

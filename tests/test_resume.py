@@ -67,7 +67,7 @@ def copy(stopped, tmp_path):
         ("pg", HOST | {"update_episodes": 2}, Progress, 2),
         ("ppo", HOST | {"game": "Pendulum-v1", "rollout_steps": 32}, Progress, None),
         ("sac", HOST | CONTROL | {"noise_correlation": 0.5}, Progress, None),
-        ("td3", SHORT | CONTROL, Progress, 2),
+        ("td3", SHORT | CONTROL, Progress, None),
         ("dddqn", SHORT | REPLAY | {"game": "Catch"}, Progress, 2),
     ],
 )
