@@ -1,6 +1,7 @@
 """Choosing actions. Each row of a batch has its own key, so no episode depends on another."""
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -36,11 +37,10 @@ def choose_action(
     """Take the policy's mode, or `sample` from it; with chance `epsilon`, act at random instead."""
 
     def choose(policy: Distribution, key: PRNGKeyArray) -> Array:
-        explore_key, action_key = jax.random.split(key)
+        _, action_key = jax.random.split(key)
         action = policy.sample(action_key) if sample else policy.mode()
         if isinstance(epsilon, Array) or epsilon:  # a draw costs more than a small network does
-            explores = jax.random.uniform(explore_key) < epsilon
-            action = jnp.where(explores, actions.sample(action_key), action)
+            action = _or_random(action, key, actions, epsilon)
         return action
 
     return jax.vmap(choose)(policy, keys)
@@ -53,14 +53,14 @@ def sometimes_random(
     epsilon: ScalarLike,
 ) -> Shaped[Array, "batch *action"]:
     """Return each action or, with chance `epsilon`, a uniformly random one."""
-
-    def choose(action: Array, key: PRNGKeyArray) -> Array:
-        explore_key, action_key = jax.random.split(key)
-        explores = jax.random.uniform(explore_key) < epsilon
-        return jnp.where(explores, actions.sample(action_key), action)
-
+    choose = partial(_or_random, actions=actions, epsilon=epsilon)
     ever = jnp.greater(epsilon, 0)  # a draw costs more than a small network does
     return jax.lax.cond(ever, jax.vmap(choose), lambda action, _: action, action, keys)
+
+
+def _or_random(action: Array, key: PRNGKeyArray, actions: ActionSpec, epsilon: ScalarLike) -> Array:
+    explore_key, action_key = jax.random.split(key)
+    return jnp.where(jax.random.uniform(explore_key) < epsilon, actions.sample(action_key), action)
 
 
 class CorrelatedNoise(NamedTuple):

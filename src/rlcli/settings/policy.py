@@ -5,7 +5,13 @@ from rlcli.settings.fields import Fraction, Model, Positive, Real, setting
 from rlcli.settings.network import NETWORK, Widths
 
 
-class PolicySettings(Settings):
+class Critic(Model):
+    critic_hidden: Widths | None = setting(
+        None, NETWORK, "WIDTHS", "Dense layers of a separate critic, if not those of --hidden."
+    )
+
+
+class PolicySettings(Critic, Settings):
     """The settings of an agent with a policy and a critic."""
 
     test_sample: bool = setting(
@@ -20,9 +26,6 @@ class PolicySettings(Settings):
     )
     sum_losses: bool = setting(False, LEARNING, "", "Sum an update's steps; else take their mean.")
     shared: bool = setting(False, NETWORK, "", "Actor and critic are two heads of one network.")
-    critic_hidden: Widths | None = setting(
-        None, NETWORK, "WIDTHS", "Dense layers of a separate critic, if not those of --hidden."
-    )
 
 
 class Bootstrapping(Model):

@@ -6,7 +6,7 @@ from pydantic import model_validator
 
 from rlcli.settings.common import LEARNING, Settings
 from rlcli.settings.fields import Count, Positive, Real, setting
-from rlcli.settings.network import NETWORK, Widths
+from rlcli.settings.policy import Critic
 
 REPLAY, EXPLORATION = "Replay", "Exploration"
 
@@ -39,7 +39,7 @@ class ReplaySettings(Settings):
         return self
 
 
-class TwinCriticSettings(ReplaySettings):
+class TwinCriticSettings(Critic, ReplaySettings):
     """The settings of an off-policy actor of continuous actions, with two critics."""
 
     policy_delay: Positive = setting(
@@ -55,9 +55,6 @@ class TwinCriticSettings(ReplaySettings):
         "Between the exploration noise of a step and the next.",
         ge=0,
         lt=1,
-    )
-    critic_hidden: Widths | None = setting(
-        None, NETWORK, "WIDTHS", "Dense layers of a separate critic, if not those of --hidden."
     )
 
     @property
