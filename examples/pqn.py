@@ -42,7 +42,7 @@ class PQN:
     Settings = PQNSettings
     action_spaces = (rl.DiscreteActions,)
     on_policy = True  # it learns from each rollout before the next is played
-    value_based = True
+    value_based = takes_masks = True
     hyperparameters = (*rl.COMMON_HYPERPARAMETERS, "q_lambda", "epsilon_end", "epsilon_steps")
     presets = {
         "default": {
@@ -70,15 +70,19 @@ class PQN:
         end, steps = self.settings.epsilon_end, self.settings.epsilon_steps
         return rl.linear_schedule(1, end, step=step, steps=steps)
 
+    def q(self, weights, observation):
+        q = rl.forward(self.network, weights, observation)
+        return rl.apply_mask(q, rl.mask_of(observation))
+
     def act(self, weights, observation, carry, keys, *, epsilon, sample):
-        q = rl.forward(self.network, weights, observation) * weights.normaliser.reward_unit
+        q = self.q(weights, observation) * weights.normaliser.reward_unit
         return rl.Decision(rl.epsilon_greedy(q, keys, epsilon), scores=q, value=q.max(axis=-1))
 
     def lambda_returns(self, weights, rollout):
         """Return the targets of Q(lambda), which are GAE's with max Q as a state's value."""
 
         def max_q(observation):
-            return rl.forward(self.network, weights, observation).max(axis=-1)
+            return self.q(weights, observation).max(axis=-1)
 
         value = max_q(rollout.observation)
         return value + rl.gae(

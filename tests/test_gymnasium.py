@@ -124,7 +124,7 @@ def test_names(given, found):
         ({"game": "needy:Walk-v0"}, "pip install opencv-python"),
         ({"game": "broken:Walk-v0"}, r'(?s)imported.\n.*last\):\n  File ".*broken.py", line 1'),
         ({"game_args": {"gravty": 1}}, "has no game argument 'gravty'"),
-        ({"game_args": {"sutton_barto_reward": None}}, "cannot be stored"),
+        ({"game_args": {"sutton_barto_reward": object()}}, "cannot be stored"),
         ({"game": "Pendulum-v1", "game_args": {"g": float("inf")}}, "cannot be stored"),
         ({"game": "Pong-v4"}, "Did you mean Pong"),
         ({"game": register(gymnasium.Env)}, "has no observation_space"),

@@ -50,7 +50,10 @@ def branches_on_gamma(self, state, rollout, step):
 
 MISTAKES = {
     "settings": ({"Settings": dict}, "Settings must be a subclass of rlcli.settings.Settings"),
-    "spaces": ({"action_spaces": (Discrete,)}, "some of: rl.DiscreteActions, rl.BoxActions"),
+    "spaces": (
+        {"action_spaces": (Discrete,)},
+        "some of: rl.DiscreteActions, rl.MultiDiscreteActions",
+    ),
     "one space": ({"action_spaces": rl.DiscreteActions}, "action_spaces must be a tuple"),
     "other space": ({"action_spaces": (rl.BoxActions,)}, "needs a bounded Box"),
     "one name": ({"hyperparameters": "gamma"}, "hyperparameters must be a tuple of names"),

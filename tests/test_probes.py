@@ -127,11 +127,14 @@ def recall(state, action):
     return Outcome(state, float(action == state % 2), terminated=True)
 
 
-@pytest.mark.parametrize(("network", "low", "high"), [("lstm", 1, 1), ("feed-forward", 0.3, 0.7)])
-def test_only_the_lstm_remembers(network, low, high):
+@pytest.mark.parametrize(
+    ("agent", "network", "low", "high"),
+    [*((name, "lstm", 1, 1) for name in ("a3c", "a2c", "ppo")), ("a3c", "feed-forward", 0.3, 0.7)],
+)
+def test_only_the_lstm_remembers(agent, network, low, high):
     """Episodes of 4 steps straddle rollouts of 7, so the memory must be carried across."""
     changes = {"network": network, "lstm_size": 16, "shared": True, "rollout_steps": 7}
-    policy = trained(Probe(recall, 2), agent="a3c", gamma=0.9, steps=12_000, **changes)
+    policy = trained(Probe(recall, 2), agent=agent, gamma=0.9, steps=12_000, **changes)
     env, scores = policy.make_env(), []
     for seed in range(100):
         (observation, _), terminated = env.reset(seed=seed), False

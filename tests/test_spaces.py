@@ -179,9 +179,9 @@ def test_a_continuous_choice_is_clipped_and_stretched_over_the_box():
             (name, "Pendulum-v1", "Use sac or td3 or ppo or a2c")
             for name in ("dddqn", "dqn", "a3c", "pg")
         ),
-        ("ppo", game_of(Discrete(2), MultiDiscrete([2, 2])), "No agent can act in MultiDiscrete"),
+        ("ppo", game_of(Discrete(2), Tuple([Discrete(2)])), "No agent can act in Tuple"),
         ("ppo", game_of(Discrete(2), Box(0, np.inf)), "a bounded Box"),
-        ("ppo", game_of(Dict(a=Text(3))), "No agent can observe Text"),
+        ("ppo", game_of(Dict(a=Text(3))), "No agent can observe Dict"),
     ],
 )
 def test_a_space_that_an_agent_cannot_take_is_named(agent, game, message):

@@ -20,8 +20,8 @@ environments.
 The base value applies where the preset gives none. The
 presets are a TOML file in [each agent's folder](../src/rlcli/agents), and `rlcli train AGENT
 --help` shows the default one's values. A preset's tables apply from the widest to the narrowest:
-`any`; `atari` or `gymnasium`; for Gymnasium, `images`, `continuous`, `mujoco` and `goals` where
-they apply; the game's own name; and that name with such a word, as in `FlappyBird images`."""
+`any`; `atari` or `gymnasium`; for Gymnasium, `images`, `continuous`, `mujoco`, `goals` and `lstm`
+where they apply; the game's own name; and that name with such a word, as in `FlappyBird images`."""
 
 
 def row(setting: Setting, *more: str) -> str:

@@ -23,7 +23,8 @@ def unknown(kind: str, name: str, known: Iterable[str], remedy: str = "") -> Use
 def diverged(subject: str, step: SupportsInt) -> UserError:
     return UserError(
         f"Training diverged by step {int(step):,}: {subject} is no longer finite.\n"
-        "Lower --learning-rate, or set --max-gradient-norm or --reward scale."
+        "Lower --learning-rate, or set --max-gradient-norm or --reward scale. Huge observations "
+        "do it too: `rlcli check` shows their range."
     )
 
 

@@ -60,11 +60,11 @@ def refuse_while_importing() -> None:
 
 
 def missing_module(user: str, error: ModuleNotFoundError) -> UserError:
-    name = str(error.name).partition(".")[0]
-    return UserError(
-        f"{user} needs the module {error.name}, which is missing.\n"
-        f"If it is a package's: pip install {PACKAGES.get(name, name)}"
-    )
+    """Only a known package is named: another name may be that of someone's local file."""
+    remedy = "If it is a file of your own, put it beside the one that imports it. Else install it."
+    if package := PACKAGES.get(str(error.name).partition(".")[0]):
+        remedy = f"Install it: pip install {package}"
+    return UserError(f"{user} needs the module {error.name}, which is missing.\n{remedy}")
 
 
 def _import_name(name: str, received: Received | None) -> ModuleType:

@@ -60,12 +60,22 @@ class AgentAdapter:
         self.cls = kind.load()
         self.on_policy: bool = self.cls.on_policy
         self.value_based: bool = getattr(self.cls, "value_based", False)
+        self.takes_masks: bool = getattr(self.cls, "takes_masks", False)
+        if settings.action_masks:
+            self.check_takes_masks()
         with user_code(kind.name, "as it was made"):
             self.hyperparameters: Hyperparameters = {
                 name: _as_number(name, getattr(settings, name))
                 for name in getattr(self.cls, "hyperparameters", ())
             }
             self.agent = self.cls(settings, self.spec, torso)
+
+    def check_takes_masks(self) -> None:
+        if not self.takes_masks:
+            raise UserError(
+                f"{self.kind.name} does not say that it obeys action masks.\n"
+                "Have it read rl.mask_of(observation), and give its class `takes_masks = True`."
+            )
 
     def init(self, hyperparameters: Hyperparameters, key: PRNGKeyArray, weights: Any) -> State:
         return self._traced(hyperparameters).init(key, weights)

@@ -1,5 +1,6 @@
 """The agents by name: ours, and a user's own. Listing ours imports no JAX."""
 
+import math
 import tomllib
 from collections.abc import Mapping
 from functools import cache
@@ -39,6 +40,17 @@ class AgentKind(NamedTuple):
     def load(self) -> Any:
         """Return its class."""
         return resolve_name(self.entry_point) if self.is_built_in else self.entry_point
+
+    @property
+    def most_combinations(self) -> int | None:
+        """Its limit on the product of a MultiDiscrete's choices, if it has one."""
+        return getattr(self.load(), "most_combinations", None)
+
+    def takes(self, actions: Any) -> bool:
+        """Return whether it can act in a game whose `spec.actions` are these."""
+        if len(actions.choices) > 1 and actions.combinations > (self.most_combinations or math.inf):
+            return False
+        return isinstance(actions, tuple(self.load().action_spaces))
 
 
 @cache

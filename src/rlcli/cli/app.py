@@ -1,31 +1,35 @@
 """The `rlcli` command."""
 
 import sys
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
 
 from rlcli import __version__, process
-from rlcli.cli.commands import compare, display, inspect, plot, resume, run, test, train
+from rlcli.cli.command import Command, Group
+from rlcli.cli.commands import check, compare, display, inspect, plot, resume, run, test, train
 from rlcli.cli.commands.list import list_
 from rlcli.cli.views.console import errors
 from rlcli.errors import UserError
 
 app = typer.Typer(
     name="rlcli",
+    cls=Group,
     help="Train, test and watch reinforcement-learning agents.",
     epilog="Start with: rlcli train dddqn --game Pong",
     no_args_is_help=True,
+    rich_markup_mode=None,
     pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 app.add_typer(train.app, name="train")
-app.command()(resume.resume)
-app.command()(test.test)
-app.command()(display.display)
-app.command("list")(list_)
+command: Callable[..., None]
+for command in (resume.resume, test.test, display.display, check.check):
+    app.command(cls=Command)(command)
+app.command("list", cls=Command)(list_)
 for command in (run.run, compare.compare, plot.plot, inspect.inspect):
-    app.command(rich_help_panel="Experiments")(command)
+    app.command(cls=Command)(command)
 
 
 def _show_version(asked: bool) -> None:

@@ -1,13 +1,15 @@
 """The flags that several commands share, and those made from the definitions of settings."""
 
+import ast
+import json
 import tomllib
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from datetime import date, time
 from inspect import Parameter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from rich.markup import escape
 from typer import Argument, Option
 
 from rlcli.errors import UserError
@@ -16,6 +18,25 @@ from rlcli.settings.fields import Model, as_flag_value
 if TYPE_CHECKING:
     from rlcli.runs.parts import Parts
 
+
+def _game_names(incomplete: str) -> list[str]:
+    from rlcli.games.lookup import known_names
+
+    return known_names(incomplete)
+
+
+GAME = Option(
+    metavar="NAME",
+    help="Pong, ALE/Pong-v5, Traffic, CartPole-v1; or your own, as module:Id-v0 or file.py:Class.",
+    autocompletion=_game_names,
+)
+Wrappers = Annotated[
+    list[str] | None,
+    Option(
+        metavar="FILE.py:NAME",
+        help="A gymnasium.Wrapper, with any arguments in brackets. Repeat it for more.",
+    ),
+]
 Runs = Annotated[list[Path], Argument(metavar="RUN...", help="Runs, or folders of runs.")]
 Checkpoint = Annotated[
     Path | None,
@@ -58,7 +79,7 @@ GameArgs = Annotated[
     Option(
         "--game-arg",
         metavar="KEY=VALUE",
-        help="An option of the game; repeat it for more. `rlcli list games` shows them.",
+        help="An option of the game, or TABLE.KEY=VALUE for one key of it. Repeat it for more.",
     ),
 ]
 
@@ -103,7 +124,7 @@ def flags_of(
         option = Option(
             *(f"--{flag}/--no-{flag}" if is_switch else f"--{flag}" for flag in flags),
             metavar=setting.unit or " ",
-            help=escape(setting.description + (f" ({shown})" if shown else "")),
+            help=setting.description + (f" ({shown})" if shown else ""),
             rich_help_panel=setting.group,
             show_default=False,
         )
@@ -122,9 +143,13 @@ def parse_game_args(pairs: Sequence[str] | None) -> dict[str, Any]:
 
 
 def _typed(text: str) -> Any:
-    """Read a number, a list, a quoted string, true or false as TOML does. All else is text."""
+    """Read a value as TOML does, or a table, list or tuple as JSON or Python. All else is text."""
     try:
         value = tomllib.loads(f"value = {text.lower() if text in ('True', 'False') else text}")
     except tomllib.TOMLDecodeError:
+        for read in (json.loads, ast.literal_eval) if text.startswith(("{", "[", "(")) else ():
+            with suppress(SyntaxError, TypeError, ValueError):
+                if isinstance(found := read(text), dict | list | tuple):
+                    return found
         return text
     return text if isinstance(value["value"], date | time) else value["value"]

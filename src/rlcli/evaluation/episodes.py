@@ -16,7 +16,7 @@ Statistic = Callable[[list[float]], float]
 
 
 class Episode(NamedTuple):
-    """A finished episode. `score` is the game's own, unclipped; `truncated` means cut off.
+    """A finished episode. `score` is the game's own, unclipped; `truncated` means not terminated.
 
     A metric is None if the game did not report it in this episode.
     """
@@ -25,6 +25,10 @@ class Episode(NamedTuple):
     length: int
     truncated: bool
     metrics: Mapping[str, float | None]
+
+    def is_cut_off(self, cap: int, time_limit: int | None) -> bool:
+        """Return whether rlcli's `cap` on its steps ended it, and not the game's own limit."""
+        return self.truncated and self.length == cap and cap != time_limit
 
 
 class Endings(NamedTuple):

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from rlcli import plugins
 from rlcli.errors import UserError
 from rlcli.evaluation import host
 from rlcli.evaluation.actor import EvalMode
@@ -19,7 +20,9 @@ from rlcli.evaluation.policy import Policy
 from rlcli.evaluation.seeds import Stream
 from rlcli.evaluation.settings import PlaySettings
 from rlcli.games.compiled.env import JaxEnv
+from rlcli.games.global_random import seeded_globals
 from rlcli.games.interface import Env
+from rlcli.games.pictures import checked_picture
 from rlcli.runs import folder
 from rlcli.runs.parts import Parts
 
@@ -68,10 +71,14 @@ class Evaluation(NamedTuple):
     def scenes(self) -> Generator[Scene]:
         """Play the same episodes one after another, with pictures."""
         game = self.policy.game
-        with closing(game.make_env("rgb_array" if game.renders else None)) as env:
+        mode, name = "rgb_array" if game.renders else None, plugins.short(game.name)
+        with seeded_globals(self.seeds[0]), closing(game.make_env(mode)) as env:
             for moment in (self._compiled_moments if self.is_compiled else self._host_moments)(env):
-                picture = np.array(env.render(), np.uint8) if game.renders else None
+                picture = checked_picture(env.render(), name) if game.renders else None
                 yield Scene(moment.number, moment, picture)
+
+    def is_cut_off(self, episode: Episode) -> bool:
+        return episode.is_cut_off(self.max_steps, self.policy.game.max_steps)
 
     def report(self, episodes: Sequence[Episode]) -> dict[str, Any]:
         """Return the object that `--json` prints and `rlcli.test` returns."""
@@ -88,6 +95,7 @@ class Evaluation(NamedTuple):
             "min": min(returns, default=None),
             "max": max(returns, default=None),
             "truncated": sum(episode.truncated for episode in episodes),
+            "cut_off": sum(map(self.is_cut_off, episodes)),
             "metrics": mean_metrics(episodes),
         }
 

@@ -2,15 +2,18 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import suppress
 from functools import partial
 from threading import Event
 
 from rlcli import rl
+from rlcli.errors import UserError
 from rlcli.evaluation import host
 from rlcli.evaluation.actor import Actor, EvalMode
 from rlcli.evaluation.compiled import CompiledPlayer
 from rlcli.evaluation.episodes import Episode
 from rlcli.games.game import Game
+from rlcli.games.global_random import seeded_globals
 from rlcli.games.interface import Env
 from rlcli.process import cores
 
@@ -69,17 +72,27 @@ class Evaluator:
 
         make_players = self._compiled_players if self.compiled else self._host_players
         players = list(make_players(weights, seeds, max_steps))
-        if min(self.threads, len(players)) <= 1:  # a user's game may need the main thread
-            for player in players:
-                run(player)
-        else:
-            with ThreadPoolExecutor(self.threads) as threads:
+        with seeded_globals(seeds[0]), ThreadPoolExecutor(self.threads) as threads:
+            if min(self.threads, len(players)) <= 1:  # a user's game may need the main thread
+                for player in players:
+                    run(player)
+            else:
                 try:
                     for future in as_completed([threads.submit(run, each) for each in players]):
                         future.result()
                 finally:
                     abandoned.set()
         return [episodes[number] for number in range(len(seeds))]
+
+    def fill(self, envs: list[Env], copies: int) -> list[Env]:
+        """Add environments to a thread's list. If the game allows fewer `copies`, those will do."""
+        if not envs:
+            envs.append(self.game.make_env())
+        with suppress(UserError):
+            while len(envs) < min(copies, self.copies):
+                envs.append(self.game.make_env())
+        self.copies = len(envs) if len(envs) < copies else self.copies
+        return envs[:copies]
 
     def close(self) -> None:
         for envs in self.envs:
@@ -102,11 +115,8 @@ class Evaluator:
         waiting, copies = enumerate(seeds), min(self.copies, -(-len(seeds) // self.threads))
 
         def player(envs: list[Env]) -> Iterator[tuple[int, Episode] | None]:
-            while len(envs) < copies:
-                envs.append(self.game.make_env())
-            moments = host.play(
-                self.actor, weights, self.mode, self.game, envs[:copies], waiting, max_steps
-            )
+            envs = self.fill(envs, copies)
+            moments = host.play(self.actor, weights, self.mode, self.game, envs, waiting, max_steps)
             return (moment and (moment.number, moment.episode) for moment in moments)
 
         return (partial(player, envs) for envs in self.envs[: len(seeds)])

@@ -11,7 +11,9 @@ from rlcli import rl
 from rlcli.evaluation.actor import Actor, EvalMode
 from rlcli.evaluation.episodes import Episode
 from rlcli.games.game import Game
+from rlcli.games.global_random import seed_globals
 from rlcli.games.interface import Env
+from rlcli.games.masks import mask_if_used
 
 # The network always gets this many rows. Another batch size could round differently, and an
 # episode would then depend on how many are played beside it.
@@ -52,16 +54,22 @@ def play(
     """
     spec, slots = game.spec, dict[int, _Slot]()
     observation = jax.tree.map(
-        lambda p: np.zeros((ROWS, spec.stack, *p.shape), p.dtype), spec.parts
+        lambda p: np.zeros((ROWS, spec.stack, *p.shape), p.dtype), spec.stored_parts
     )
     initial_carry = jax.device_get(actor.agent.initial_carry(ROWS))
     carry = jax.tree.map(np.array, initial_carry)
     row_seeds, lengths = np.zeros(ROWS, np.uint32), np.zeros(ROWS, np.int32)
+
+    def observe(row: int, seen: Any, info: Any, ended: bool = False) -> None:
+        mask = mask_if_used(envs[row], info, spec, ended)
+        _set_row(observation, row, spec.from_env(seen, mask=mask))
+
     while True:
         for row, env in enumerate(envs):
             if row not in slots and (job := next(seeds, None)):
                 slots[row], row_seeds[row], lengths[row] = _Slot(job[0]), job[1], 0
-                _set_row(observation, row, spec.from_env(env.reset(seed=job[1])[0]))
+                seed_globals(job[1])
+                observe(row, *env.reset(seed=job[1]))
                 _set_row(carry, row, rl.take(initial_carry, row))
         if not slots:
             return
@@ -74,7 +82,7 @@ def play(
         )
         for row, (seen, reward, terminated, truncated, info) in zip(rows, results, strict=True):
             slot = slots[row]
-            _set_row(observation, row, spec.from_env(seen))
+            observe(row, seen, info, ended=terminated or truncated)
             slot.score += float(reward)
             lengths[row] += 1
             if over := bool(terminated or truncated or lengths[row] == max_steps):

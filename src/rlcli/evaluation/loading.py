@@ -59,6 +59,7 @@ class SavedPolicy:
             changed = self.run.given.game_args
             return (self.run.make_game({}) if changed else self.run.game).spec
         try:
-            return spec_from_json(self.checkpoint.spaces)
+            spec = spec_from_json(self.checkpoint.spaces)
         except (AssertionError, AttributeError, LookupError, TypeError, ValueError) as error:
             raise checkpoints.damaged(self.folder, "its spaces are not valid.") from error
+        return spec.under(images=self.settings.images, masked=self.settings.action_masks)

@@ -13,6 +13,7 @@ from rlcli.errors import UserError
 from rlcli.evaluation.actor import Actor, EvalMode
 from rlcli.games.game import Game
 from rlcli.games.interface import Env
+from rlcli.spaces.masks import checked_mask
 
 
 class Policy:
@@ -43,33 +44,41 @@ class Policy:
         if seed is not None:
             self._seed, self._step = np.uint32(seed % 2**32), 0
 
-    def act(self, observation: Any, deterministic: bool | None = None) -> Any:
+    def act(self, observation: Any, deterministic: bool | None = None, mask: Any = None) -> Any:
         """Return the action for one observation.
 
         It is chosen as `rlcli test` chooses it. With `deterministic=True` it is always the best
-        one, and with False it is drawn from a policy agent's probabilities.
+        one, and with False it is drawn from a policy agent's probabilities. `mask` has a flag for
+        each action, which is true where it is allowed.
         """
-        return self.spec.actions.to_env(self.decide(observation, deterministic).action)
+        return self.spec.actions.to_env(self.decide(observation, deterministic, mask).action)
 
     def act_batch(
-        self, observations: Any, deterministic: bool | None = None, episode_start: Any = None
+        self,
+        observations: Any,
+        deterministic: bool | None = None,
+        episode_start: Any = None,
+        mask: Any = None,
     ) -> np.ndarray:
         """Return the actions for a list of observations, or for those of a vector environment.
 
         A recurrent policy keeps a state for each row, and clears it where `episode_start` is true.
+        `mask` has a row for each observation.
         """
-        batch = self._stacked(observations)
+        batch = self._masked(self._stacked(observations), mask)
         if episode_start is not None:
             self._clear(np.asarray(episode_start, bool), *self.spec.batch_shape(batch))
         return self.spec.actions.to_env(self._advance(batch, deterministic).action)
 
-    def value(self, observation: Any) -> float:
+    def value(self, observation: Any, mask: Any = None) -> float:
         """Return the discounted reward expected from one observation. Asking changes nothing."""
-        return float(self._decide(self._as_batch(observation), self.mode).value[0])
+        return float(self._decide(self._as_batch(observation, mask), self.mode).value[0])
 
-    def decide(self, observation: Any, deterministic: bool | None = None) -> rl.Decision:
+    def decide(
+        self, observation: Any, deterministic: bool | None = None, mask: Any = None
+    ) -> rl.Decision:
         """Return the whole decision for one observation, and move on a step."""
-        return rl.take(self._advance(self._as_batch(observation), deterministic), 0)
+        return rl.take(self._advance(self._as_batch(observation, mask), deterministic), 0)
 
     def __getstate__(self) -> bytes:
         return cloudpickle.dumps(vars(self))  # pickle cannot carry a class from a user's script
@@ -77,8 +86,25 @@ class Policy:
     def __setstate__(self, state: bytes) -> None:
         vars(self).update(cloudpickle.loads(state))
 
-    def _as_batch(self, observation: Any) -> rl.Observation:
-        return jax.tree.map(lambda x: x[None], self.spec.from_env(observation))
+    def _as_batch(self, observation: Any, mask: Any) -> rl.Observation:
+        batch = jax.tree.map(lambda x: x[None], self.spec.from_env(observation))
+        return self._masked(batch, None if mask is None else [mask])
+
+    def _masked(self, batch: rl.Observation, masks: Any) -> rl.Observation:
+        if masks is None and self.spec.masked:
+            raise UserError(
+                "This policy learned with --action-masks, and knows nothing of forbidden actions.\n"
+                "Give the game's mask too, as mask=."
+            )
+        if masks is None:
+            return batch
+        if self.spec.actions.continuous:
+            raise UserError(f"A mask needs discrete actions, not {self.spec.action_space}.")
+        self.actor.agent.check_takes_masks()
+        if (len(masks),) != self.spec.batch_shape(batch):
+            raise UserError("A batch needs a mask for each of its observations.")
+        rows = [checked_mask(mask, self.spec.actions.choices) for mask in masks]
+        return self.spec.with_mask(batch, np.array(rows))
 
     def _stacked(self, observations: Any) -> rl.Observation:
         if isinstance(observations, list):

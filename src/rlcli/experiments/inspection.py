@@ -3,16 +3,18 @@
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 
-from rlcli import plugins
+from rlcli import plugins, rl
 from rlcli.errors import UserError, unknown
 from rlcli.evaluation.evaluation import Evaluation
 from rlcli.evaluation.loading import SavedPolicy
 from rlcli.experiments.layers import Arrays, Layer, network_inputs, trace_layers
 from rlcli.experiments.settings import InspectSettings
+from rlcli.games.global_random import seed_globals, seeded_globals
+from rlcli.games.masks import mask_if_used
 
 
 class Inspection(NamedTuple):
@@ -61,19 +63,20 @@ def inspect(saved: SavedPolicy, settings: InspectSettings) -> Inspection:
         layers = [replace(layer, activations=None) for layer in layers]
         return Inspection(title, layers, inputs={}, problem=str(error))
     policy = evaluation.policy
-    batch = jax.tree.map(lambda x: x[None], policy.spec.from_env(observation))
+    batch = jax.tree.map(lambda x: x[None], observation)
     layers = trace_layers(policy, stored, batch)
     return Inspection(title, layers, network_inputs(policy, batch), evaluation, step)
 
 
-def _play_to(evaluation: Evaluation, last: int) -> tuple[Any, int]:
+def _play_to(evaluation: Evaluation, last: int) -> tuple[rl.Observation, int]:
     """Return the observation after that many steps, and their number. The policy's carry stays."""
     policy, seed, last = evaluation.policy, evaluation.seeds[0], min(last, evaluation.max_steps)
-    with closing(policy.make_env()) as env:
+    with seeded_globals(seed), closing(policy.make_env()) as env:
         policy.reset(seed)
-        observation, _ = env.reset(seed=seed)
-        for step in range(last):
-            observation, _, terminated, truncated, _ = env.step(policy.act(observation))
-            if terminated or truncated:
-                return observation, step + 1
-    return observation, last
+        seed_globals(seed)
+        (observation, info), step, ended = env.reset(seed=seed), 0, False
+        while step < last and not ended:
+            action = policy.act(observation, mask=mask_if_used(env, info, policy.spec))
+            observation, _, terminated, truncated, info = env.step(action)
+            step, ended = step + 1, terminated or truncated
+    return policy.spec.from_env(observation), step

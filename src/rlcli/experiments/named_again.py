@@ -25,7 +25,11 @@ def parts_by_run(runs: Sequence[LoggedRun], given: Parts) -> dict[Path, Parts]:
             for run in _runs_meant(runs, key, value):
                 parts[run.folder][key] = value
     for key, value in underscored(given.game_args or {}).items():
-        if not (meant := [run for run in runs if key in run.settings.game_args]):
+        if not (
+            meant := [
+                run for run in runs if {key, key.partition(".")[0]} & run.settings.game_args.keys()
+            ]
+        ):
             raise UserError(f"No run has the game argument {key}.\nLeave out that --game-arg.")
         for run in meant:
             parts[run.folder].setdefault("game_args", {})[key] = value

@@ -104,7 +104,8 @@ def _jobs_of(point: GridPoint, seeds: int, out: Path, here: bool) -> Iterator[Jo
     named = {key: values[key] for key in PARTS if key in values}
     named |= {key: as_list(values.get(key, [])) for key in ("wrappers", "callbacks")}
     # As the run stores them, such as [84, 84] for 84.
-    named["game_args"] = {k: v for k, v in settings.game_args.items() if k in values["game_args"]}
+    given = {key.partition(".")[0] for key in values["game_args"]}
+    named["game_args"] = {key: value for key, value in settings.game_args.items() if key in given}
     for seed, home in homes.items():
         label = point.label or part_label(settings.agent)
         yield Job(label, home, settings.changed(seed=seed), named, room)

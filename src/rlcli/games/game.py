@@ -8,6 +8,8 @@ from typing import Any, ClassVar
 
 import gymnasium
 
+from rlcli.errors import UserError
+from rlcli.games import masks
 from rlcli.games.compiled.adapter import CompiledGame
 from rlcli.games.gym_envs import CheckedEnv, GymEnvs
 from rlcli.games.interface import Env, SavableEnvs
@@ -15,6 +17,7 @@ from rlcli.games.journal import Journal
 from rlcli.games.workers import Workers
 from rlcli.received import Received
 from rlcli.settings.fields import Model
+from rlcli.settings.network import Images
 from rlcli.spaces.spec import EnvSpec
 
 
@@ -36,6 +39,7 @@ class Game(ABC):
     max_steps: int | None = None  # its own time limit
     reward_threshold: float | None = None  # the score at which it counts as solved
     renders: bool = False
+    offers_mask: bool = False  # whether its environments tell which actions are allowed
     thread_safe: bool = False  # whether its environments may run in threads, side by side
     interleaves: bool = True  # whether they may take turns, and each still follow its own seed
     reproducible: bool = False  # whether rlcli's versions fix its episodes, so scores may be cached
@@ -68,6 +72,17 @@ class Game(ABC):
     @cached_property
     def spec(self) -> EnvSpec:
         return EnvSpec(self.observation_space, self.action_space, self.frames)
+
+    def observe_as(self, *, images: Images, masked: bool) -> None:
+        """Take up the settings `images` and `action_masks`, before any environment is played."""
+        if masked and self.spec.actions.continuous:
+            raise UserError(f"--action-masks needs discrete actions, not {self.action_space}.")
+        if masked and not self.offers_mask:
+            raise UserError(
+                f"{self.name} has no action mask.\n--action-masks needs {masks.SOURCES}."
+            )
+        self.spec = self.spec.under(images=images, masked=masked)
+        self.compiled = self.compiled and self.compiled._replace(spec=self.spec)
 
     @cached_property
     def action_names(self) -> tuple[str, ...]:

@@ -2,6 +2,7 @@
 
 from contextlib import closing
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 import jax
@@ -12,7 +13,10 @@ from jaxtyping import Array
 from rlcli.errors import UserError
 from rlcli.games.compiled.env import JaxEnv
 from rlcli.games.game import Game
+from rlcli.games.global_random import seeded_globals
+from rlcli.games.random_play import random_play
 from rlcli.spaces.goals import ACHIEVED, DESIRED, Goals, has_goals
+from rlcli.spaces.masks import without_mask
 from rlcli.user_code import user_code
 
 LONGEST_HORIZON, CHECKED_STEPS = 1_000, 10
@@ -56,17 +60,13 @@ class GoalReward:
 
     def check(self) -> None:
         """Raise `UserError` unless it gives the rewards of some real steps."""
-        steps = []
-        with closing(self.game.make_env()) as env:
-            env.reset(seed=0)
-            env.action_space.seed(0)
-            for _ in range(CHECKED_STEPS):
-                seen, reward, terminated, truncated, _ = env.step(env.action_space.sample())
-                seen = self.game.spec.from_env(seen)
-                steps.append((seen[ACHIEVED][-1], seen[DESIRED][-1], reward))
-                if terminated or truncated:
-                    env.reset()
-        achieved, desired, paid = map(np.array, zip(*steps, strict=True))
+        with seeded_globals(0), closing(self.game.make_env()) as env:
+            steps = list(islice(random_play(env, self.game.spec, seed=0), CHECKED_STEPS))
+        achieved, desired = (
+            np.array([without_mask(step.observation)[key][-1] for step in steps])
+            for key in (ACHIEVED, DESIRED)
+        )
+        paid = np.array([step.reward for step in steps])
         (computed,) = self._of_stored(achieved[None], desired[None])
         for step in np.flatnonzero(~np.isclose(computed, paid, atol=1e-4))[:1]:
             raise UserError(

@@ -1,27 +1,26 @@
 """Any Gymnasium environment as a game, with the user's wrappers around it."""
 
-import json
 import os
-import random
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import closing
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
 import gymnasium
-import numpy as np
-import tomli_w
 from gymnasium.wrappers import OrderEnforcing, TimeLimit
 
 from rlcli import plugins
 from rlcli.errors import UserError
-from rlcli.games import mujoco, registry
+from rlcli.games import arguments, masks, mujoco, registry
 from rlcli.games.compiled.adapter import CompiledGame
 from rlcli.games.compiled.classic import TWINS
 from rlcli.games.compiled.env import JaxEnv
 from rlcli.games.game import Game
+from rlcli.games.global_random import global_state, seeded_globals
 from rlcli.games.gym_envs import CheckedEnv
 from rlcli.games.interface import Env
+from rlcli.games.random_play import first_action
 from rlcli.games.registry import Registration
 from rlcli.importing import import_user_module
 from rlcli.plugins import Plugin
@@ -49,21 +48,21 @@ class GymGame(Game):
         metrics: Sequence[str] = (),
         wrappers: Sequence[Plugin] = (),
     ) -> None:
-        _check_storable(args)
         self.name, self.registration, self.wrappers = name, registration, wrappers
-        self.args = self.make_args = args
+        self.make_args = arguments.restored(args)
+        self.args = arguments.storable(self.make_args)
         self.is_registered = gymnasium.registry.get(registration.id) is registration
         self.metric_keys, self.reward_threshold = metrics, registration.reward_threshold
-        with closing(self.make_env()) as env:
+        with seeded_globals(0), closing(self.make_env()) as env:
             self._describe(env)
             # What is wrong from the first step on is found before the run has a folder.
             env.reset(seed=1)
-            before = _global_random_state()
-            env.reset(seed=0)
-            actions = self.spec.actions
-            env.step(actions.to_env(np.zeros(actions.size) if actions.continuous else np.int32(0)))
+            before = global_state()
+            _, info = env.reset(seed=0)
+            self.offers_mask = not self.spec.actions.continuous and masks.offers_mask(env, info)
+            env.step(first_action(env, info, self.spec))
             # Episodes that seed or draw from a global generator would each depend on the others.
-            self.interleaves = _global_random_state() == before
+            self.interleaves = global_state() == before
             if isinstance(inner := env.unwrapped if wrappers else _inside(env, PLUMBING), JaxEnv):
                 self._adopt(inner)
             elif _has_twin(registration, args) and not (metrics or wrappers):
@@ -72,13 +71,19 @@ class GymGame(Game):
         self.metric_names = tuple(dict.fromkeys(map(column_of, self.metric_keys)))
 
     @property
+    def is_users(self) -> bool:
+        """Whether any of it is code that neither Gymnasium nor rlcli brings."""
+        return bool(self.wrappers) or not registry.is_gymnasiums(self.registration)
+
+    @property
     def protocol(self) -> str:
         limit = f"at most {self.max_steps:,} steps" if self.max_steps else "no time limit"
-        given = (f"{key}={value}" for key, value in self.args.items())
+        given = (f"{key}={value}" for key, value in arguments.restored(self.args).items())
         return ", ".join([self.registration.id, limit, *given, *self._wrapper_names()])
 
     def make_env(self, render_mode: str | None = None) -> CheckedEnv:
-        args = {**self.make_args, "render_mode": render_mode} if render_mode else self.make_args
+        args = arguments.restored(self.make_args)
+        args |= {"render_mode": render_mode} if render_mode else {}
         mujoco.redirect_warnings(str(self.registration.entry_point))
         env = registry.make(self.registration, args)
         if env.render_mode and mujoco.is_mujoco(env):
@@ -99,7 +104,10 @@ class GymGame(Game):
     def _describe(self, env: CheckedEnv) -> None:
         """Read the spaces and the limits from an environment."""
         self.observation_space, self.action_space = env.observation_space, env.action_space
-        self.steps_per_second = env.metadata.get("render_fps") or Game.steps_per_second
+        fps = env.metadata.get("render_fps")
+        self.steps_per_second = (
+            float(fps) if isinstance(fps, Real) and float(fps) > 0 else Game.steps_per_second
+        )
         self.renders = "rgb_array" in env.metadata.get("render_modes", ())
         self.max_steps = env.spec.max_episode_steps if env.spec else None
         # Only frames that reach the agent as the game stacked them can be stored once each.
@@ -107,7 +115,7 @@ class GymGame(Game):
         self.frames = getattr(kept, "stacked_frames", 0)
         self.simulator = "mujoco" if mujoco.is_mujoco(env) else None
         meanings: Sequence[str] = getattr(env.unwrapped, "get_action_meanings", list)()
-        if not self.spec.actions.continuous and len(set(meanings)) == self.spec.actions.size:
+        if (len(set(meanings)),) == self.spec.actions.choices:
             self.action_names = tuple(map(str, meanings))
 
     def _adopt(self, env: JaxEnv) -> None:
@@ -160,20 +168,3 @@ def _inside(env: Env, wrappers: tuple[type, ...]) -> Env:
     while isinstance(env, gymnasium.Wrapper) and isinstance(env, wrappers):
         env = env.env
     return env
-
-
-def _global_random_state() -> tuple[Any, ...]:
-    numpy_state: Any = np.random.get_state()
-    return random.getstate(), numpy_state[1].tobytes(), numpy_state[2:]
-
-
-def _check_storable(args: Mapping[str, Any]) -> None:
-    for key, value in args.items():
-        try:
-            tomli_w.dumps({key: value})
-            json.dumps(value, allow_nan=False)
-        except (TypeError, ValueError) as error:
-            raise UserError(
-                f"The game argument {key}={value!r} cannot be stored with the run.\n"
-                "Use finite numbers, text, true, false and lists, or register an id that holds it."
-            ) from error

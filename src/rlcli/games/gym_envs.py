@@ -1,7 +1,8 @@
 """Gymnasium environments, checked at every step: one for playing, many for training."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from itertools import repeat
 from typing import Any
 
 import gymnasium
@@ -10,7 +11,10 @@ import numpy as np
 from jaxtyping import Bool, Shaped
 
 from rlcli.errors import UserError
+from rlcli.games.global_random import seed_globals
 from rlcli.games.interface import LOST_LIFE, Env, Steps
+from rlcli.games.masks import read_mask
+from rlcli.games.pictures import checked_picture
 from rlcli.settings.columns import column_of
 from rlcli.spaces.observations import as_arrays
 from rlcli.spaces.spec import EnvSpec, Observation
@@ -18,6 +22,7 @@ from rlcli.user_code import user_traceback
 
 STEP_RESULT = "(observation, reward, terminated, truncated, info)"
 LARGEST = float(np.finfo(np.float32).max)
+ABSENT = object()
 
 
 class CheckedEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
@@ -74,21 +79,25 @@ class CheckedEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
             picture: Any = self.env.render()
         except Exception as error:
             raise user_traceback(error, self.name, "in render()") from error
-        if self.render_mode == "rgb_array" and np.shape(picture)[2:] != (3,):
-            raise self._fault("render() must give an array of [height, width, 3].")
-        return picture
+        return checked_picture(picture, self.name) if self.render_mode == "rgb_array" else picture
 
     def _check(self, observation: Any, info: dict[str, Any]) -> dict[str, Any]:
         try:
             self.arrays = as_arrays(self.space, observation)
         except UserError as error:
             raise self._fault(str(error)) from error
-        for key in self.columns.keys() & info.keys():
+        for key, column in self.columns.items():
+            if (given := _look_up(info, key)) is ABSENT:
+                continue
             try:
-                value = float(np.asarray(info[key], float).item())
+                value = float(np.asarray(given, float).item())
             except (TypeError, ValueError) as error:
-                raise self._fault(f"the metric {key} is {info[key]!r}, not a number.") from error
-            self.metrics[self.columns[key]] = value if math.isfinite(value) else None
+                keys = [f"{key}.{inner}" for inner in given] if isinstance(given, Mapping) else []
+                remedy = f"\nName one of {', '.join(keys)}." if keys else ""
+                raise self._fault(
+                    f"the metric {key} is {given!r}, not a number.{remedy}"
+                ) from error
+            self.metrics[column] = value if math.isfinite(value) else None
         return info | self.metrics
 
     def _fault(self, what: str) -> UserError:
@@ -100,19 +109,27 @@ class GymEnvs:
     """Environments that are stepped one after another, in this process."""
 
     def __init__(self, make_env: Callable[[], CheckedEnv], spec: EnvSpec, count: int) -> None:
-        self.actions, self.stack_axis = spec.actions, () if spec.frames else 1
+        self.spec, self.stack_axis = spec, () if spec.frames else 1
         self.envs = [make_env() for _ in range(count)]
+        self.masks = np.ones((count, spec.actions.size), bool) if spec.masked else None
 
     def reset(
         self, which: Bool[np.ndarray, "env"], seeds: Sequence[int] | None = None
     ) -> Observation:
         for position, index in enumerate(np.flatnonzero(which)):
-            self.envs[index].reset(seed=None if seeds is None else seeds[position])
+            if (seed := None if seeds is None else seeds[position]) is not None:
+                seed_globals(seed)
+            _, info = self.envs[index].reset(seed=seed)
+            if self.masks is not None:
+                self.masks[index] = read_mask(self.envs[index], info, self.spec)
         return self._observation()
 
     def step(self, actions: Shaped[np.ndarray, "env *action"]) -> Steps:
-        results = map(CheckedEnv.step, self.envs, self.actions.to_each_env(actions))
+        results = map(CheckedEnv.step, self.envs, self.spec.actions.to_each_env(actions))
         _, reward, terminated, truncated, infos = zip(*results, strict=True)
+        if self.masks is not None:
+            ended = np.logical_or(terminated, truncated)
+            self.masks = np.array(list(map(read_mask, self.envs, infos, repeat(self.spec), ended)))
         no_value = np.logical_or(terminated, [LOST_LIFE in info for info in infos])
         return Steps(
             observation=self._observation(),
@@ -132,4 +149,13 @@ class GymEnvs:
 
     def _observation(self) -> Observation:
         arrays = (env.arrays for env in self.envs)
-        return jax.tree.map(lambda *parts: np.expand_dims(parts, self.stack_axis), *arrays)
+        batch = jax.tree.map(lambda *parts: np.expand_dims(parts, self.stack_axis), *arrays)
+        return self.spec.with_mask(batch, self.masks)
+
+
+def _look_up(info: Any, key: str) -> Any:
+    """Return the value of a key, where `rewards.collision` also reaches into a table."""
+    if not isinstance(info, Mapping):
+        return ABSENT
+    first, dot, rest = key.partition(".")
+    return _look_up(info.get(first), rest) if dot and key not in info else info.get(key, ABSENT)

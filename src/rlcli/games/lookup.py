@@ -37,6 +37,11 @@ class FoundGame(NamedTuple):
     def cls(self) -> type[Game]:
         return self.source.target if isinstance(self.source, Plugin) else GymGame
 
+    @property
+    def default_args(self) -> Mapping[str, Any]:
+        """The arguments that it was registered with."""
+        return self.source.kwargs
+
     def make(
         self, args: Mapping[str, Any], metrics: Sequence[str] = (), wrappers: Sequence[Plugin] = ()
     ) -> Game:

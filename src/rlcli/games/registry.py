@@ -77,7 +77,13 @@ def make(registration: Registration, args: Mapping[str, Any]) -> Env:
     except ModuleNotFoundError as error:
         raise missing_module(name, error) from error
     except Exception as error:
-        if refused := [key for key in args if f"unexpected keyword argument '{key}'" in str(error)]:
+        refused = [key for key in args if f"unexpected keyword argument '{key}'" in str(error)]
+        if refused == ["render_mode"]:
+            raise UserError(
+                f"{name} cannot be asked for a picture: its __init__ takes no render_mode.\n"
+                "Add the argument render_mode=None, and keep it as self.render_mode."
+            ) from error
+        if refused:
             raise UserError(f"{name} has no game argument {refused[0]!r}.") from error
         raise user_traceback(error, name, "as it was made") from error
     for space in ("observation_space", "action_space"):

@@ -14,6 +14,7 @@ import numpy as np
 from jaxtyping import Bool, Shaped
 
 from rlcli.errors import UserError
+from rlcli.games.global_random import seed_globals
 from rlcli.games.interface import Envs, Steps
 from rlcli.spaces.spec import Observation
 
@@ -31,7 +32,8 @@ class Workers:
         for group in self.groups:
             ours, theirs = context.Pipe()
             recipe = cloudpickle.dumps(make_group)  # an id may be registered with a lambda
-            process = context.Process(target=_serve, args=(theirs, recipe, len(group)))
+            seed = np.random.randint(2**31)  # the run has seeded this generator
+            process = context.Process(target=_serve, args=(theirs, recipe, len(group), seed))
             with _deaf_to_ctrl_c(), _safe_path():
                 process.start()
             theirs.close()
@@ -99,9 +101,10 @@ def _safe_path() -> Iterator[None]:
         os.environ[SAFE_PATH] = usual
 
 
-def _serve(pipe: Connection, recipe: bytes, count: int) -> None:
+def _serve(pipe: Connection, recipe: bytes, count: int, seed: int) -> None:
     """Answer calls until the other end closes, as it also does when its process is killed."""
     del os.environ[SAFE_PATH]  # the game may start scripts of its own
+    seed_globals(seed)
     for number in (signal.SIGINT, signal.SIGTERM):  # the run decides when to stop
         signal.signal(number, lambda *_: None)
     with suppress(EOFError, OSError):

@@ -1,6 +1,7 @@
 """A policy and a state's value from an observation, with or without an LSTM."""
 
 import math
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import flax.linen as nn
@@ -8,9 +9,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
+from rlcli import rl
 from rlcli.networks.dense import Dense, hidden_layers
 from rlcli.networks.torso import Inputs, Torso
-from rlcli.rl import Carry, Categorical, Distribution, EnvSpec, Gaussian
+from rlcli.rl import Carry, Distribution, EnvSpec
 from rlcli.settings.policy import PolicySettings
 from rlcli.spaces.actions import ActionSpec
 
@@ -27,7 +29,8 @@ class ActorCritic(nn.Module):
     """A policy head and a value head, on one `shared` trunk or on one each.
 
     A continuous policy is a Gaussian whose deviation starts at `initial_std`, is learned, and does
-    not depend on the state. An `lstm_size` above 0 ends each trunk with an LSTM.
+    not depend on the state. An `lstm_size` above 0 ends each trunk with an LSTM. A discrete policy
+    gives no probability to what an action mask forbids.
     """
 
     torso: Torso
@@ -70,7 +73,24 @@ class ActorCritic(nn.Module):
             features.append(x)
         logits = Dense(self.actions.size, layers, gain=0.01, name="policy")(features[0])
         value = Dense(1, layers, gain=1, name="value")(features[-1])[:, 0]
-        return Outputs(self._policy(logits), value, after if self.lstm_size else ())
+        policy = self._policy(rl.apply_mask(logits, rl.mask_of(inputs)))
+        return Outputs(policy, value, after if self.lstm_size else ())
+
+    @nn.nowrap
+    def over_rollout(
+        self, weights: rl.Weights, rollout: rl.Rollout
+    ) -> tuple[Distribution, Float[Array, "time env"], Float[Array, "time env"]]:
+        """Return the policy and the value at each step, and the value of the state it led to."""
+        network = partial(rl.forward, self, weights)
+        policy, value, next_carry = network(
+            rollout.observation, carry=rl.take(rollout.carry, 0), done=rollout.done
+        )
+
+        def value_of(state: tuple[rl.Observation, Carry]) -> Array:
+            return network(state[0], carry=state[1]).value
+
+        next_state = rollout.next_observation, next_carry
+        return policy, value, rl.next_values(value_of, next_state, value, rollout.truncated)
 
     @nn.nowrap
     def _trunks(self) -> dict[str, tuple[int, ...]]:
@@ -80,11 +100,13 @@ class ActorCritic(nn.Module):
 
     @nn.nowrap
     def _policy(self, logits: Float[Array, "batch actions"]) -> Distribution:
-        if not self.actions.continuous:
-            return Categorical.from_logits(logits)
+        if isinstance(self.actions, rl.DiscreteActions):
+            return rl.Categorical.from_logits(logits)
+        if isinstance(self.actions, rl.MultiDiscreteActions):
+            return rl.MultiCategorical.from_logits(logits, self.actions.choices)
         start = nn.initializers.constant(math.log(self.initial_std))
         log_std = self.param("log_std", start, (self.actions.size,))
-        return Gaussian(mean=logits, log_std=jnp.broadcast_to(log_std, logits.shape))
+        return rl.Gaussian(mean=logits, log_std=jnp.broadcast_to(log_std, logits.shape))
 
 
 class Trunk(nn.Module):

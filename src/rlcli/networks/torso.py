@@ -18,6 +18,7 @@ from rlcli.networks.convolution import Conv, Maps, differences
 from rlcli.networks.dense import LayerConfig, hidden_layers
 from rlcli.rl import EnvSpec, Image
 from rlcli.settings.network import Convolution, NetworkSettings
+from rlcli.spaces.masks import without_mask
 from rlcli.user_code import user_code
 
 Inputs = Any  # what `Normaliser.observations` returns
@@ -50,6 +51,7 @@ class Torso:
         return cls(spec, layers, settings.convolutions, settings.branch, *images, module)
 
     def __call__(self, inputs: Inputs, train: bool = False) -> Float[Array, "batch features"]:
+        inputs = without_mask(inputs)
         if self.module is not None:
             return _call_own(self.module, _as_observed(self.spec.observation_space, inputs), train)
         features = [  # a branch is named for the place of its part, as in `torso-camera`
@@ -121,12 +123,14 @@ def key_name(key: Any) -> str:
 
 
 def _as_observed(space: Space[Any], inputs: Inputs) -> Any:
-    """Return plain arrays, nested as the game nests its observations."""
+    """Return plain arrays, nested as the game nests its observations. A part left out is None."""
     match space:
+        case _ if inputs is None:
+            return None
         case Dict():
-            return {key: _as_observed(part, inputs[str(key)]) for key, part in space.items()}
+            return {key: _as_observed(part, inputs.get(str(key))) for key, part in space.items()}
         case Tuple():
-            return tuple(_as_observed(part, inputs[str(n)]) for n, part in enumerate(space))
+            return tuple(_as_observed(part, inputs.get(str(n))) for n, part in enumerate(space))
     return inputs.values() if isinstance(inputs, Image) else inputs
 
 

@@ -1,7 +1,14 @@
 """The pure parts that agents are built from, ours and yours. Every name here is public."""
 
 from rlcli.rl.agent import Agent, Carry, Decision, Figures, Rollout, TrainState
-from rlcli.rl.distributions import Categorical, Distribution, Gaussian, SquashedGaussian
+from rlcli.rl.distributions import (
+    Categorical,
+    Distribution,
+    Gaussian,
+    MultiCategorical,
+    SquashedGaussian,
+    apply_mask,
+)
 from rlcli.rl.episode_buffer import EpisodeBuffer, Episodes
 from rlcli.rl.exploration import CorrelatedNoise, choose_action, epsilon_greedy, sometimes_random
 from rlcli.rl.hindsight import relabel
@@ -36,10 +43,13 @@ from rlcli.rl.updates import (
     loop_updates,
     minibatch_indices,
     scan_updates,
+    scan_updates_until,
     take,
 )
 from rlcli.rl.weights import Variables, Weights, forward, forward_train, init_weights
 from rlcli.spaces.actions import BoxActions, DiscreteActions
+from rlcli.spaces.masks import mask_of
+from rlcli.spaces.multi_discrete import MultiDiscreteActions
 from rlcli.spaces.spec import EnvSpec, Observation
 
 __all__ = [
@@ -60,6 +70,8 @@ __all__ = [
     "Histogram",
     "Image",
     "Loss",
+    "MultiCategorical",
+    "MultiDiscreteActions",
     "Normaliser",
     "Observation",
     "Priorities",
@@ -71,6 +83,7 @@ __all__ = [
     "Transitions",
     "Variables",
     "Weights",
+    "apply_mask",
     "approx_kl",
     "choose_action",
     "clipped_surrogate_loss",
@@ -91,6 +104,7 @@ __all__ = [
     "linear_schedule",
     "loop_updates",
     "make_optimiser",
+    "mask_of",
     "minibatch_indices",
     "n_step_return",
     "next_values",
@@ -100,6 +114,7 @@ __all__ = [
     "quantile_loss",
     "relabel",
     "scan_updates",
+    "scan_updates_until",
     "soft_update",
     "sometimes_random",
     "standardise",

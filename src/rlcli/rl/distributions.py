@@ -5,11 +5,14 @@ from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from flax import struct
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from rlcli.spaces.multi_discrete import by_part, end_to_end
 
 
 class Categorical(NamedTuple):
-    """A distribution over discrete actions."""
+    """A distribution over discrete actions. A forbidden one has a log-probability of -inf."""
 
     log_probs: Float[Array, "*batch actions"]
 
@@ -19,8 +22,14 @@ class Categorical(NamedTuple):
 
     def mixed(self, epsilon: float) -> Self:
         """Return the distribution that results when a share of the actions is uniformly random."""
-        uniform = epsilon / self.log_probs.shape[-1]
-        return type(self)(jnp.log((1 - epsilon) * self.scores() + uniform)) if epsilon else self
+        if not epsilon:
+            return self
+        allowed = self.allowed()
+        probs = (1 - epsilon) * self.scores() + epsilon / allowed.sum(axis=-1, keepdims=True)
+        return type(self)(jnp.where(allowed, jnp.log(probs), -jnp.inf))
+
+    def allowed(self) -> Bool[Array, "*batch actions"]:
+        return self.log_probs != -jnp.inf
 
     def scores(self) -> Float[Array, "*batch actions"]:
         """Return the probabilities."""
@@ -38,7 +47,44 @@ class Categorical(NamedTuple):
         return self.log_probs.sum(axis=-1, where=taken)
 
     def entropy(self) -> Float[Array, "*batch"]:
-        return -(self.scores() * self.log_probs).sum(axis=-1)
+        return -(self.scores() * jnp.where(self.allowed(), self.log_probs, 0)).sum(axis=-1)
+
+
+class MultiCategorical(struct.PyTreeNode):
+    """Independent distributions for the parts of an action, which have these numbers of `choices`.
+
+    `parts` has a row for each. Logits and scores are those of all parts, joined end to end.
+    """
+
+    parts: Categorical
+    choices: tuple[int, ...] = struct.field(pytree_node=False)
+
+    @classmethod
+    def from_logits(cls, logits: Float[Array, "*batch size"], choices: tuple[int, ...]) -> Self:
+        return cls(Categorical.from_logits(by_part(logits, choices, -jnp.inf)), choices)
+
+    def mixed(self, epsilon: float) -> Self:
+        """Return the distribution that results when each part is random with this chance."""
+        return self.replace(parts=self.parts.mixed(epsilon))
+
+    def allowed(self) -> Bool[Array, "*batch size"]:
+        return end_to_end(self.parts.allowed(), self.choices)
+
+    def scores(self) -> Float[Array, "*batch size"]:
+        """Return the probabilities."""
+        return end_to_end(self.parts.scores(), self.choices)
+
+    def mode(self) -> Int[Array, "*batch parts"]:
+        return self.parts.mode()
+
+    def sample(self, key: PRNGKeyArray) -> Int[Array, "*batch parts"]:
+        return self.parts.sample(key)
+
+    def log_prob(self, action: Int[Array, "*batch parts"]) -> Float[Array, "*batch"]:
+        return self.parts.log_prob(action).sum(axis=-1)
+
+    def entropy(self) -> Float[Array, "*batch"]:
+        return self.parts.entropy().sum(axis=-1)
 
 
 class Gaussian(NamedTuple):
@@ -88,4 +134,11 @@ class SquashedGaussian(NamedTuple):
         return jnp.tanh(u), (log_gaussian - log_slope).sum(axis=-1)
 
 
-Distribution = Categorical | Gaussian
+Distribution = Categorical | MultiCategorical | Gaussian
+
+
+def apply_mask(
+    scores: Float[Array, "*batch actions"], mask: Bool[Array, "*batch actions"] | None
+) -> Float[Array, "*batch actions"]:
+    """Return logits or action values with -inf for each action that the mask forbids."""
+    return scores if mask is None else jnp.where(mask, scores, -jnp.inf)

@@ -9,18 +9,22 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray, ScalarLike, Shaped
 
 from rlcli.rl.agent import Carry
-from rlcli.rl.distributions import Distribution
+from rlcli.rl.distributions import Distribution, Gaussian
 from rlcli.spaces.actions import ActionSpec
+from rlcli.spaces.masks import random_allowed
 
 
 def epsilon_greedy(
     q: Float[Array, "batch actions"], keys: PRNGKeyArray, epsilon: ScalarLike
 ) -> Int[Array, "batch"]:
-    """Take the action of the highest value or, with chance `epsilon`, a random one."""
+    """Take the action of the highest value or, with chance `epsilon`, a random one.
+
+    An action whose value is -inf is forbidden, and is never taken.
+    """
 
     def choose(q: Array, key: PRNGKeyArray) -> Array:
         explore_key, action_key = jax.random.split(key)
-        random_action = jax.random.randint(action_key, (), 0, len(q))
+        random_action = random_allowed(action_key, q != -jnp.inf)
         return jnp.where(jax.random.uniform(explore_key) < epsilon, random_action, q.argmax())
 
     return jax.vmap(choose)(q, keys)
@@ -34,13 +38,17 @@ def choose_action(
     epsilon: ScalarLike,
     sample: bool,
 ) -> Shaped[Array, "batch *action"]:
-    """Take the policy's mode, or `sample` from it; with chance `epsilon`, act at random instead."""
+    """Take the policy's mode, or `sample` from it; with chance `epsilon`, act at random instead.
+
+    Each part of a MultiDiscrete action has that chance by itself. No forbidden action is taken.
+    """
 
     def choose(policy: Distribution, key: PRNGKeyArray) -> Array:
         _, action_key = jax.random.split(key)
         action = policy.sample(action_key) if sample else policy.mode()
         if isinstance(epsilon, Array) or epsilon:  # a draw costs more than a small network does
-            action = _or_random(action, key, actions, epsilon)
+            mask = None if isinstance(policy, Gaussian) else policy.allowed()
+            action = _or_random(action, key, actions, epsilon, mask)
         return action
 
     return jax.vmap(choose)(policy, keys)
@@ -58,9 +66,16 @@ def sometimes_random(
     return jax.lax.cond(ever, jax.vmap(choose), lambda action, _: action, action, keys)
 
 
-def _or_random(action: Array, key: PRNGKeyArray, actions: ActionSpec, epsilon: ScalarLike) -> Array:
+def _or_random(
+    action: Array,
+    key: PRNGKeyArray,
+    actions: ActionSpec,
+    epsilon: ScalarLike,
+    mask: Array | None = None,
+) -> Array:
     explore_key, action_key = jax.random.split(key)
-    return jnp.where(jax.random.uniform(explore_key) < epsilon, actions.sample(action_key), action)
+    explores = jax.random.uniform(explore_key, () if actions.continuous else action.shape) < epsilon
+    return jnp.where(explores, actions.sample(action_key, mask), action)
 
 
 class CorrelatedNoise(NamedTuple):

@@ -10,6 +10,8 @@ from rlcli.rl.normalisers import Normaliser
 from rlcli.rl.replay import Replay, Transitions
 from rlcli.rl.returns import n_step_return
 from rlcli.spaces.goals import ACHIEVED, DESIRED
+from rlcli.spaces.masks import Masked, without_mask
+from rlcli.spaces.spec import Observation
 
 RELABELLED_SHARE = 0.8
 
@@ -39,7 +41,7 @@ def relabel(
 
     for_share, for_goal = jax.random.uniform(key, (2, len(index), 1))
     later = 1 + (for_goal * steps_left).astype(jnp.int32)
-    achieved = replay.frame[ACHIEVED]
+    achieved = without_mask(replay.frame)[ACHIEVED]
     goal = achieved[env, (slot + later) % slots]
     reached = achieved[env, ahead[:, 1 : n_step + 1]]
     rewards = goals.reward(reached, jnp.broadcast_to(goal, reached.shape))
@@ -53,12 +55,13 @@ def relabel(
     def mostly(new: Array, old: Array) -> Array:
         return jax.vmap(jnp.where)(for_share[:, 0] < RELABELLED_SHARE, new, old)
 
-    observation, next_observation = (
-        seen | {DESIRED: mostly(goal, seen[DESIRED])}
-        for seen in (drawn.observation, drawn.next_observation)
-    )
+    def with_goal(seen: Observation) -> Observation:
+        if isinstance(seen, Masked):
+            return seen._replace(observation=with_goal(seen.observation))
+        return seen | {DESIRED: mostly(goal, seen[DESIRED])}
+
     return drawn._replace(
-        observation=observation,
-        next_observation=next_observation,
+        observation=with_goal(drawn.observation),
+        next_observation=with_goal(drawn.next_observation),
         reward=mostly(reward, drawn.reward),
     )

@@ -9,10 +9,11 @@ from jaxtyping import Array, Bool, Float, ScalarLike, Shaped
 
 from rlcli.rl.image import Image
 from rlcli.settings.common import Settings
+from rlcli.spaces.masks import Masked, without_mask
 from rlcli.spaces.observations import ObservationPart
 from rlcli.spaces.spec import EnvSpec, Observation
 
-SMALLEST_VARIANCE, LARGEST_INPUT = 0.01, 10
+LARGEST_INPUT = 10
 
 
 class Moments(NamedTuple):
@@ -33,8 +34,8 @@ class Moments(NamedTuple):
         between = share * (1 - share) * shift**2
         return type(self)(self.seen + new, self.mean + share * shift, within + between)
 
-    def std(self) -> Float[Array, "*shape"]:
-        return jnp.sqrt(jnp.maximum(self.variance, SMALLEST_VARIANCE))
+    def std(self, floor: float = 0.1) -> Float[Array, "*shape"]:
+        return jnp.sqrt(jnp.maximum(self.variance, floor**2))
 
 
 class Normaliser(struct.PyTreeNode):
@@ -54,6 +55,7 @@ class Normaliser(struct.PyTreeNode):
     centre_steps: int = struct.field(pytree_node=False)
     input_gain: float = struct.field(pytree_node=False)
     reward_mode: str = struct.field(pytree_node=False)
+    input_floor: float = struct.field(pytree_node=False, default=0.1)
 
     @classmethod
     def from_settings(cls, settings: Settings, spec: EnvSpec) -> Self:
@@ -67,6 +69,7 @@ class Normaliser(struct.PyTreeNode):
             centre_steps=settings.centre_steps,
             input_gain=settings.input_gain,
             reward_mode=settings.reward,
+            input_floor=settings.input_floor,
         )
 
     @property
@@ -83,7 +86,12 @@ class Normaliser(struct.PyTreeNode):
         return self.clip(reward) / self.reward_unit
 
     def observations(self, observation: Observation) -> Any:
-        """Return a batch as a torso takes it: an `Image`, floats or one-hot rows for each part."""
+        """Return a batch as a torso takes it: an `Image`, floats or one-hot rows for each part.
+
+        An action mask stays with it.
+        """
+        if isinstance(observation, Masked):
+            return observation._replace(observation=self.observations(observation.observation))
 
         def scaled(part: ObservationPart, moments: Moments, x: Array) -> Image | Array:
             if part.kind == "image":
@@ -94,7 +102,7 @@ class Normaliser(struct.PyTreeNode):
                 one_hot = jnp.hstack(list(map(jax.nn.one_hot, columns, part.choices)))
                 return one_hot.reshape(len(x), -1)
             if self.normalise_input:
-                x = (x - moments.mean[None, None]) / moments.std()[None, None]
+                x = (x - moments.mean[None, None]) / moments.std(self.input_floor)[None, None]
                 x = jnp.clip(x, -LARGEST_INPUT, LARGEST_INPUT)
             else:
                 x = x / part.full_scale
@@ -114,7 +122,8 @@ class Normaliser(struct.PyTreeNode):
                 return moments.add(newest_frames)
             return moments
 
-        return self.replace(inputs=jax.tree.map(add, self.spec.parts, self.inputs, observation))
+        inputs = jax.tree.map(add, self.spec.parts, self.inputs, without_mask(observation))
+        return self.replace(inputs=inputs)
 
     def update_rewards(
         self, reward: Float[Array, "time env"], done: Bool[Array, "time env"], gamma: ScalarLike

@@ -48,7 +48,7 @@ class Replay(NamedTuple):
         """Make a buffer for `capacity` frames over all environments."""
         shape = (envs, capacity // envs)
         return cls(
-            frame=jax.tree.map(lambda part: jnp.zeros(shape + part.shape, part.dtype), spec.parts),
+            frame=jax.tree.map(lambda x: jnp.zeros(shape + x.shape, x.dtype), spec.stored_parts),
             action=spec.actions.zeros(*shape),
             reward=jnp.zeros(shape, jnp.float32),
             terminal=jnp.zeros(shape, bool),

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, ScalarLike
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, ScalarLike
 
 from rlcli.rl.agent import Figures, State
 from rlcli.rl.weights import Params, Weights
@@ -65,6 +65,28 @@ def scan_updates(
     state, figures = jax.lax.scan(update, state, inputs)
     count = len(jax.tree.leaves(inputs)[0])
     return state, jax.tree.map(jnp.mean, figures) | {"updates": count}
+
+
+def scan_updates_until(
+    update: Callable[[State, Any], tuple[State, Figures]],
+    state: State,
+    inputs: Any,
+    stop: Callable[[Figures], Bool[Array, ""]],
+) -> tuple[State, Figures]:
+    """Do as `scan_updates` does, until an update's figures `stop` it. That one is undone."""
+    update, count = jax.jit(update), len(jax.tree.leaves(inputs)[0])
+
+    def one_more(loop: tuple[Array, Array, State, Figures]) -> tuple[Array, Array, State, Figures]:
+        made, _, state, sums = loop
+        after, figures = update(state, take(inputs, made))
+        kept = made + 1, after, jax.tree.map(jnp.add, sums, figures)
+        made, state, sums = optax.tree.where(stop(figures), (made, state, sums), kept)
+        return made, stop(figures) | (made == count), state, sums
+
+    zeros = dict.fromkeys(update.eval_shape(state, take(inputs, 0))[1], jnp.zeros(()))
+    start = jnp.int32(0), jnp.bool(False), state, zeros
+    made, _, state, sums = jax.lax.while_loop(lambda loop: ~loop[1], one_more, start)
+    return state, {name: sums[name] / jnp.maximum(made, 1) for name in sums} | {"updates": made}
 
 
 def loop_updates(

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from rlcli.agents.adapter import AgentAdapter
 from rlcli.agents.registry import AGENTS, find_agent
 from rlcli.errors import UserError
+from rlcli.games import arguments
 from rlcli.games.game import Game
 from rlcli.games.lookup import find_game, find_wrappers
 from rlcli.networks import Torso
@@ -135,7 +136,8 @@ class StoredRun:
     def same_game(self) -> Game:
         """Return the game as the run had it. Arguments may be named again, but not changed."""
         for key in layers.underscored(self.given.game_args or {}):
-            if self.game.args.get(key) != self.stored.game_args.get(key):
+            name = key if key in self.game.args else key.partition(".")[0]
+            if self.game.args.get(name) != self.stored.game_args.get(name):
                 raise _differs(f"--game-arg {key}")
         return self.make_game({})
 
@@ -144,7 +146,9 @@ class StoredRun:
         _check_game(stored.model_dump(mode="json"), self.received, given)
         wrappers = find_wrappers(stored.wrappers if given.wrappers is None else given.wrappers)
         found = find_game(stored.game if given.game is None else given.game)
-        game = found.make({**stored.game_args, **changes}, stored.metrics, wrappers)
+        args = arguments.changed(stored.game_args, changes, found.default_args)
+        game = found.make(args, stored.metrics, wrappers)
+        game.observe_as(images=stored.images, masked=stored.action_masks)
         is_checkpoint = not folder.is_run(self.path)
         runs = [self.path.parent.parent] if is_checkpoint else folder.runs_in(self.path)
         game.use_copies(runs, changes.keys())

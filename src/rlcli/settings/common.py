@@ -19,6 +19,11 @@ def _metric(name: str) -> str:
     return name
 
 
+def _signed_metric(name: str) -> str:
+    _metric(name.removeprefix("-"))
+    return name
+
+
 Metrics = Annotated[tuple[Annotated[str, AfterValidator(_metric)], ...], Items]
 
 
@@ -48,6 +53,9 @@ class Settings(NetworkSettings):
     envs: Positive = setting(1, RUN, "COUNT", "Environments played side by side.", le=1024)
     workers: Count = setting(
         0, RUN, "COUNT", "Processes that step Gymnasium's environments; worth it for slow ones."
+    )
+    action_masks: bool = setting(
+        False, RUN, "", "Take only the actions that the game's mask allows."
     )
     rollout_steps: Positive = setting(
         8, RUN, "STEPS", "Steps in each environment between two rounds of learning.", le=65_536
@@ -82,6 +90,12 @@ class Settings(NetworkSettings):
     )
     test_epsilon: Fraction = setting(
         0.0, VALIDATION, "0..1", "Share of random actions in validation, test and display."
+    )
+    best_by: Annotated[str, AfterValidator(_signed_metric)] | None = setting(
+        None,
+        VALIDATION,
+        "METRIC",
+        "The best checkpoint has the highest of this; -METRIC, the lowest.",
     )
     stop_at: Real | None = setting(
         None, VALIDATION, "SCORE", "End the run once the mean score is shown to be this or more."
@@ -126,9 +140,10 @@ class Settings(NetworkSettings):
     )
 
     @model_validator(mode="after")
-    def _stopping_needs_validation(self) -> Self:
-        if self.stop_at is not None and not self.validation_episodes:
-            raise ValueError("--stop-at needs validation: set --validation-episodes above 0.")
+    def _judging_needs_validation(self) -> Self:
+        for flag, value in {"--stop-at": self.stop_at, "--best-by": self.best_by}.items():
+            if value is not None and not self.validation_episodes:
+                raise ValueError(f"{flag} needs validation: set --validation-episodes above 0.")
         return self
 
     def changed(self, **values: Any) -> Self:

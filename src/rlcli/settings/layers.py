@@ -7,6 +7,7 @@ from typing import Any
 
 from rlcli.errors import UserError, file_access, unknown
 from rlcli.settings.common import Settings
+from rlcli.settings.spellings import british, our_name
 
 Values = Mapping[str, Any]
 # Each preset has a `summary`, and a table of settings for each scope that it suits.
@@ -51,12 +52,16 @@ def checked(model: type[Settings], values: Values, remedy: str) -> dict[str, Any
     first_names = LISTS | {each.also: each.name for each in model.settings() if each.also}
     layer: dict[str, Any] = {}
     for key, value in values.items():
-        name = key if key in model.model_fields else first_names.get(key, key)
+        name = key if key in model.model_fields else first_names.get(key, british(key))
         if name not in (*model.model_fields, "callbacks"):
+            if ours := our_name(key, model.model_fields):
+                raise UserError(f"Unknown setting {key!r}. Did you mean {ours}?\n{remedy}")
             hint = "A network of your own is a --torso. " if name == "network" else ""
             raise unknown("setting", key, [*model.model_fields, "callbacks"], hint + remedy)
         if name in layer and value is not None:
             raise UserError(f"The setting {name} is given twice, under two names.\nKeep one.")
+        if name == "reward" and isinstance(value, str):
+            value = british(value)
         if value is not None:
             layer[name] = as_list(value) if name in LISTS.values() else value
     return layer
@@ -69,4 +74,11 @@ def as_list(value: Any) -> list[Any]:
 
 def underscored(values: Values) -> dict[str, Any]:
     """Return the values with underscores in their keys: a key may be spelled like its flag."""
-    return {key.replace("-", "_"): value for key, value in values.items()}
+    return {_underscored(key): value for key, value in values.items()}
+
+
+def _underscored(key: str) -> str:
+    """Leave alone the keys inside a game argument's table, which are the game's own."""
+    first, dot, rest = key.partition(".")
+    first = first.replace("-", "_")
+    return first + dot + (_underscored(rest) if first == "game_args" else rest)

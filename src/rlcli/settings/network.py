@@ -9,6 +9,7 @@ from pydantic import Field, PlainSerializer, PlainValidator
 from rlcli.settings.fields import Count, Items, Model, Positive, Real, items, setting
 
 NETWORK = "Network"
+Images = Literal["all", "bounded", "none"]
 
 
 class Convolution(NamedTuple):
@@ -65,14 +66,21 @@ class NetworkSettings(Model):
         "LAYERS",
         "For images: FILTERSxHEIGHTxWIDTH/STRIDE, with commas between; auto fits them to the size.",
     )
+    images: Images = setting(
+        "all",
+        NETWORK,
+        "all|bounded|none",
+        "Which arrays of an image's shape are taken as images. A small unbounded one makes it "
+        "bounded.",
+    )
     branch: Widths = setting(
         (), NETWORK, "WIDTHS", "Dense layers for each part of the observation that is no image."
     )
     hidden: Widths = setting(
         (64, 64), NETWORK, "WIDTHS", "Dense layers after the parts are joined, with commas between."
     )
-    activation: Literal["relu", "tanh"] = setting(
-        "relu", NETWORK, "relu|tanh", "After each dense layer. Convolutions always use ReLU."
+    activation: Literal["relu", "tanh", "gelu", "elu", "silu"] = setting(
+        "relu", NETWORK, "NAME", "relu, tanh, gelu, elu or silu. Convolutions always use ReLU."
     )
     initialiser: Literal["lecun", "xavier", "orthogonal", "normal"] = setting(
         "lecun", NETWORK, "NAME", "lecun, xavier, orthogonal, or normal (truncated, of 0.02)."
@@ -93,4 +101,7 @@ class NetworkSettings(Model):
     )
     normalise_input: bool = setting(
         False, NETWORK, "", "Standardise vectors by their running mean and variance."
+    )
+    input_floor: Real = setting(
+        0.1, NETWORK, "NUMBER", "The smallest deviation that it divides by.", gt=0
     )

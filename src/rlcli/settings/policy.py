@@ -1,5 +1,7 @@
 """The settings that several policy agents have."""
 
+from typing import Literal
+
 from rlcli.settings.common import LEARNING, VALIDATION, Settings
 from rlcli.settings.fields import Fraction, Model, Positive, Real, setting
 from rlcli.settings.network import NETWORK, Widths
@@ -38,6 +40,18 @@ class Continuous(Model):
     initial_std: Real = setting(
         1.0, NETWORK, "NUMBER", "First deviation of continuous actions, in half-ranges.", gt=0
     )
+
+
+class Recurrent(Model):
+    network: Literal["feed-forward", "lstm"] = setting(
+        "feed-forward", NETWORK, "feed-forward|lstm", "An LSTM remembers the episode so far."
+    )
+    lstm_size: Positive = setting(64, NETWORK, "WIDTH", "Cells of that LSTM.", le=8_192)
+
+    @property
+    def lstm_cells(self) -> int:
+        """The size of the LSTM, or 0 if there is none."""
+        return self.lstm_size if self.network == "lstm" else 0
 
 
 class WholeEpisodes(Model):

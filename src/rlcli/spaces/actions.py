@@ -7,10 +7,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from gymnasium import Space
-from gymnasium.spaces import Box, Discrete
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from rlcli.errors import UserError
+from rlcli.spaces.masks import random_allowed
+from rlcli.spaces.multi_discrete import MultiDiscreteActions
 
 
 class DiscreteActions:
@@ -20,6 +22,8 @@ class DiscreteActions:
 
     def __init__(self, space: Discrete[Any]) -> None:
         self.size, self.start = int(space.n), int(space.start)
+        self.choices: tuple[int, ...] = (self.size,)
+        self.combinations = self.size
 
     def names(self) -> tuple[str, ...]:
         return tuple(str(self.start + index) for index in range(self.size))
@@ -27,9 +31,11 @@ class DiscreteActions:
     def zeros(self, *batch: int) -> Int[Array, "*batch"]:
         return jnp.zeros(batch, jnp.int32)
 
-    def sample(self, key: PRNGKeyArray) -> Int[Array, ""]:
-        """Draw one action uniformly."""
-        return jax.random.randint(key, (), 0, self.size)
+    def sample(self, key: PRNGKeyArray, mask: Bool[Array, "size"] | None = None) -> Int[Array, ""]:
+        """Draw one action uniformly, from those that the `mask` allows."""
+        if mask is None:
+            return jax.random.randint(key, (), 0, self.size)
+        return random_allowed(key, mask)
 
     def to_env(self, action: Any) -> Any:
         """Return what the game is sent for an action, or for a batch of them."""
@@ -46,11 +52,18 @@ class DiscreteActions:
             return jnp.bincount(actions.ravel(), length=self.size)
         return np.bincount(actions.ravel(), minlength=self.size)
 
+    def _same(self, x: Any) -> Any:
+        return x
+
+    # With a single choice to make, what `MultiDiscreteActions` tells apart is all the same.
+    positions = combination_of = action_of = allowed_combinations = best_by_choice = _same
+
 
 class BoxActions:
     """An agent gives `size` numbers, which are clipped to -1..1 and stretched over the bounds."""
 
     description, continuous = "a bounded Box of actions", True
+    choices: tuple[int, ...] = ()
 
     def __init__(self, space: Box[Any]) -> None:
         self.space, self.size = space, math.prod(space.shape)
@@ -61,8 +74,8 @@ class BoxActions:
     def zeros(self, *batch: int) -> Float[Array, "*batch size"]:
         return jnp.zeros((*batch, self.size))
 
-    def sample(self, key: PRNGKeyArray) -> Float[Array, "size"]:
-        """Draw one action uniformly."""
+    def sample(self, key: PRNGKeyArray, mask: Any = None) -> Float[Array, "size"]:
+        """Draw one action uniformly. There is no mask for continuous ones."""
         return jax.random.uniform(key, (self.size,), minval=-1, maxval=1)
 
     def to_env(self, action: Any) -> Any:
@@ -82,16 +95,18 @@ class BoxActions:
         return np.zeros(self.size, np.int32)
 
 
-ActionSpec = DiscreteActions | BoxActions
+ActionSpec = DiscreteActions | MultiDiscreteActions | BoxActions
 
 
 def action_spec(space: Space[Any]) -> ActionSpec:
     """Return the object for an action space. Raise `UserError` if no agent takes that kind."""
     if isinstance(space, Discrete):
         return DiscreteActions(space)
-    if isinstance(space, Box) and space.dtype.kind == "f" and space.is_bounded():
-        return BoxActions(space)
+    if isinstance(space, Box) and space.is_bounded() and space.low.size:
+        return BoxActions(space) if space.dtype.kind == "f" else MultiDiscreteActions(space)
+    if isinstance(space, MultiDiscrete | MultiBinary) and 0 not in space.shape:
+        return MultiDiscreteActions(space)
     raise UserError(
         f"No agent can act in {space}.\n"
-        "Wrap the game so that it takes Discrete actions, or a bounded Box of floats."
+        "Wrap the game so that it takes Discrete, MultiDiscrete, MultiBinary or a bounded Box."
     )

@@ -1,7 +1,7 @@
 """From the observations of a Gymnasium space to the plain arrays that an agent takes."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
@@ -10,9 +10,12 @@ from gymnasium import Space
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
 from rlcli.errors import UserError
+from rlcli.settings.network import Images
 
 Leaf = Box[Any] | Discrete[Any] | MultiDiscrete[Any] | MultiBinary
+LEAVES = Box, Discrete, MultiDiscrete, MultiBinary
 SMALLEST_GREY_IMAGE, BRIGHTEST = 8, 65_535  # a table that is narrower, or higher, is a vector
+SMALLEST_UNBOUNDED_IMAGE = 32
 
 
 @dataclass(frozen=True)
@@ -30,7 +33,7 @@ class ObservationPart:
     choices: tuple[int, ...] = ()
 
     @classmethod
-    def of(cls, leaf: Leaf, *, stacked: bool) -> Self:
+    def of(cls, leaf: Leaf, *, stacked: bool, images: Images = "all") -> Self:
         """Describe a space. If it is `stacked`, its first axis runs over frames."""
         dtype, whole = np.dtype(stored_type(leaf)).name, leaf.shape or ()
         shape = whole[stacked:]
@@ -39,7 +42,8 @@ class ObservationPart:
             return cls("category", shape, dtype, 1, tuple(choices[: math.prod(shape)].tolist()))
         highest = float(leaf.high.max()) if isinstance(leaf, Box) else 1
         is_image = len(whole) > 2 or (len(shape) == 2 and min(shape) >= SMALLEST_GREY_IMAGE)
-        is_image &= highest <= BRIGHTEST or len(shape) > 2
+        is_image &= highest <= BRIGHTEST or (len(shape) > 2 and images == "all")
+        is_image &= images != "none"
         full_scale = highest if (is_image or dtype == "uint8") and 1 < highest <= BRIGHTEST else 1
         return cls("image" if is_image else "vector", shape, dtype, full_scale)
 
@@ -47,26 +51,44 @@ class ObservationPart:
 def map_parts(function: Callable[..., Any], space: Space[Any], *values: Any) -> Any:
     """Call `function(leaf, *parts)` on every leaf of a space, and nest the results in dicts.
 
-    Keys become text, which sorts, so neither their order nor their type can matter.
+    Keys become text, which sorts, so neither their order nor their type can matter. A part that no
+    network can take, such as text, is left out.
     """
-    match space:
-        case Box() | Discrete() | MultiDiscrete() | MultiBinary():
-            return function(space, *values)
-        case Dict() if len(space):
-            parts = _by_text(space.spaces)
-            values = tuple(map(_by_text, values))
-            return {
-                key: map_parts(function, parts[key], *(v[key] for v in values)) for key in parts
-            }
-        case Tuple() if len(space):
-            return {
-                str(index): map_parts(function, part, *(value[index] for value in values))
-                for index, part in enumerate(space)
-            }
-    raise UserError(
-        f"No agent can observe {space}.\nWrap the game so that it gives Box, Discrete, "
-        "MultiDiscrete or MultiBinary, alone or in a Dict or Tuple."
-    )
+    if isinstance(space, LEAVES):
+        return function(space, *values)
+    if not (parts := {key: part for key, part in _parts_of(space).items() if is_observable(part)}):
+        raise UserError(
+            f"No agent can observe {space}.\nWrap the game so that it gives Box, Discrete, "
+            "MultiDiscrete or MultiBinary, alone or in a Dict or Tuple."
+        )
+    values = tuple(_by_text(x if isinstance(space, Dict) else dict(enumerate(x))) for x in values)
+    return {key: map_parts(function, parts[key], *(x[key] for x in values)) for key in parts}
+
+
+def is_observable(space: Space[Any]) -> bool:
+    """Return whether a network can take any part of a space."""
+    return isinstance(space, LEAVES) or any(map(is_observable, _parts_of(space).values()))
+
+
+def named_spaces(space: Space[Any], name: str = "observation") -> Iterator[tuple[str, Space[Any]]]:
+    """Yield each innermost space, in the order of `jax.tree.leaves`, as in `observation.image`."""
+    if not (parts := _parts_of(space)):
+        yield name, space
+    for key in sorted(parts):
+        yield from named_spaces(parts[key], f"{name}.{key}")
+
+
+def usual_images(space: Space[Any]) -> Images:
+    """Return the setting `images` for a game. A small array with no bounds is a table of numbers.
+
+    A large one is more likely a picture under a wrapper that standardises it.
+    """
+    for _, leaf in named_spaces(space):
+        is_unbounded = isinstance(leaf, Box) and leaf.high.max(initial=0) > BRIGHTEST
+        sides = sorted(leaf.shape or ())
+        if is_unbounded and len(sides) > 2 and sides[-2] < SMALLEST_UNBOUNDED_IMAGE:
+            return "bounded"
+    return "all"
 
 
 def stored_type(leaf: Leaf) -> type[np.generic]:
@@ -86,6 +108,12 @@ def as_arrays(space: Space[Any], observation: Any, *, batched: bool = False) -> 
         raise
     except (LookupError, TypeError, ValueError) as error:
         raise UserError(f"An observation does not fit the space {space}: {error!r}.") from error
+
+
+def _parts_of(space: Space[Any]) -> dict[str, Space[Any]]:
+    if isinstance(space, Dict):
+        return _by_text(space.spaces)
+    return _by_text(dict(enumerate(space.spaces))) if isinstance(space, Tuple) else {}
 
 
 def _by_text(mapping: Any) -> dict[str, Any]:

@@ -28,14 +28,15 @@ def _to_json(space: Space[Any]) -> dict[str, Any]:
         case Discrete():
             return {"type": "Discrete", "n": int(space.n), "start": int(space.start)}
         case MultiDiscrete():
-            nvec, start = space.nvec.tolist(), space.start.tolist()
-            return {"type": "MultiDiscrete", "nvec": nvec, "start": start}
+            nvec, start, dtype = space.nvec.tolist(), space.start.tolist(), space.dtype.name
+            return {"type": "MultiDiscrete", "nvec": nvec, "start": start, "dtype": dtype}
         case MultiBinary():
             return {"type": "MultiBinary", "shape": list(space.shape)}
         case Dict():
             return {"type": "Dict", "spaces": {str(k): _to_json(v) for k, v in space.items()}}
-    assert isinstance(space, Tuple)
-    return {"type": "Tuple", "spaces": list(map(_to_json, space))}
+        case Tuple():
+            return {"type": "Tuple", "spaces": list(map(_to_json, space))}
+    return {"type": "left out"}
 
 
 def _from_json(stored: Mapping[str, Any]) -> Space[Any]:
@@ -47,13 +48,17 @@ def _from_json(stored: Mapping[str, Any]) -> Space[Any]:
         case "Discrete":
             return Discrete(stored["n"], start=stored["start"])
         case "MultiDiscrete":
-            return MultiDiscrete(stored["nvec"], start=stored["start"])
+            return MultiDiscrete(
+                stored["nvec"], stored.get("dtype", "int64"), start=stored["start"]
+            )
         case "MultiBinary":
             return MultiBinary(stored["shape"])
         case "Dict":
             return Dict({key: _from_json(part) for key, part in stored["spaces"].items()})
         case "Tuple":
             return Tuple(map(_from_json, stored["spaces"]))
+        case "left out":
+            return Space()
     raise ValueError(f"unknown space {stored['type']}")
 
 

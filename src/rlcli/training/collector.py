@@ -58,7 +58,7 @@ class HostCollector:
             )
             action, value = np.asarray(decision.action), np.asarray(decision.value)
             # A discrete action would hide a NaN, and a continuous one would pass it to the game.
-            if not np.isfinite(np.asarray(decision.scores).sum() + action.sum() + value.sum()):
+            if not np.isfinite(np.asarray(decision.scores).max() + action.sum() + value.sum()):
                 raise diverged("the network's output", self.step)
             steps = self._cut_off() if self.lost else self.envs.step(action)
             transitions.append(self._transition(action, steps))

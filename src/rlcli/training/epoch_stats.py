@@ -1,5 +1,6 @@
 """One seed's figures, gathered into events."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -30,6 +31,7 @@ class EpochStats:
     epochs: int = 0
     episode_count: int = 0
     best_score: float | None = None
+    best_metric: float | None = None  # that of --best-by, in the same validation
     reached: bool = False
     ended_by_callback: bool = False
     # Since then:
@@ -95,8 +97,9 @@ class EpochStats:
         if validation:
             self.forecast.correct(validation.score)
         best = self.best_score is None  # until a policy has a score, the newest is the best known
-        if validation and (self.best_score is None or validation.score >= self.best_score):
+        if validation and self._is_best(validation, plan.settings.best_by):
             best, self.best_score = True, validation.score
+            self.best_metric = validation.metric(plan.settings.best_by)
         self.epochs, self.episode_count = self.epochs + 1, self.episode_count + len(self.episodes)
         steps, epsilon = self.step - self.first_step, plan.agent.epsilon(self.step)
         shares = zip(plan.game.action_names, np.divide(self.actions, steps), strict=True)
@@ -118,3 +121,13 @@ class EpochStats:
         self.first_step, self.seconds, self.value = self.step, 0, 0
         self.actions, self.episodes, self.figures = [], [], {}
         return epoch
+
+    def _is_best(self, validation: Validation, best_by: str | None) -> bool:
+        """The metric decides and, where it is equal or was never given, the score."""
+        sign = -1 if best_by and best_by.startswith("-") else 1
+
+        def rank(metric: float | None, score: float) -> tuple[float, float]:
+            return -math.inf if metric is None else sign * metric, score
+
+        new = rank(validation.metric(best_by), validation.score)
+        return self.best_score is None or new >= rank(self.best_metric, self.best_score)

@@ -3,11 +3,12 @@
 import math
 import threading
 from collections.abc import Callable, Mapping
-from contextlib import closing, suppress
+from contextlib import closing
 from time import perf_counter
 
 from rlcli.errors import UserError
 from rlcli.evaluation.evaluator import Stopped
+from rlcli.games.global_random import seeded_globals
 from rlcli.runs.states import Snapshot
 from rlcli.training.callbacks import Callbacks
 from rlcli.training.compiled_engine import CompiledEngine
@@ -25,9 +26,10 @@ def loop(plan: Plan, callbacks: Mapping[int, Callbacks], stop: threading.Event) 
     True, or until `stop` is set.
     """
     start = perf_counter()
-    engine: Engine = CompiledEngine(plan) if plan.compiled else HostEngine(plan)
-    with closing(engine), closing(Validator(plan, stop)) as validator:
-        yield from _Loop(plan, engine, validator, callbacks, stop, start).events()
+    with seeded_globals(plan.settings.seed):
+        engine: Engine = CompiledEngine(plan) if plan.compiled else HostEngine(plan)
+        with closing(engine), closing(Validator(plan, stop)) as validator:
+            yield from _Loop(plan, engine, validator, callbacks, stop, start).events()
 
 
 class _Loop:
@@ -64,17 +66,22 @@ class _Loop:
             reports = dict(zip(self.plan.seeds, self.engine.report(), strict=True))
             for seed, stats in going.items():
                 stats.add_figures(reports[seed].figures)
-            validations = {}
+            validations, failure = {}, None
             if self.settings.validation_episodes and not self.stop.is_set():
                 yield dict.fromkeys(going, Validating(self.engine.step))
-                with suppress(Stopped):
+                try:
                     for seed, stats in going.items():
                         weights, number = reports[seed].weights, stats.epochs + 1
                         validations[seed] = self.validator.validate(
                             weights, seed, number, promising=stats.promising
                         )
-            # A stop cuts the epoch short. The state is from before that, so `resume` plays it out.
-            if stopped := self.stop.is_set():
+                except Stopped:
+                    pass
+                except UserError as error:
+                    failure = error
+            # A stop, or a game that fails in validation, cuts the epoch short. The state is from
+            # before that, so `resume` plays it out.
+            if stopped := self.stop.is_set() or failure is not None:
                 yield from self._save()
             epochs = {
                 seed: stats.end_epoch(
@@ -83,6 +90,8 @@ class _Loop:
                 for seed, stats in going.items()
             }
             yield epochs
+            if failure:
+                raise failure
             if stopped:
                 return
             yield from self._after_epoch(epochs)

@@ -18,6 +18,7 @@ from rlcli.runs.parts import Parts
 from rlcli.runs.states import SavedState
 from rlcli.settings import layers
 from rlcli.settings.common import SeedCount, Settings
+from rlcli.training.preflight import preflight
 from rlcli.training.resolution import Resolved, resolve
 
 
@@ -35,6 +36,7 @@ class Plan(NamedTuple):
     saved: SavedState | None = None  # to go on from
     ended_by_callback: Collection[int] = ()  # the seeds in that state which stay so
     room: int = 1  # how many like it the free memory holds
+    notices: Sequence[str] = ()  # of what may keep the game from being learned
     keeps_traces: bool = False  # only where no user's code can have patched rlcli's
 
     @property
@@ -77,14 +79,14 @@ def make_plan(
     settings.changed(seed=settings.seed + (seed_count or 1) - 1)  # the last seed must be valid too
     if out:
         folder.check_free(out, settings.seed, seed_count)
-    return plan_of(resolved, out, seed_count)
+    return plan_of(resolved, out, seed_count)._replace(notices=preflight(resolved))
 
 
 def plan_of(
     resolved: Resolved, out: Path | None, seed_count: int | None, here: bool = True
 ) -> Plan:
     """Build the agent, and check it. Unless it is to train `here`, it need not fit this machine."""
-    settings, kind, game, torso, start, callbacks, parts = resolved
+    settings, kind, game, torso, start, callbacks, parts, _ = resolved
     device = pick_device(settings.device if here else "cpu")
     if getattr(settings, "hindsight", False):
         game.spec.goals = goals_of(game)

@@ -101,6 +101,8 @@ class Recorder:
                 "best_validation_reward": validation and validation.score,
                 "best_validation_episodes": validation and len(validation.episodes),
             }
+            if validation and self.settings.best_by:
+                facts["best_validation_metric"] = validation.metric(self.settings.best_by)
         if self.settings.checkpoint_epochs and epoch.number % self.settings.checkpoint_epochs == 0:
             names.append(f"step-{epoch.step:010d}")
         settings, spaces = self.settings.model_dump(mode="json"), spec_to_json(self.plan.game.spec)

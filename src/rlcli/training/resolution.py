@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -9,8 +10,10 @@ import jax
 
 from rlcli import plugins
 from rlcli.agents.registry import AGENTS, AgentKind, find_agent
-from rlcli.errors import UserError
+from rlcli.errors import UserError, unknown
+from rlcli.games import arguments
 from rlcli.games.game import Game
+from rlcli.games.gym import GymGame
 from rlcli.games.lookup import FoundGame, find_game, find_wrappers
 from rlcli.machine import keep_compiled_programs
 from rlcli.networks.own import load_torso
@@ -18,14 +21,19 @@ from rlcli.plugins import Plugin
 from rlcli.runs import folder
 from rlcli.runs.parts import Parts, check_stored
 from rlcli.settings import layers
+from rlcli.settings.columns import column_of
 from rlcli.settings.common import Settings
 from rlcli.spaces.goals import has_goals
+from rlcli.spaces.observations import usual_images
 from rlcli.training.callbacks import load_callbacks
 from rlcli.training.start import Start
 
 
 class Resolved(NamedTuple):
-    """`torso` is the user's module, if any. `parts` are the user's own names and objects."""
+    """`torso` is the user's module, if any. `parts` are the user's own names and objects.
+
+    `chosen` has the values that the user gave.
+    """
 
     settings: Settings
     kind: AgentKind
@@ -34,6 +42,7 @@ class Resolved(NamedTuple):
     start: Start | None
     callbacks: Sequence[Plugin]
     parts: Parts
+    chosen: layers.Values = MappingProxyType({})
 
 
 def resolve(agent: Any, flags: layers.Values, config: Path | None = None) -> Resolved:
@@ -59,15 +68,25 @@ def resolve(agent: Any, flags: layers.Values, config: Path | None = None) -> Res
     # The preset has a say in the game, whose spaces then have a say in the preset.
     first = kind.settings.parse(_over_preset(chosen | names, kind, found, traits=()))
     start = None if first.init_from is None else Start.open(Path(first.init_from))
-    game = found.make(first.game_args, first.metrics, wrappers)
-    _check_actions(kind, game)
-    values = (start.inherited(kind.settings.model_fields) if start else {}) | chosen | names
-    traits = _traits(game) if found.cls.family == Game.family else ()
-    settings = kind.settings.parse(
-        _over_preset(values, kind, found, traits) | {"game_args": game.args}
+    args, metrics = (
+        arguments.changed({}, first.game_args, found.default_args),
+        _metrics(first, found),
     )
+    game = found.make(args, metrics, wrappers)
+    _check_actions(kind, game)
+    _check_best_by(first, game)
+    values: dict[str, Any] = (
+        (start.inherited(kind.settings.model_fields) if start else {}) | chosen | names
+    )
+    usual = usual_images(game.observation_space) if first.images == "all" else first.images
+    game.observe_as(images=values.setdefault("images", usual), masked=first.action_masks)
+    traits = _traits(game, first) if found.cls.family == Game.family else ()
+    settings = kind.settings.parse(
+        _over_preset(values, kind, found, traits) | {"game_args": game.args, "metrics": metrics}
+    )
+    game.observe_as(images=settings.images, masked=settings.action_masks)
     parts = _parts(agent, chosen)._replace(game_args=None)
-    return Resolved(settings, kind, game, torso, start, callbacks, parts)
+    return Resolved(settings, kind, game, torso, start, callbacks, parts, chosen)
 
 
 def _parts(agent: Any, values: layers.Values) -> Parts:
@@ -98,24 +117,37 @@ def _over_preset(
     return layers.merge(preset, chosen)
 
 
-def _traits(game: Game) -> list[str]:
-    """Return the words for a game's spaces and its simulator under which presets have tables."""
+def _metrics(settings: Settings, game: FoundGame) -> tuple[str, ...]:
+    """Return the keys of `info` to log. That of `--best-by` need not be named twice."""
+    if settings.best_by is None or game.cls is not GymGame:
+        return settings.metrics
+    return tuple(dict.fromkeys([*settings.metrics, settings.best_by.removeprefix("-")]))
+
+
+def _check_best_by(settings: Settings, game: Game) -> None:
+    name = (settings.best_by or "").removeprefix("-")
+    if name and column_of(name) not in game.metric_names:
+        raise unknown("metric", name, game.metric_names)
+
+
+def _traits(game: Game, settings: Settings) -> list[str]:
+    """Return the words for a game's spaces, its simulator and the network that presets know."""
     traits = {
         "images": any(part.kind == "image" for part in jax.tree.leaves(game.spec.parts)),
         "continuous": game.spec.actions.continuous,
         "mujoco": game.simulator == "mujoco",
         "goals": has_goals(game.observation_space),
+        "lstm": getattr(settings, "network", None) == "lstm",
     }
     return [trait for trait, applies in traits.items() if applies]
 
 
 def _check_actions(kind: AgentKind, game: Game) -> None:
-    def takes(kind: AgentKind) -> bool:
-        return isinstance(game.spec.actions, tuple(kind.load().action_spaces))
-
-    if not takes(kind):
+    if not kind.takes(game.spec.actions):
         needed = " or ".join(each.description for each in kind.load().action_spaces)
-        able = [name for name, each in reversed(AGENTS.items()) if takes(each)]
+        if (most := kind.most_combinations) and not game.spec.actions.continuous:
+            needed += f" of up to {most} combinations"
+        able = [name for name, each in reversed(AGENTS.items()) if each.takes(game.spec.actions)]
         raise UserError(
             f"{plugins.short(kind.name)} needs {needed}, and {game.name} takes "
             f"{game.action_space}.\nUse {' or '.join(able)}."

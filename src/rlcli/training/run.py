@@ -46,7 +46,7 @@ def in_turn(groups: Iterable[Plan], stop: StopRequest) -> Events:
 
 
 def _create_folders(plan: Plan) -> None:
-    facts = {"protocol": plan.protocol, "device": plan.device.device_kind}
+    facts = {"protocol": plan.protocol, "device": plan.device.device_kind, "notices": plan.notices}
     for seed, path in plan.folders.items():
         if not (path / folder.RECORD).exists():
             folder.create(path, plan.only(seed).settings, **facts, compiled=bool(plan.compiled))

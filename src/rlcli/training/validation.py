@@ -1,7 +1,8 @@
 """Scoring a policy during training, on environments of its own."""
 
-from contextlib import closing
+from contextlib import closing, nullcontext
 from functools import cache
+from itertools import islice
 from statistics import fmean
 from threading import Event
 from time import perf_counter
@@ -12,10 +13,13 @@ import numpy as np
 
 from rlcli import rl
 from rlcli.evaluation.actor import Actor, EvalMode
-from rlcli.evaluation.episodes import Episode, lower_bound
+from rlcli.evaluation.episodes import Episode, lower_bound, mean_metrics
 from rlcli.evaluation.evaluator import ENDLESS_STEPS, Evaluator
 from rlcli.evaluation.host import ROWS
 from rlcli.evaluation.seeds import Stream
+from rlcli.games.global_random import seeded_globals
+from rlcli.games.random_play import random_play
+from rlcli.settings.columns import column_of
 from rlcli.training.plan import Plan
 
 CONFIDENCE = 0.95
@@ -35,6 +39,11 @@ class Validation(NamedTuple):
     def score(self) -> float:
         return fmean(episode.score for episode in self.episodes)
 
+    def metric(self, best_by: str | None) -> float | None:
+        """Return the mean of the metric that `--best-by` names, if any episode gave it."""
+        name = best_by and column_of(best_by.removeprefix("-"))
+        return mean_metrics(self.episodes)[name] if name else None
+
 
 class Validator:
     def __init__(self, plan: Plan, stop: Event) -> None:
@@ -49,6 +58,11 @@ class Validator:
             stop=stop,
         )
         self.fixed_states = cache(self._fixed_states)
+        self.own_envs = self.evaluator.envs[0]
+        if plan.settings.validation_episodes and not plan.compiled and not plan.game.thread_safe:
+            # A game that allows no more copies fails now, and not after an epoch.
+            with seeded_globals(plan.settings.seed):
+                self.evaluator.fill(self.own_envs, plan.settings.validation_episodes)
 
     def validate(
         self, weights: rl.Weights, seed: int, epoch: int, *, promising: bool = False
@@ -99,15 +113,13 @@ class Validator:
 
         They come in batches of `ROWS`, and the last is filled up with repeats.
         """
-        seed, states = Stream.FIXED_STATES.seed(run_seed), []
-        with closing(self.game.make_env()) as env:
-            env.reset(seed=seed)
-            env.action_space.seed(seed)
-            for step in range(FIXED_STATES * STEPS_BETWEEN_THEM):
-                observation, _, terminated, truncated, _ = env.step(env.action_space.sample())
-                observation = env.reset()[0] if terminated or truncated else observation
-                if step % STEPS_BETWEEN_THEM == 0:
-                    states.append(self.game.spec.from_env(observation))
+        seed = Stream.FIXED_STATES.seed(run_seed)
+        one = nullcontext(self.own_envs[0]) if self.own_envs else closing(self.game.make_env())
+        with seeded_globals(seed), one as env:
+            steps = islice(
+                random_play(env, self.game.spec, seed), FIXED_STATES * STEPS_BETWEEN_THEM
+            )
+            states = [step.following for step in islice(steps, 0, None, STEPS_BETWEEN_THEM)]
         states += states[: -len(states) % ROWS]
         return [
             jax.tree.map(lambda *rows: np.stack(rows), *states[first : first + ROWS])

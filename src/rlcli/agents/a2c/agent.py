@@ -21,25 +21,31 @@ class A2CState(NamedTuple):
 
 
 class Batch(NamedTuple):
-    """Steps with what they teach. Those that are not `valid` only pad an episode."""
+    """Steps with what they teach. Those that are not `valid` only pad an episode.
+
+    An LSTM starts from `carry`, or from zeros, and starts anew after a step that is `done`.
+    """
 
     observation: rl.Observation
     action: Shaped[Array, "time env *action"]
     advantage: Float[Array, "time env"]
     value_target: Float[Array, "time env"]
     valid: Bool[Array, "time env"]
+    done: Bool[Array, "time env"] | None = None
+    carry: rl.Carry = None
 
 
 class A2C:
     Settings = A2CSettings
-    action_spaces = (rl.DiscreteActions, rl.BoxActions)
+    action_spaces = (rl.DiscreteActions, rl.MultiDiscreteActions, rl.BoxActions)
+    takes_masks = True
     on_policy = True
     hyperparameters = (*rl.COMMON_HYPERPARAMETERS, "gae_lambda", "value_weight", "entropy_weight")
 
     def __init__(self, settings: A2CSettings, spec: rl.EnvSpec, torso: Torso) -> None:
         self.settings, self.spec = settings, spec
         self.network = ActorCritic.from_settings(
-            settings, spec, torso, initial_std=settings.initial_std
+            settings, spec, torso, initial_std=settings.initial_std, lstm_size=settings.lstm_cells
         )
         self.optimiser = rl.make_optimiser(settings)
 
@@ -58,6 +64,10 @@ class A2C:
             )
         return A2CState(weights, self.optimiser.init(weights.params), key, episodes)
 
+    def initial_carry(self, envs: int) -> rl.Carry:
+        """Return the LSTM's state at the start of an episode."""
+        return self.network.initial_carry(envs)
+
     def act(
         self,
         weights: rl.Weights,
@@ -68,16 +78,18 @@ class A2C:
         epsilon: ScalarLike,
         sample: bool,
     ) -> rl.Decision:
-        policy, value, _ = rl.forward(self.network, weights, observation)
+        policy, value, carry = rl.forward(self.network, weights, observation, carry=carry)
         action = rl.choose_action(policy, keys, self.spec.actions, epsilon=epsilon, sample=sample)
-        return rl.Decision(action, policy.scores(), value * weights.normaliser.reward_unit)
+        return rl.Decision(action, policy.scores(), value * weights.normaliser.reward_unit, carry)
 
     def loss(self, weights: rl.Weights, batch: Batch) -> rl.Loss:
         """Return the policy-gradient loss, plus the critic's, less an entropy bonus."""
         settings, advantage, valid = self.settings, batch.advantage, batch.valid
         if settings.standardise:
             advantage = rl.standardise(advantage, valid)
-        (policy, value, _), weights = rl.forward_train(self.network, weights, batch.observation)
+        (policy, value, _), weights = rl.forward_train(
+            self.network, weights, batch.observation, carry=batch.carry, done=batch.done
+        )
 
         log_prob = policy.log_prob(batch.action)
         policy_loss = rl.policy_gradient_loss(log_prob=log_prob, advantage=advantage).mean(
@@ -98,29 +110,26 @@ class A2C:
 
     def bootstrapped_batch(self, weights: rl.Weights, rollout: rl.Rollout) -> Batch:
         """Return a rollout with generalised advantages."""
-
-        def value_of(observation: rl.Observation) -> Array:
-            return rl.forward(self.network, weights, observation).value
-
-        value = value_of(rollout.observation)
+        _, value, next_value = self.network.over_rollout(weights, rollout)
         advantage = rl.gae(
             reward=weights.normaliser.rewards(rollout.reward),
             value=value,
-            next_value=rl.next_values(value_of, rollout.next_observation, value, rollout.truncated),
+            next_value=next_value,
             discount=self.settings.gamma * rollout.discount,
             done=rollout.done,
             lambda_=self.settings.gae_lambda,
         )
-        valid = jnp.ones(value.shape, bool)
-        return Batch(rollout.observation, rollout.action, advantage, advantage + value, valid)
+        taught = advantage, advantage + value, jnp.ones(value.shape, bool)
+        carry = rl.take(rollout.carry, 0)
+        return Batch(rollout.observation, rollout.action, *taught, rollout.done, carry)
 
     def monte_carlo_batch(self, weights: rl.Weights, episodes: rl.Episodes) -> Batch:
         """Return whole episodes with their returns, which never bootstrap."""
         observation, action, reward, valid = episodes
         reward = weights.normaliser.rewards(reward)
         returns = rl.discounted_returns(reward, self.settings.gamma * valid)
-        value = rl.forward(self.network, weights, observation).value
-        return Batch(observation, action, returns - value, returns, valid)
+        value = rl.forward(self.network, weights, observation, done=~valid).value
+        return Batch(observation, action, returns - value, returns, valid, done=~valid)
 
     def update(
         self, state: A2CState, rollout: rl.Rollout, step: Int[Array, ""]

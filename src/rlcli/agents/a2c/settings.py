@@ -4,10 +4,16 @@ from typing import Literal
 
 from rlcli.settings.common import LEARNING
 from rlcli.settings.fields import setting
-from rlcli.settings.policy import Bootstrapping, Continuous, PolicySettings, WholeEpisodes
+from rlcli.settings.policy import (
+    Bootstrapping,
+    Continuous,
+    PolicySettings,
+    Recurrent,
+    WholeEpisodes,
+)
 
 
-class A2CSettings(WholeEpisodes, Continuous, Bootstrapping, PolicySettings):
+class A2CSettings(WholeEpisodes, Recurrent, Continuous, Bootstrapping, PolicySettings):
     returns: Literal["gae", "monte-carlo"] = setting(
         "gae", LEARNING, "gae|monte-carlo", "Learn from each rollout, or from whole episodes."
     )

@@ -20,7 +20,7 @@ class Batch(NamedTuple):
     """Steps in order, with what they teach. `carry` is what each was decided with."""
 
     observation: rl.Observation
-    action: Int[Array, "time worker"]
+    action: Int[Array, "time worker *parts"]
     done: Bool[Array, "time worker"]
     carry: rl.Carry
     advantage: Float[Array, "time worker"]
@@ -29,7 +29,8 @@ class Batch(NamedTuple):
 
 class A3C:
     Settings = A3CSettings
-    action_spaces = (rl.DiscreteActions,)
+    action_spaces = (rl.DiscreteActions, rl.MultiDiscreteActions)
+    takes_masks = True
     on_policy = True
     hyperparameters = (
         *rl.COMMON_HYPERPARAMETERS,
@@ -38,8 +39,9 @@ class A3C:
 
     def __init__(self, settings: A3CSettings, spec: rl.EnvSpec, torso: Torso) -> None:
         self.settings, self.spec = settings, spec
-        lstm_size = settings.lstm_size if settings.network == "lstm" else 0
-        self.network = ActorCritic.from_settings(settings, spec, torso, lstm_size=lstm_size)
+        self.network = ActorCritic.from_settings(
+            settings, spec, torso, lstm_size=settings.lstm_cells
+        )
         self.optimiser = rl.make_optimiser(settings)
 
     def init(self, key: PRNGKeyArray, weights: rl.Weights | None = None) -> rl.TrainState:
@@ -91,20 +93,11 @@ class A3C:
         normaliser = weights.normaliser.update_rewards(rollout.reward, rollout.done, settings.gamma)
         state = state._replace(weights=weights._replace(normaliser=normaliser))
 
-        network = partial(rl.forward, self.network, weights)
-        _, value, next_carry = network(
-            rollout.observation, carry=rl.take(rollout.carry, 0), done=rollout.done
-        )
-
-        def value_of(next_state: tuple[rl.Observation, rl.Carry]) -> Array:
-            observation, carry = next_state
-            return network(observation, carry=carry).value
-
-        next_state = rollout.next_observation, next_carry
+        _, value, next_value = self.network.over_rollout(weights, rollout)
         advantage = rl.gae(
             reward=normaliser.rewards(rollout.reward),
             value=value,
-            next_value=rl.next_values(value_of, next_state, value, rollout.truncated),
+            next_value=next_value,
             discount=settings.gamma * rollout.discount,
             done=rollout.done,
             lambda_=settings.gae_lambda,

@@ -5,7 +5,7 @@ settings.
 """
 
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -30,7 +30,9 @@ class DQNState(NamedTuple):
 
 class DQN:
     Settings = DQNSettings
-    action_spaces = (rl.DiscreteActions,)
+    action_spaces = (rl.DiscreteActions, rl.MultiDiscreteActions)
+    most_combinations = 512  # of a MultiDiscrete's choices: each has its own output
+    takes_masks = True
     on_policy = False
     value_based = True
     hyperparameters = (
@@ -41,9 +43,10 @@ class DQN:
 
     def __init__(self, settings: DQNSettings, spec: rl.EnvSpec, torso: Torso) -> None:
         self.settings, self.spec = settings, spec
+        self.actions = cast(rl.DiscreteActions | rl.MultiDiscreteActions, spec.actions)
         bins, shared = settings.value_bins, settings.shared_streams
         self.network = QNetwork(
-            torso, settings.hidden, spec.actions.size, settings.dueling, bins, shared
+            torso, settings.hidden, self.actions.combinations, settings.dueling, bins, shared
         )
         self.histogram = rl.Histogram(bins, settings.value_limit) if bins else None
         self.optimiser = rl.make_optimiser(settings)
@@ -85,9 +88,10 @@ class DQN:
         return state.weights
 
     def q(self, weights: rl.Weights, observation: rl.Observation) -> Float[Array, "batch actions"]:
-        """Return each action's value, in the network's units."""
-        outputs = rl.forward(self.network, weights, observation)
-        return self.histogram.mean(outputs) if self.histogram else outputs
+        """Return each action's value, in the network's units. A forbidden one's is -inf."""
+        outputs, mask = rl.forward(self.network, weights, observation), rl.mask_of(observation)
+        q = self.histogram.mean(outputs) if self.histogram else outputs
+        return q if mask is None else rl.apply_mask(q, self.actions.allowed_combinations(mask))
 
     def act(
         self,
@@ -100,7 +104,8 @@ class DQN:
         sample: bool,
     ) -> rl.Decision:
         q = self.q(weights, observation) * weights.normaliser.reward_unit
-        return rl.Decision(rl.epsilon_greedy(q, keys, epsilon), scores=q, value=q.max(axis=-1))
+        action = self.actions.action_of(rl.epsilon_greedy(q, keys, epsilon))
+        return rl.Decision(action, scores=self.actions.best_by_choice(q), value=q.max(axis=-1))
 
     def td_target(self, state: DQNState, minibatch: rl.Transitions) -> Float[Array, "batch"]:
         """Return the n-step reward plus the discounted value of the state after it."""
@@ -127,12 +132,13 @@ class DQN:
     ) -> rl.Loss:
         """Return the Huber, squared or cross-entropy loss, with the size of each TD error."""
         outputs, weights = rl.forward_train(self.network, weights, minibatch.observation)
+        action = self.actions.combination_of(minibatch.action)
         if self.histogram:
-            logits = jax.vmap(rl.take)(outputs, minibatch.action)
+            logits = jax.vmap(rl.take)(outputs, action)
             td_error = td_target - self.histogram.mean(logits)
             loss = self.histogram.loss(logits=logits, target=td_target)
         else:
-            td_error = td_target - rl.q_of(outputs, minibatch.action)
+            td_error = td_target - rl.q_of(outputs, action)
             penalty = optax.huber_loss if self.settings.loss == "huber" else optax.squared_error
             loss = penalty(td_error)
         return (importance * loss).mean(), weights, {"td_error": abs(td_error)}

@@ -21,7 +21,8 @@ class ReinforceState(NamedTuple):
 
 class Reinforce:
     Settings = PGSettings
-    action_spaces = (rl.DiscreteActions,)
+    action_spaces = (rl.DiscreteActions, rl.MultiDiscreteActions)
+    takes_masks = True
     on_policy = True
     hyperparameters = (*rl.COMMON_HYPERPARAMETERS, "value_weight", "entropy_weight")
 

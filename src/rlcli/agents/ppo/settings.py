@@ -2,10 +2,10 @@
 
 from rlcli.settings.common import LEARNING
 from rlcli.settings.fields import Fraction, Positive, Real, setting
-from rlcli.settings.policy import Bootstrapping, Continuous, PolicySettings
+from rlcli.settings.policy import Bootstrapping, Continuous, PolicySettings, Recurrent
 
 
-class PPOSettings(Continuous, Bootstrapping, PolicySettings):
+class PPOSettings(Recurrent, Continuous, Bootstrapping, PolicySettings):
     batch_size: Positive = setting(64, LEARNING, "TRANSITIONS", "Of one minibatch.", le=65_536)
     passes: Positive = setting(
         10,
@@ -20,6 +20,13 @@ class PPOSettings(Continuous, Bootstrapping, PolicySettings):
     )
     clip_decay: Fraction = setting(
         0.0, LEARNING, "0..1", "Share of that range that is lost, linearly, by the end of the run."
+    )
+    target_kl: Real | None = setting(
+        None,
+        LEARNING,
+        "NATS",
+        "End a rollout's updates once approx_kl passes 1.5 times this.",
+        gt=0,
     )
 
     @property

@@ -27,7 +27,9 @@ class Topic(StrEnum):
 
 
 def list_(
-    topic: Annotated[Topic | None, typer.Argument(help="All four if left out.")] = None,
+    topic: Annotated[
+        Topic | None, typer.Argument(help="agents, games, presets or runs. (all four)")
+    ] = None,
 ) -> None:
     """List the agents, the games, the presets, or the runs under ./runs."""
     for name, show in zip(Topic, (_agents, _games, _presets, _runs), strict=True):

@@ -5,39 +5,36 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from rich.markup import escape
 from typer import Option
-from typer.core import TyperGroup
 
 from rlcli import plugins
 from rlcli.agents.registry import AGENTS, AgentKind, find_agent
-from rlcli.cli.flags import Callbacks, GameArgs, flags_of, parse_game_args
+from rlcli.cli.command import Command, Group
+from rlcli.cli.flags import GAME, Callbacks, GameArgs, Wrappers, flags_of, parse_game_args
 from rlcli.errors import UserError
 from rlcli.settings import layers
 
+MOST_USED = (
+    "game",
+    "steps",
+    "seed",
+    "seeds",
+    "out",
+    "config",
+    "envs",
+    "learning_rate",
+    "gamma",
+    "hidden",
+)
+EXAMPLES = """\b
+Examples:
+  rlcli train dddqn --game Pong --stop-at 18
+  rlcli train ppo --game LunarLander-v3 --seeds 3 --out runs/lander
+  rlcli train sac --game HalfCheetah-v5 --steps 500000
+  rlcli train ppo --game maze.py:Maze --game-arg size=8 --action-masks
+  rlcli train ppo --help
+"""
 
-def _game_names(incomplete: str) -> list[str]:
-    from rlcli.games.lookup import known_names
-
-    return known_names(incomplete)
-
-
-Game = Annotated[
-    str | None,
-    Option(
-        metavar="NAME",
-        help="Pong, ALE/Pong-v5, Traffic, CartPole-v1; or your own, as module:Id-v0 or "
-        "file.py:Class.",
-        autocompletion=_game_names,
-    ),
-]
-Wrappers = Annotated[
-    list[str] | None,
-    Option(
-        metavar="FILE.py:NAME",
-        help="A gymnasium.Wrapper, with any arguments in brackets. Repeat it for more.",
-    ),
-]
 Torso = Annotated[
     str | None,
     Option(metavar="FILE.py:NAME", help="Your own Flax module, from observations to features."),
@@ -56,7 +53,7 @@ Seeds = Annotated[
 
 def _add_command(app: typer.Typer, name: str, kind: AgentKind) -> None:
     def train(
-        game: Game = None,
+        game: Annotated[str | None, GAME] = None,
         game_arg: GameArgs = None,
         wrapper: Wrappers = None,
         torso: Torso = None,
@@ -86,10 +83,16 @@ def _add_command(app: typer.Typer, name: str, kind: AgentKind) -> None:
     train.__signature__ = inspect.Signature([*own, *generated])  # type: ignore[attr-defined]
     note = "In brackets: the default preset's values."
     note += " `rlcli list presets` names tuned games." * kind.is_built_in
-    app.command(name, help=escape(f"{kind.summary}\n\n{note}"), short_help=kind.summary)(train)
+    app.command(name, cls=_AgentCommand, help=f"{kind.summary}\n\n{note}", short_help=kind.summary)(
+        train
+    )
 
 
-class _Agents(TyperGroup):
+class _AgentCommand(Command):
+    most_used = MOST_USED
+
+
+class _Agents(Group):
     """Makes the command of a user's agent when it is asked for."""
 
     def get_command(self, ctx: Any, cmd_name: str) -> Any:
@@ -97,7 +100,7 @@ class _Agents(TyperGroup):
             raise UserError(f"Name the agent's class too, as in {cmd_name}:MyAgent.")
         if not plugins.is_name(cmd_name):
             return super().get_command(ctx, cmd_name)
-        own = typer.Typer(add_completion=False)
+        own = typer.Typer(add_completion=False, rich_markup_mode=None)
         _add_command(own, cmd_name, find_agent(cmd_name))
         return typer.main.get_command(own)
 
@@ -105,6 +108,7 @@ class _Agents(TyperGroup):
 app = typer.Typer(
     cls=_Agents,
     help="Train an agent on a game: one of these, or your own as file.py:Name.",
+    epilog=EXAMPLES,
     no_args_is_help=True,
 )
 for each in AGENTS.values():

@@ -61,7 +61,7 @@ def run_display(
             if scene.moment.over:
                 episodes.append(episode)
                 if settings.log_level != "none":
-                    out.print(reports.episode_line(scene.number, episode))
+                    out.print(reports.episode_line(scene.number, episode, evaluation))
                 if rows:
                     ending = {"truncated": int(episode.truncated)}
                     rows.append([{"episode": scene.number} | reports.figures(episode) | ending])
@@ -76,8 +76,8 @@ def run_display(
     if as_json:
         print(json.dumps(evaluation.report(episodes)))
     elif episodes:
-        console.print(reports.summary(episodes, each=False))
-    out.print(reports.cut_off_note(episodes), end="")
+        console.print(reports.summary(episodes, evaluation, each=False))
+    out.print(reports.endings_note(episodes, evaluation), end="")
     for label, path in {"Video": video, "Log": log, "Best frame": best_frame}.items():
         if path and path.exists():
             out.print(f"{label}: {path}")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import imageio_ffmpeg
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 
 from rlcli.cli.views.picture import enlarged
 from rlcli.errors import UserError, file_access, writing
@@ -48,9 +48,11 @@ class Video:
 
     def add(self, frame: Image.Image) -> None:
         with file_access(f"write {self.path}"):
-            self.ffmpeg = self.ffmpeg or self._start(*frame.size)
+            if not self.ffmpeg:
+                self.size, self.ffmpeg = frame.size, self._start(*frame.size)
             assert self.ffmpeg.stdin
-            self.ffmpeg.stdin.write(frame.tobytes())
+            # A game's picture may change its shape, and a video cannot.
+            self.ffmpeg.stdin.write(ImageOps.pad(frame, self.size).tobytes())
 
     def close(self) -> None:
         if self.ffmpeg:

@@ -8,6 +8,7 @@ import numpy as np
 from rlcli.cli.views.console import number
 from rlcli.evaluation.evaluation import Scene
 from rlcli.games.game import Game
+from rlcli.spaces.actions import BoxActions
 
 MOST_BARS = 18
 
@@ -25,17 +26,22 @@ class Bar(NamedTuple):
 
 
 def action_name(scene: Scene, game: Game) -> str:
-    action = np.asarray(scene.moment.decision.action)
+    action, actions = np.asarray(scene.moment.decision.action), game.spec.actions
     if not action.ndim:
         return game.action_names[action]
-    return " ".join(f"{value:.2f}" for value in game.spec.actions.to_env(action).flat)
+    form = ".2f" if actions.continuous else "d"
+    return " ".join(format(value, form) for value in actions.to_env(action).ravel().tolist())
 
 
 def scores(scene: Scene, game: Game) -> np.ndarray:
     """Return each action's value or probability, or each continuous one's mean in its own units."""
-    decision = scene.moment.decision
-    found = np.asarray(decision.scores)
-    return game.spec.actions.to_env(found).ravel() if decision.action.ndim else found
+    found, actions = np.asarray(scene.moment.decision.scores), game.spec.actions
+    return actions.to_env(found).ravel() if actions.continuous else found
+
+
+def score_text(score: float) -> str:
+    """A forbidden action has no value."""
+    return "-" if score == -np.inf else f"{score:.3f}"
 
 
 def watched(scene: Scene) -> dict[str, str]:
@@ -56,15 +62,17 @@ def facts(scene: Scene, game: Game) -> dict[str, str]:
 
 
 def bars(scene: Scene, game: Game) -> list[Bar]:
-    """Return a bar for each action or, of very many, for the one taken and the highest."""
+    """Return a bar for each action or, of very many, for those taken and the highest."""
     decision, values = scene.moment.decision, scores(scene, game)
-    if decision.action.ndim:
-        shares, taken = np.clip((np.asarray(decision.scores) + 1) / 2, 0, 1), -1
+    actions = game.spec.actions
+    if isinstance(actions, BoxActions):
+        shares, taken = np.clip((np.asarray(decision.scores) + 1) / 2, 0, 1), set()
         shown = list(range(len(values)))
     else:
-        shares, taken = (values - values.min()) / (np.ptp(values) or 1), int(decision.action)
-        shown = sorted(range(len(values)), key=lambda action: (action != taken, -values[action]))
+        known, taken = values[values != -np.inf], set(np.ravel(actions.positions(decision.action)))
+        shares = np.maximum(values - known.min(), 0) / (np.ptp(known) or 1)
+        shown = sorted(range(len(values)), key=lambda a: (a not in taken, -values[a]))
     return [
-        Bar(game.action_names[a], f"{values[a]:.3f}", 0.05 + 0.95 * float(shares[a]), a == taken)
+        Bar(game.action_names[a], score_text(values[a]), 0.05 + 0.95 * float(shares[a]), a in taken)
         for a in sorted(shown[:MOST_BARS])
     ]

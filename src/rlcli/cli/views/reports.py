@@ -20,8 +20,14 @@ def heading(evaluation: Evaluation) -> Text:
     return Text.assemble(
         (f"{agent} on {game}, step {saved.checkpoint.step:,}", "bold"),
         f"\nCheckpoint: {saved.folder}\nProtocol: {policy.game.protocol}\n",
-        f"Play: {policy.mode}, cut off at {evaluation.max_steps:,} steps",
+        f"Play: {policy.mode}, {length_limit(evaluation.max_steps, policy.game)}",
     )
+
+
+def length_limit(cap: int, game: Game) -> str:
+    if game.max_steps and game.max_steps <= cap:
+        return f"up to the game's own limit of {game.max_steps:,} steps"
+    return f"cut off at {cap:,} steps"
 
 
 def figures(episode: Episode) -> dict[str, float | None]:
@@ -31,9 +37,16 @@ def figures(episode: Episode) -> dict[str, float | None]:
     )
 
 
-def episode_line(position: int, episode: Episode) -> str:
+def ending(episode: Episode, evaluation: Evaluation) -> str:
+    """Return a remark on an episode that did not terminate."""
+    if evaluation.is_cut_off(episode):
+        return " (cut off)"
+    return " (time limit)" if episode.truncated else ""
+
+
+def episode_line(position: int, episode: Episode, evaluation: Evaluation) -> str:
     parts = (f"{_words(name)} {number(value)}" for name, value in figures(episode).items())
-    return f"episode {position}: {', '.join(parts)}{' (cut off)' if episode.truncated else ''}"
+    return f"episode {position}: {', '.join(parts)}{ending(episode, evaluation)}"
 
 
 def action_line(scene: Scene, game: Game) -> str:
@@ -43,19 +56,19 @@ def action_line(scene: Scene, game: Game) -> str:
 
 def step_line(scene: Scene, game: Game) -> str:
     _, decision, reward, episode, *_ = scene.moment
-    scores = zip(game.action_names, panel.scores(scene, game), strict=True)
+    scores = zip(game.action_names, map(panel.score_text, panel.scores(scene, game)), strict=True)
     return (
         f"{action_line(scene, game)}, reward {number(reward)}, score {number(episode.score)}, "
-        f"value {float(decision.value):.3f} ({', '.join(f'{n} {q:.3f}' for n, q in scores)})"
+        f"value {float(decision.value):.3f} ({', '.join(f'{n} {q}' for n, q in scores)})"
     )
 
 
-def summary(episodes: Sequence[Episode], *, each: bool) -> Table:
+def summary(episodes: Sequence[Episode], evaluation: Evaluation, *, each: bool) -> Table:
     """Return the statistics of every figure, after a row for `each` episode if asked."""
     rows = [figures(episode) for episode in episodes]
     result = table("episode" if each else "", *map(_words, rows[0]), numbers=True)
     for position, (episode, row) in enumerate(zip(episodes, rows, strict=True) if each else (), 1):
-        label = f"{position} (cut off)" if episode.truncated else str(position)
+        label = f"{position}{ending(episode, evaluation)}"
         result.add_row(label, *map(number, row.values()), end_section=position == len(rows))
     statistics: dict[str, Statistic] = {"mean": fmean, "std": pstdev, "min": min, "max": max}
     for label, statistic in statistics.items():
@@ -64,14 +77,17 @@ def summary(episodes: Sequence[Episode], *, each: bool) -> Table:
     return result
 
 
-def cut_off_note(episodes: Sequence[Episode]) -> Text:
-    lengths = [episode.length for episode in episodes if episode.truncated]
-    where = f" at {lengths[0]:,} steps" if len(set(lengths)) == 1 else ""
-    note = (
-        f"{len(lengths)} of {len(episodes)} episodes were cut off{where}, "
-        "and count with their score until then.\n"
-    )
-    return Text(note if lengths else "", "yellow", end="")
+def endings_note(episodes: Sequence[Episode], evaluation: Evaluation) -> Text:
+    note, cut_off = Text(end=""), sum(map(evaluation.is_cut_off, episodes))
+    if timed_out := sum(episode.truncated for episode in episodes) - cut_off:
+        note.append(f"{timed_out} of {len(episodes)} episodes reached the game's own time limit.\n")
+    if cut_off:
+        note.append(
+            f"{cut_off} of {len(episodes)} episodes were cut off at {evaluation.max_steps:,} "
+            "steps, and count with their score until then. --max-steps sets that length.\n",
+            "yellow",
+        )
+    return note
 
 
 def _words(name: str) -> str:

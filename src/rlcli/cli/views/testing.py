@@ -24,8 +24,8 @@ def run_test(evaluation: Evaluation, *, video: Path | None, as_json: bool) -> No
     if as_json:
         print(json.dumps(evaluation.report(episodes)))
     else:
-        console.print(reports.summary(episodes, each=True))
-    out.print(reports.cut_off_note(episodes), end="")
+        console.print(reports.summary(episodes, evaluation, each=True))
+    out.print(reports.endings_note(episodes, evaluation), end="")
     if video:
         out.print(f"Video: {video}")
 

@@ -54,7 +54,7 @@ def follow(plan: Plan, training: Generator[Mapping[int, Any]]) -> list[Finished]
                 case Ready() if event.step:
                     console.print(lines.resuming(plan, event, folder.record(run)))
                 case Epoch():
-                    console.print(lines.epoch_line(list(events.values())) + view.ask_status())
+                    console.print(lines.epoch_line(plan, list(events.values())) + view.ask_status())
                     last_line = perf_counter()
                 case Progress() if not is_live and perf_counter() - last_line > LINE_SECONDS:
                     console.print(f"{view.position()}  {view.scores()}")

@@ -1,13 +1,15 @@
 """What training prints as it starts, after each epoch, and as it ends. Mappings are by seed."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
-from statistics import fmean
+from statistics import fmean, pstdev
 from typing import Any
 
 from rich.text import Text
 
 from rlcli import plugins
 from rlcli.cli.views.console import duration, number, quoted
+from rlcli.cli.views.reports import length_limit
 from rlcli.evaluation.actor import EvalMode
 from rlcli.evaluation.episodes import mean_score, of_known
 from rlcli.runs import folder
@@ -21,10 +23,9 @@ def mean_validation(epochs: Iterable[Epoch]) -> float | None:
 
 def opening(plan: Plan, started: Mapping[int, Started]) -> Text:
     settings, first, last = plan.settings, min(started), max(started)
-    cap = min(filter(None, (settings.validation_max_steps, plan.game.max_steps)))
     validation = (
         f"{settings.validation_episodes} episodes every {settings.epoch_steps:,} steps, "
-        f"{EvalMode.of(settings)}, cut off at {cap:,} steps"
+        f"{EvalMode.of(settings)}, {length_limit(settings.validation_max_steps, plan.game)}"
     )
     seeds = f"seed {first}" if first == last else f"seeds {first} to {last}"
     compiled = "Compiled: training plays the game's JAX version (--no-compiled turns that off)\n"
@@ -38,6 +39,7 @@ def opening(plan: Plan, started: Mapping[int, Started]) -> Text:
         f"Torso: {plugins.short(settings.torso)}\n" if settings.torso else "",
         f"Callbacks: {_listed(each.name for each in plan.callbacks)}\n" if plan.callbacks else "",
         compiled if plan.compiled else "",
+        *((f"{notice}\n", "yellow") for notice in plan.notices),
         f"Validation: {validation if settings.validation_episodes else 'off'}\n",
         f"Run: {started[first].folder}"
         if first == last
@@ -45,7 +47,7 @@ def opening(plan: Plan, started: Mapping[int, Started]) -> Text:
     )
 
 
-def epoch_line(epochs: Sequence[Epoch]) -> Text:
+def epoch_line(plan: Plan, epochs: Sequence[Epoch]) -> Text:
     """Return an epoch's line. For several seeds it has their mean and range."""
     epoch, trained = epochs[0], of_known(fmean, (mean_score(e.episodes) for e in epochs))
     line = Text(
@@ -58,7 +60,10 @@ def epoch_line(epochs: Sequence[Epoch]) -> Text:
         scores = [validation.score for validation in validations]
         line.append(f" ({number(min(scores))} to {number(max(scores))})")
     elif validations:
-        cut_off = sum(episode.truncated for episode in validations[0].episodes)
+        if best_by := plan.settings.best_by:
+            line.append(f"  {best_by.removeprefix('-')} {number(validations[0].metric(best_by))}")
+        limits = plan.settings.validation_max_steps, plan.game.max_steps
+        cut_off = sum(episode.is_cut_off(*limits) for episode in validations[0].episodes)
         line.append(f" ({cut_off} cut off)" if cut_off else "", "yellow")
         line.append(" best" if epoch.best else "", "green")
     return line
@@ -90,6 +95,7 @@ def closing(
     plan: Plan, finished: Mapping[int, Finished], last: Mapping[int, Epoch], seconds: float
 ) -> Text:
     text, (first, *others) = Text(), finished.values()
+    best_by = plan.settings.best_by
     for seed, event in finished.items():
         record = folder.record(event.folder)
         ending = f"{_outcome(plan, record)} at step {record['step']:,}"
@@ -98,8 +104,10 @@ def closing(
         else:
             text.append(f"{ending}, after {duration(seconds)}.\n", "bold")
         if (score := record.get("best_validation_reward")) is not None:
+            metric = number(record.get("best_validation_metric"))
+            by = f", with {best_by.removeprefix('-')} {metric}," if best_by else ""
             text.append(
-                f"Best validation: {number(score)} over {record['best_validation_episodes']} "
+                f"Best validation: {number(score)}{by} over {record['best_validation_episodes']} "
                 f"episodes, at step {record['best_step']:,}."
             )
         text.rstrip()
@@ -109,6 +117,12 @@ def closing(
     for name in plan.game.metric_names if episodes else ():
         if all(episode.metrics[name] is None for episode in episodes):
             text.append(f"The game's info held no {name} in the last epoch.\n", "yellow")
+    if any(greedy_lags(plan, epoch) for epoch in last.values()):
+        text.append(
+            "Greedy validation scores far below training, which draws its actions.\n"
+            "`rlcli test --sample` draws them too, and --test-sample does so in validation.\n",
+            "yellow",
+        )
     where = (
         f"Runs: {first.folder.parent}, after {duration(seconds)}"
         if others
@@ -121,6 +135,19 @@ def closing(
         text.append(f"  rlcli {command} --checkpoint {quoted(first.folder)}\n", "cyan")
     text.rstrip()
     return text
+
+
+def greedy_lags(plan: Plan, epoch: Epoch) -> bool:
+    """Return whether the best actions score a quarter less than drawn ones, beyond chance."""
+    if getattr(plan.settings, "test_sample", True) or not epoch.validation:
+        return False
+    drawn, greedy = (
+        [e.score for e in each] for each in (epoch.episodes, epoch.validation.episodes)
+    )
+    if len(drawn) < 2:
+        return False
+    error = math.hypot(*(pstdev(scores) / len(scores) ** 0.5 for scores in (drawn, greedy)))
+    return fmean(drawn) - fmean(greedy) > max(abs(fmean(drawn)) / 4, 3 * error)
 
 
 def _listed(names: Iterable[Any]) -> str:

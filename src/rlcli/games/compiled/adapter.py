@@ -10,6 +10,8 @@ from jaxtyping import Array, Bool, PRNGKeyArray
 
 from rlcli.games.compiled.episode import EpisodeState, reset_episode, step_episode
 from rlcli.games.compiled.interface import JaxGame
+from rlcli.spaces.masks import mask_of, without_mask
+from rlcli.spaces.multi_discrete import by_part
 from rlcli.spaces.observations import Leaf, map_parts, stored_type
 from rlcli.spaces.spec import EnvSpec, Observation
 
@@ -37,10 +39,18 @@ class CompiledGame(NamedTuple):
                 frames = frames - np.broadcast_to(leaf.start, frames.shape)
             return frames.astype(stored_type(leaf))
 
-        return map_parts(as_array, self.spec.observation_space, episode.frames)
+        observation = map_parts(as_array, self.spec.observation_space, episode.frames)
+        if not self.spec.masked:
+            return observation
+        mask, choices = (
+            jnp.asarray(self.rules.action_mask(episode.state), bool),
+            self.spec.actions.choices,
+        )
+        ignored = (episode.terminated | episode.truncated) & ~_leaves_an_action(mask, choices)
+        return self.spec.with_mask(observation, mask | ignored)
 
     def fits(self, observation: Observation) -> Bool[Array, ""]:
-        """Return whether observations are finite, and their categories within their spaces."""
+        """Return whether observations are finite and within their spaces, and leave an action."""
 
         def part_fits(part: Any, x: Array) -> Array:
             if part.kind != "category":
@@ -48,9 +58,16 @@ class CompiledGame(NamedTuple):
             choices = np.broadcast_to(np.reshape(part.choices, part.shape), x.shape)
             return ((x >= 0) & (x < choices)).all()
 
-        return jnp.array(
-            jax.tree.leaves(jax.tree.map(part_fits, self.spec.parts, observation))
-        ).all()
+        checks = jax.tree.leaves(
+            jax.tree.map(part_fits, self.spec.parts, without_mask(observation))
+        )
+        if (mask := mask_of(observation)) is not None:
+            checks.append(_leaves_an_action(mask, self.spec.actions.choices))
+        return jnp.array(checks).all()
 
     def metrics(self, episode: EpisodeState) -> list[Array]:
         return [jnp.asarray(x, jnp.float32) for x in self.rules.metrics(episode.state).values()]
+
+
+def _leaves_an_action(mask: Bool[Array, "*batch actions"], choices: tuple[int, ...]) -> Array:
+    return by_part(mask, choices, False).any(axis=-1).all()

@@ -14,7 +14,7 @@ from rlcli.games.compiled.interface import JaxGame
 
 
 class JaxEnv(gymnasium.Env[Any, Any]):
-    """A JAX game, stepped from Python. `info` holds the game's metrics."""
+    """A JAX game, stepped from Python. `info` holds the game's metrics and any mask."""
 
     def __init__(self, game: JaxGame, render_mode: str | None = None) -> None:
         modes = [] if type(game).render is JaxGame.render else ["rgb_array"]
@@ -51,15 +51,20 @@ class JaxEnv(gymnasium.Env[Any, Any]):
     def get_action_meanings(self) -> tuple[str, ...]:
         return self.game.action_names
 
-    def _with_metrics(self, episode: EpisodeState) -> tuple[EpisodeState, list[Any]]:
+    def _with_metrics(self, episode: EpisodeState) -> tuple[EpisodeState, list[Any], Any]:
         metrics = self.game.metrics(episode.state)
         self.metric_names = tuple(metrics)  # in the game's order, which a compiled dict loses
-        return episode, list(metrics.values())
+        return episode, list(metrics.values()), self.game.action_mask(episode.state)
 
-    def _enter(self, episode: EpisodeState, metrics: list[Any]) -> tuple[Any, dict[str, Any]]:
+    def _enter(
+        self, episode: EpisodeState, metrics: list[Any], mask: Any
+    ) -> tuple[Any, dict[str, Any]]:
         self.episode, newest = episode, slice(None) if self.game.stack > 1 else 0
         observation = jax.tree.map(lambda frames: np.array(frames)[newest], episode.frames)
-        return observation, dict(zip(self.metric_names, map(float, metrics), strict=True))
+        info: dict[str, Any] = dict(zip(self.metric_names, map(float, metrics), strict=True))
+        return observation, info if mask is None else info | {
+            "action_mask": np.array(mask, np.int8)
+        }
 
 
 def key_seed(generator: np.random.Generator) -> np.uint32:

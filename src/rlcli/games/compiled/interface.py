@@ -36,6 +36,10 @@ class JaxGame(ABC):
     def observe(self, state: Any) -> Any:
         """Return what the agent sees of a state."""
 
+    def action_mask(self, state: Any) -> ArrayLike | None:
+        """Return a flag for each action, true where it is allowed, for `--action-masks`."""
+        return None
+
     def metrics(self, state: Any) -> Mapping[str, ArrayLike]:
         """Return figures of the episode so far, for the logs."""
         return {}

@@ -1,0 +1,69 @@
+"""What `rlcli check` prints."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from rich.table import Table
+
+from rlcli import plugins
+from rlcli.cli.views.console import console, number, table
+
+
+def show(report: Mapping[str, Any], *, as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(report))
+        return
+    console.print(f"{plugins.short(report['game'])}, played at random", style="bold")
+    console.print(f"Protocol: {report['protocol']}")
+    console.print(_parts(report), soft_wrap=False)
+    facts = Table.grid(padding=(0, 2))
+    facts.add_column(style="dim", no_wrap=True)
+    facts.add_column(overflow="fold")
+    for label, fact in _facts(report).items():
+        facts.add_row(label, fact)
+    console.print(facts, soft_wrap=False)
+    remarks = [f"Gymnasium's checker: {each}" for each in report["gymnasium_checker"] or ()]
+    for remark in (*report["notices"], *remarks):
+        console.print(f"\n{remark}", style="yellow", soft_wrap=False)
+    for problem in report["problems"]:
+        console.print(f"\n{problem}", style="red", soft_wrap=False)
+
+
+def _parts(report: Mapping[str, Any]) -> Table:
+    parts = table("part", "space", "seen", "the network takes it as")
+    for part in report["observation"]:
+        space = f"{part['space']} {tuple(part['shape'])} {part['dtype']}".replace(" () ", " ")
+        parts.add_row(part["name"], space, _range(part["range"]), part["branch"])
+    for name in report["left_out"]:
+        parts.add_row(name, "", "", "left out", style="yellow")
+    return parts
+
+
+def _facts(report: Mapping[str, Any]) -> dict[str, str]:
+    share, picture, checker = (report[x] for x in ("allowed_share", "picture", "gymnasium_checker"))
+    mask = "none" if share is None else f"allows {share:.0%} of them; train with --action-masks"
+    facts = {
+        "actions": report["action_space"],
+        "action mask": mask,
+        "agents": ", ".join(report["agents"]),
+        "played": f"{report['steps']:,} steps, in which {report['episodes']:,} episodes ended",
+        "rewards": _range(report["rewards"]),
+        "a seed repeats": _yes(report["seed_repeats"])
+        + ", through the global generators" * (report["seed_repeats"] and report["global_random"]),
+        "two copies": _yes(report["two_copies"]),
+        "renders": f"{picture[1]} x {picture[0]} pixels" if picture else "no",
+        "speed": f"{report['steps_per_second']:,.0f} steps/s for one copy"
+        + "; training uses its JAX version, which is faster" * report["compiled"],
+    }
+    if checker is not None:
+        facts["Gymnasium's checker"] = "see below" if checker else "has no complaint"
+    return facts
+
+
+def _range(ends: list[float] | None) -> str:
+    return " to ".join(f"{x:.3g}" if abs(x) >= 1e6 else number(x) for x in ends or ())
+
+
+def _yes(answer: bool) -> str:
+    return "yes" if answer else "no"

@@ -1,0 +1,84 @@
+"""Faults of a game that would waste a run, looked for before it has a folder."""
+
+from collections.abc import Iterator
+
+import jax
+
+from rlcli import plugins
+from rlcli.errors import UserError
+from rlcli.games.game import Game
+from rlcli.games.gym import GymGame
+from rlcli.games.survey import SeenPart, Survey, left_out, second_copy_error
+from rlcli.settings.common import Settings
+from rlcli.training.resolution import Resolved
+
+STEPS, SECONDS = 100, 1
+TOO_LARGE = 1e17  # a batch of its squares overflows 32 bits
+LARGE, SMALL = 1e3, 1e-3  # for a network's input, and for that input's deviation
+
+
+def preflight(resolved: Resolved) -> list[str]:
+    """Return notices for the user. Raise `UserError` if the run could not go on."""
+    settings, game = resolved.settings, resolved.game
+    notices = list(space_notices(game))
+    if game.offers_mask and not settings.action_masks:
+        notices.append("The game offers an action mask, which only --action-masks uses.")
+    kinds = {part.kind for part in jax.tree.leaves(game.spec.parts)}
+    if (
+        resolved.chosen.get("normalise_input")
+        and settings.normalise_input
+        and "vector" not in kinds
+    ):
+        notices.append(
+            "--normalise-input does nothing here: it is for vectors, and this game has none."
+            + " --images none takes its images as vectors." * ("image" in kinds)
+        )
+    if isinstance(game, GymGame) and game.is_users and not game.compiled:
+        _check_copies(settings, game)
+        for seen in Survey.of(game, steps=STEPS, seconds=SECONDS).parts:
+            notices += scale_notices(seen, settings)
+    return notices
+
+
+def space_notices(game: Game) -> Iterator[str]:
+    for name, space in left_out(game).items():
+        yield f"{name} is left out: no network can take a {type(space).__name__}."
+
+
+def scale_notices(seen: SeenPart, settings: Settings) -> Iterator[str]:
+    """Yield a notice if a part's numbers are too large or too small for the network to learn."""
+    if seen.part.dtype != "float32" or not seen.values.size:
+        return
+    values, is_image = seen.values.astype(float), seen.part.kind == "image"
+    if (largest := abs(values).max()) >= TOO_LARGE:
+        raise UserError(
+            f"{seen.name} reaches {largest:.2g}, which is too large for arithmetic in 32 bits.\n"
+            "Scale it down, in the game or in a --wrapper."
+        )
+    is_normalised = settings.normalise_input and not is_image
+    remedy = "--images none --normalise-input" if is_image else "--normalise-input"
+    if largest / seen.part.full_scale > LARGE and not is_normalised:
+        yield f"{seen.name} reaches {largest:.2g}, which a network learns badly from. Add {remedy}."
+
+    deviations = values.std(axis=0)
+    deviations = deviations[deviations > 1e-6 * abs(values).max(axis=0)]  # the rest is rounding
+    if deviations.size:
+        deviation = deviations.max() if is_image else deviations.min()
+        unit = 10 * settings.input_floor if is_normalised else seen.part.full_scale
+        if deviation / unit < SMALL:
+            remedy = "" if is_normalised else f"{remedy} "
+            yield (
+                f"Numbers in {seen.name} vary by only {deviation:.1g}, which the network hardly "
+                f"sees. If they matter, add {remedy}--input-floor {deviation / 2:.1g}."
+            )
+
+
+def _check_copies(settings: Settings, game: Game) -> None:
+    """With workers, a game that allows one copy in each process may do."""
+    needs_two = settings.envs > 1 or settings.validation_episodes
+    if needs_two and not settings.workers and (error := second_copy_error(game)):
+        raise UserError(
+            f"{error}\nA first copy of {plugins.short(game.name)} was made, and a second cannot "
+            "be. To train on one, add --envs 1 --validation-episodes 0.\n"
+            "If each process may have one, set --workers to the number of --envs."
+        ) from error
