@@ -1,18 +1,24 @@
 PYTHON ?= python3
 BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
 .PHONY: install pong test test-quick check docs bench bench-quick
 
 install: .venv/installed
 
-.venv/installed: pyproject.toml constraints.txt
+# Only what rlcli itself needs: no extra, and no tool.
+.venv/core: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("rlcli needs Python 3.11 or newer: make PYTHON=python3.12")'
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[box2d,mujoco,ray,synthesis,dev]'
+	$(INSTALL) .
 	$(BIN)/python -m compileall -q src
 	@touch $@
 
-pong: install
+.venv/installed: .venv/core
+	$(INSTALL) '.[box2d,mujoco,ray,synthesis,dev]'
+	@touch $@
+
+pong: .venv/core
 	$(BIN)/rlcli train dddqn --game Pong --stop-at 18
 
 # A third process works while the others wait for the disk or for a child.

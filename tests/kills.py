@@ -1,12 +1,14 @@
-"""Kill training at random moments, and compare its end with that of a run left alone.
+"""Stop training at random moments, and compare its end with that of a run left alone.
 
     python tests/kills.py [KILLS] [SEED]
 
-Every other kill waits for a save to be under way. Each run is killed several times.
+Each run is stopped several times, by SIGKILL or by a signal on which it saves, and every other
+time as a save is under way. Every third run is trained by `rlcli run`, which then gets the signal.
 """
 
 import json
 import random
+import signal
 import subprocess
 import sys
 import tempfile
@@ -15,6 +17,8 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 from pathlib import Path
+
+import psutil
 
 from helpers import COMMAND, ENVIRONMENT, read_csv
 
@@ -31,8 +35,12 @@ CASES = [
     f"a2c --game Pong --steps 12000 {ATARI}",
     "dqn --game LunarLander-v3 --steps 30000 --validation-max-steps 100",
     "dddqn --game Synthesis --steps 800 --game-arg length=20",
+    "sac --game Hopper-v5 --steps 24000 --warmup-steps 500 --noise-correlation 0.5",
+    "td3 --game Pendulum-v1 --steps 24000",
+    "ppo --game Taxi --action-masks --network lstm --steps 40000",
 ]
-KILLS_A_RUN = 5
+KILLS_A_RUN = 10
+SIGNALS = [signal.SIGKILL, signal.SIGKILL, signal.SIGHUP, signal.SIGTERM]
 CLOCKED = ("steps_per_second", "seconds", "validation_seconds")
 
 
@@ -53,7 +61,13 @@ def ending(root):
     return found
 
 
-def trial(case, kills, seed, folder):
+def is_training(run):
+    return any(
+        str(run) in (each.info["cmdline"] or ()) for each in psutil.process_iter(["cmdline"])
+    )
+
+
+def trial(case, kills, seed, folder, as_experiment=False):
     """Counts of the kills, of those in a save, and of the runs that came out the same or not."""
     words, chance = case.split(), random.Random(seed)
     words += ["--game-arg", f"design={ALU}"] * ("Synthesis" in words)
@@ -72,11 +86,25 @@ def trial(case, kills, seed, folder):
     def start(*arguments):
         environment = ENVIRONMENT | {"TMPDIR": str(folder)}
         command = [*COMMAND, *map(str, arguments)]
-        return subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL)
+        return subprocess.Popen(
+            command,
+            env=environment,
+            stdout=subprocess.DEVNULL,
+            stderr=(folder / "errors").open("a"),
+            preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL),  # even under nohup
+        )
 
     alone, killed, counts = folder / "alone", folder / "killed", Counter()
     assert start(*train, "--out", alone).wait() == 0
-    process = start(*train, "--out", killed, "--save-seconds", 0.5)
+    first, again = [*train, "--out", killed, "--save-seconds", 0.5], ["resume", killed]
+    if as_experiment := as_experiment and "--seeds" not in words:
+        config = (alone / "config.toml").read_text()
+        (folder / "one.toml").write_text(
+            config.replace("save_seconds = 180.0", "save_seconds = 0.5")
+        )
+        first = again = ["run", folder / "one.toml", "--out", killed]
+        killed /= f"seed-{seed}"
+    process = start(*first)
 
     def wait_for(condition):
         while process.poll() is None and not condition():
@@ -86,7 +114,7 @@ def trial(case, kills, seed, folder):
         return {*killed.glob(f"checkpoints/{name}"), *killed.glob(f"seed-*/checkpoints/{name}")}
 
     def is_saving():
-        return any(found(".state.new") | found(".draft"))
+        return any(found(".*.new"))
 
     def saved():
         return found("state-*")
@@ -101,17 +129,21 @@ def trial(case, kills, seed, folder):
         time.sleep(chance.uniform(0, 1))
         if number % 2:
             wait_for(is_saving)
-        process.kill()
+        in_save = is_saving()
+        process.send_signal(sent := chance.choice(SIGNALS))
         if process.wait() == 0:
             break
-        assert process.returncode == -9
-        counts.update(kills=1, in_saves=is_saving())
-        process = start("resume", killed)
-    assert process.wait() == 0
+        assert process.returncode in (-sent, 128 + sent), (folder / "errors").read_text()
+        if as_experiment:  # its trainer saves by itself, and is then gone
+            while is_training(killed):
+                time.sleep(0.05)
+        counts.update({"kills": 1, "in_saves": in_save, sent.name: 1, "of_run": as_experiment})
+        process = start(*again)
+    assert process.wait() == 0, (folder / "errors").read_text()
     return counts + Counter(["identical" if ending(killed) == ending(alone) else "different"])
 
 
-def main(wanted=100, first_seed=0):
+def main(wanted=200, first_seed=0):
     total, numbers = Counter(), count()
 
     def work(_):
@@ -119,7 +151,9 @@ def main(wanted=100, first_seed=0):
             number = next(numbers)
             case = CASES[number % len(CASES)]
             with tempfile.TemporaryDirectory() as folder:
-                counts = trial(case, KILLS_A_RUN, first_seed + number, Path(folder))
+                counts = trial(
+                    case, KILLS_A_RUN, first_seed + number, Path(folder), number % 3 == 2
+                )
             total.update(counts)
             print(dict(counts), case, flush=True)
 

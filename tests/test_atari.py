@@ -5,6 +5,8 @@ from PIL import Image
 
 from in_process import make_game
 from rlcli import UserError
+from rlcli.games.atari.envs import emulators
+from rlcli.games.atari.settings import AtariArgs
 from rlcli.games.lookup import find_game
 
 
@@ -118,3 +120,10 @@ def test_a_reset_leaves_the_other_environments_alone():
         assert (mine.observation[1] == theirs.observation[1]).all()
     assert mine.truncated.tolist() == [False, True]
     assert not mine.terminated.any()
+
+
+def test_a_game_starts_with_1_to_29_frames():
+    games = emulators("breakout", 1, AtariArgs())
+    games.reset(seed=0)
+    frames = {int(games.reset()[1]["episode_frame_number"][0]) for _ in range(150)}
+    assert frames == set(range(1, 30))

@@ -342,11 +342,23 @@ def test_runs_outlive_a_ray_node_and_a_process(tmp_path, monkeypatch):
         workers = psutil.Process().children(recursive=True)
         for each in {*doomed, *(p for p in workers if is_training(p))}:
             each.kill()
+        # Once a run goes on, Ctrl-C must let it save.
+        wait_for(lambda: any(len(list(run.glob("tensorboard/*"))) > 1 for run in runs), process)
+        (going,) = (run for run in runs if len(list(run.glob("tensorboard/*"))) > 1)
+        (trainer,) = filter(is_training, psutil.Process().children(recursive=True))
+        assert trainer.environ()["CUDA_VISIBLE_DEVICES"] == ""
+        assert trainer.environ()["XLA_PYTHON_CLIENT_PREALLOCATE"] == "false"
+        process.send_signal(signal.SIGINT)
+        assert process.wait(100) == 130
+        assert record(going)["state"] == "interrupted"
+        assert record(going)["saved_step"] == record(going)["step"]
+
         (tmp_path / "slow").unlink()
+        process = start(tmp_path, "--ray", cluster.address, environment=ENVIRONMENT | quiet)
         assert "2 finished" in process.communicate(timeout=200)[0]
     finally:
         cluster.shutdown()
     assert process.returncode == 0 and logged < (tmp_path / lost / "episodes.csv").stat().st_size
-    assert [len(list((run / "tensorboard").iterdir())) for run in runs] == [2, 2]  # one a process
+    assert sorted(len(list(run.glob("tensorboard/*"))) for run in runs) == [2, 3]  # one a process
     assert weights(runs[0]) == weights(runs[1])
     assert all((run / "called-at-1600").exists() for run in runs)

@@ -19,14 +19,17 @@ from hypothesis import strategies as st
 
 import rlcli as api
 from helpers import COMMAND, ENVIRONMENT, contents, read_csv, rlcli
+from in_process import SHORT as TINY
+from in_process import working_in
 from kills import ALU, ending, trial
 from probes import Outcome, ProbeEnv, register
-from rlcli import UserError
+from rlcli import UserError, process
 from rlcli.games.lookup import find_game
 from rlcli.runs import folder, parts, states
 from rlcli.training.events import Epoch, Progress, Validating
 from rlcli.training.interrupts import stop_on_signal
 from rlcli.training.plan import make_plan
+from rlcli.training.resuming import resumption
 from rlcli.training.run import run
 
 pytestmark = pytest.mark.slow
@@ -221,6 +224,7 @@ def edit(path, old, new):
         ),
         (lambda run: shutil.rmtree(run / "checkpoints/state-1"), "has no full state"),
         (lambda run: os.truncate(run / "episodes.csv", 30), "has lost some"),
+        (lambda run: edit(run / "progress.csv", ",", ";"), "commas between cells"),
         (lambda run: edit(run / "run.json", '"format": 2', '"format": 3'), "Upgrade rlcli"),
         (
             lambda run: edit(run / "config.toml", "replay_size = 600", "replay_size = 900"),
@@ -233,18 +237,43 @@ def test_damage_is_named_and_the_rest_stays_usable(copy, damage, message):
     damage(copy)
     before = contents(copy)
     with pytest.raises(UserError, match=message):
-        api.resume(copy)
-    changed = {path.name for path, content in contents(copy).items() if before[path] != content}
-    assert changed <= {"run.json"}
+        api.resume(copy, steps=2048, callbacks=print)
+    assert contents(copy) == before
     assert api.load(copy).game.name == "CartPole-v1"
 
 
-def test_a_damaged_run_is_not_extended(copy):
-    edit(copy / "checkpoints/state-1/state.json", '"agent.key": ', '"agent.key": 1')
-    before = contents(copy)
-    with pytest.raises(UserError, match="not what was saved"):
-        api.resume(copy, steps=2048)
-    assert contents(copy) == before
+def test_a_run_keeps_its_cores_and_its_rows_order(copy, stopped, monkeypatch):
+    heading, *rows = (copy / "progress.csv").read_text().splitlines()
+    (copy / "progress.csv").write_text("\r\n".join([heading, *reversed(rows)]), "utf-8-sig")
+    monkeypatch.setattr(process, "cores", lambda: 64)
+    with resumption(copy) as resumed:
+        assert resumed.groups[0].cores == folder.record(copy)["cores"] < 64
+    assert ending(api.resume(copy)) == stopped[1]
+
+
+@pytest.mark.parametrize("key", ["device", "processor"])
+def test_on_other_hardware_a_run_is_not_exact(copy, key):
+    folder.update(copy, **{key: "another"})
+    record = folder.record(api.resume(copy, steps=768, device="cpu"))
+    assert (record["exact"], record["changed"]) == (False, [f"it began with {key} = another"])
+    assert parts.settings_of(copy).device == "cpu"
+
+
+def test_an_edit_to_a_file_that_the_game_uses_makes_a_run_inexact(tmp_path):
+    rule = tmp_path / "rule.py"
+    rule.write_text(
+        "from probes import Outcome\ndef pay(state, action): return Outcome(0, 1, True)"
+    )
+    (tmp_path / "mine.py").write_text(
+        "from probes import ProbeEnv\nfrom rule import pay\n"
+        "class Mine(ProbeEnv):\n    def __init__(self): super().__init__(pay)"
+    )
+    with working_in(tmp_path):
+        api.train("a2c", "mine:Mine", out="run", **TINY)
+        assert folder.record(api.resume("run", steps=24))["exact"]
+        edit(rule, "(0, 1,", "(0, 2,")
+        record = folder.record(api.resume("run", steps=32))
+    assert (record["exact"], record["changed"]) == (False, ["rule.py was edited"])
 
 
 def test_a_save_that_was_cut_short_loses_no_policy(copy, stopped):
@@ -267,7 +296,7 @@ def test_a_full_disk_keeps_the_old_state(copy, stopped):
         resource.setrlimit(resource.RLIMIT_FSIZE, (8_000, 8_000))
 
     environment = ENVIRONMENT | {"JAX_ENABLE_COMPILATION_CACHE": "false"}
-    process = subprocess.run(
+    ended = subprocess.run(
         [*COMMAND, "resume", copy],
         env=environment,
         preexec_fn=limit,
@@ -275,8 +304,8 @@ def test_a_full_disk_keeps_the_old_state(copy, stopped):
         text=True,
         timeout=200,
     )
-    assert process.returncode == 2, process.stderr
-    assert "File too large" in process.stderr and "Traceback" not in process.stderr
+    assert ended.returncode == 2, ended.stderr
+    assert "File too large" in ended.stderr and len(ended.stderr.splitlines()) < 5, ended.stderr
     assert ending(api.resume(copy)) == stopped[1]
 
 

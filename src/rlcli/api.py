@@ -60,6 +60,7 @@ def resume(
     *,
     steps: int | None = None,
     max_seconds: float | None = None,
+    device: str | None = None,
     callbacks: Sequence[Any] = (),
     progress_bar: bool = False,
     **parts: Any,
@@ -70,7 +71,7 @@ def resume(
     """
     refuse_while_importing()
     length = {"steps": steps, "max_seconds": max_seconds}
-    with resumption(_path(run), _parts(parts), as_list(callbacks), **length) as resumed:
+    with resumption(_path(run), _parts(parts), as_list(callbacks), device, **length) as resumed:
         if resumed.groups:
             _to_the_end(resumed.groups[0], resumed.events(), progress_bar)
         return resumed.root

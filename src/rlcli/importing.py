@@ -11,7 +11,7 @@ from types import ModuleType
 
 from rlcli.errors import UserError
 from rlcli.received import Received
-from rlcli.user_code import user_traceback
+from rlcli.user_code import FAULTS, user_traceback
 
 PACKAGES = {"cv2": "opencv-python", "sklearn": "scikit-learn", "yaml": "pyyaml", "Box2D": "box2d"}
 _under_way: list[str] = []
@@ -44,7 +44,7 @@ def import_user_module(where: str, received: Received | None = None) -> ModuleTy
             f"There is no module {where} in the working directory, and none is installed.\n"
             f"Run rlcli from the module's folder, or name its file: path/{where.split('.')[-1]}.py"
         ) from error
-    except (Exception, SystemExit) as error:
+    except FAULTS as error:
         raise user_traceback(error, where, "as it was imported") from error
     finally:
         _under_way.pop()

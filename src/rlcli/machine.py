@@ -1,25 +1,19 @@
-"""What this machine offers a run."""
+"""What this machine offers a run, through JAX."""
 
-import math
 import os
-from contextlib import suppress
 from functools import cache
-from pathlib import Path
 from typing import Any
 from unittest import mock
 
 import jax
-import platformdirs
-import psutil
+from jax._src import compilation_cache
 from jaxlib import xla_client
 
+from rlcli import process
+from rlcli.cache import DiskCache
 from rlcli.errors import UserError
-from rlcli.settings.common import Settings
-from rlcli.spaces.spec import EnvSpec
 
-CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 CACHE_BYTES = 500_000_000
-PROGRAM_BYTES = 500e6  # the compiler and the emulators, which are yet to start
 
 
 def pick_device(kind: str) -> Any:
@@ -32,56 +26,52 @@ def pick_device(kind: str) -> Any:
         ) from error
 
 
+def start_only(kind: Any) -> None:
+    """Before JAX first runs, keep it off the GPUs if this process only trains on a CPU."""
+    if kind == "cpu" and process.trains_one_run.is_set():
+        jax.config.update("jax_platforms", "cpu")
+
+
+def visible_gpus() -> list[str]:
+    """Return the GPUs that JAX sees, as `CUDA_VISIBLE_DEVICES` names them."""
+    if jax.default_backend() != "gpu":
+        return []
+    named = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return named.split(",") if named else list(map(str, range(jax.local_device_count())))
+
+
 @cache
-def cpu_devices(count: int, user: str) -> list[Any]:
-    """Return `count` CPU devices with one thread each, which only this `user` of them shares.
+def cpu_devices(count: int, user: str, threads: int = 1) -> list[Any]:
+    """Return `count` CPU devices with so many `threads`, which only this `user` of them shares.
 
     JAX's own CPU device hands the parts of every operation to a thread on each core, which costs a
     small program more than it gains. Threads belong to a client, so these are another client's.
     """
-    with mock.patch.dict(os.environ, PJRT_NPROC="1"):
+    with mock.patch.dict(os.environ, PJRT_NPROC=str(threads)):
         client: Any = xla_client.make_cpu_client(num_devices=count)
     return client.local_devices()
 
 
-def keep_compiled_programs() -> None:
-    """Cache compiled programs on disk, unless JAX has been given a cache already."""
-    folder = platformdirs.user_cache_path("rlcli")
-    if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
-        with suppress(OSError):  # with a read-only home, each run compiles
-            folder.mkdir(parents=True, exist_ok=True)
-            jax.config.update("jax_compilation_cache_dir", str(folder))
-            jax.config.update("jax_compilation_cache_max_size", CACHE_BYTES)
-            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-
-
-def room_for(settings: Settings, spec: EnvSpec, state: Any, device: Any, together: int) -> int:
-    """Return how many such runs fit in free memory. Raise `UserError` if none does.
-
-    `state` has the shapes of an agent's state, and that many seeds train `together`.
-    """
-    held = together * sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(state))
-    # As floats, an observation and its activations take about 16 bytes a pixel.
-    pixels = spec.stack * sum(math.prod(part.shape) for part in jax.tree.leaves(spec.parts))
-    working = (
-        16 * together * (settings.rollout_size + settings.update_size) * pixels + PROGRAM_BYTES
-    )
-    if held + working > (free := _free_bytes(device)):
-        names = ["replay_size", "hidden"] if held > working else ["batch_size", "rollout_steps"]
-        names += ["episode_steps", "update_episodes"] * bool(settings.update_size) + ["envs"]
-        names = [name for name in names if hasattr(settings, name)] + ["seeds"] * (together > 1)
-        levers = " or ".join(f"--{name.replace('_', '-')}" for name in names)
+def refuse_64_bits() -> None:
+    if jax.dtypes.canonicalize_dtype(float).itemsize > 4:
         raise UserError(
-            f"This run needs {(held + working) / 1e9:,.1f} GB of memory, {held / 1e9:,.1f} GB "
-            f"of it for stored steps and the networks, and {free / 1e9:,.1f} GB is free.\n"
-            f"Make {levers} smaller."
+            "JAX's 64-bit mode is on, and rlcli trains in 32 bits.\n"
+            "Unset JAX_ENABLE_X64, and take jax_enable_x64 out of your code."
         )
-    return int(free / (held + working))
 
 
-def _free_bytes(device: Any) -> int:
-    if stats := device.memory_stats():
-        return stats["bytes_limit"] - stats["bytes_in_use"]
-    free = psutil.virtual_memory().available
-    limit = CONTAINER_LIMIT.read_text().strip() if CONTAINER_LIMIT.exists() else "max"
-    return free if limit == "max" else min(free, int(limit))
+def keep_compiled_programs() -> None:
+    """Cache compiled programs on disk, unless JAX has been given a cache already.
+
+    JAX's own store never replaces a damaged entry, and to bound its size it scans all of them at
+    each write. So rlcli's takes its place, in the function with which JAX opens it.
+    """
+    if jax.config.values["jax_compilation_cache_dir"] is None:
+        ours, theirs = DiskCache("rlcli", CACHE_BYTES), compilation_cache.get_file_cache
+
+        def open_cache(path: str) -> Any:
+            return (ours, path) if path == str(ours.folder) else theirs(path)
+
+        compilation_cache.get_file_cache = open_cache
+        jax.config.update("jax_compilation_cache_dir", str(ours.folder))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)

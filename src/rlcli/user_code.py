@@ -11,6 +11,8 @@ from pathlib import Path
 
 from rlcli.errors import UserError
 
+FAULTS = Exception, SystemExit  # a game's sys.exit(0) must not pass for a run that succeeded
+
 
 def user_traceback(error: BaseException, culprit: str, doing: str) -> UserError:
     """Return "<culprit> failed <doing>", with the traceback from the user's first frame on."""
@@ -32,7 +34,7 @@ def user_code(culprit: str, doing: str) -> Iterator[None]:
         yield
     except UserError:
         raise
-    except Exception as error:
+    except FAULTS as error:
         raise user_traceback(error, culprit, doing) from error
 
 

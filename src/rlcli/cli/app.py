@@ -1,5 +1,6 @@
 """The `rlcli` command."""
 
+import io
 import sys
 from collections.abc import Callable
 from typing import Annotated
@@ -50,6 +51,9 @@ def _options(
 
 def main() -> None:
     process.tune()
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # a character that the locale lacks is no error
+            stream.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="rlcli")
     except UserError as error:

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import date, time
 from inspect import Parameter
+from itertools import accumulate
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -14,6 +15,7 @@ from typer import Argument, Option
 
 from rlcli.errors import UserError
 from rlcli.settings.fields import Model, as_flag_value
+from rlcli.settings.layers import DEEPEST
 
 if TYPE_CHECKING:
     from rlcli.runs.parts import Parts
@@ -138,6 +140,11 @@ def parse_game_args(pairs: Sequence[str] | None) -> dict[str, Any]:
         key, equals, value = pair.partition("=")
         if not equals:
             raise UserError(f"--game-arg takes KEY=VALUE, as in stack=4, not {pair!r}.")
+        if (
+            max(key.count("."), *accumulate((x in "[{(") - (x in ")}]") for x in f" {value}"))
+            > DEEPEST
+        ):
+            raise UserError(f"--game-arg {key[:40]} nests its lists or tables too deeply.")
         args[key.strip()] = _typed(value)
     return args
 

@@ -43,10 +43,12 @@ class CompiledPlayer:
     Floats may round differently there, so `display` too runs this program, a step at a time.
     """
 
-    def __init__(self, actor: Actor, mode: EvalMode, game: Game) -> None:
+    def __init__(
+        self, actor: Actor, mode: EvalMode, game: Game, platform: str | None = None
+    ) -> None:
         assert game.compiled
         self.actor, self.mode, self.game, self.compiled = actor, mode, game, game.compiled
-        self.rows = CPU_ROWS if jax.default_backend() == "cpu" else ACCELERATOR_ROWS
+        self.rows = CPU_ROWS if (platform or jax.default_backend()) == "cpu" else ACCELERATOR_ROWS
         self.begin, self.advance = jax.jit(self._begin, keep_unused=True), jax.jit(self._advance)
 
     def play(

@@ -23,6 +23,7 @@ from rlcli.games.compiled.env import JaxEnv
 from rlcli.games.global_random import seeded_globals
 from rlcli.games.interface import Env
 from rlcli.games.pictures import checked_picture
+from rlcli.memory import running_out
 from rlcli.runs import folder
 from rlcli.runs.parts import Parts
 
@@ -65,7 +66,7 @@ class Evaluation(NamedTuple):
         evaluator = Evaluator(
             policy.actor, policy.mode, policy.game, compiled=self.is_compiled, copies=copies
         )
-        with closing(evaluator):
+        with closing(evaluator), running_out("Free some, or close other programs."):
             return evaluator.evaluate(policy.weights, self.seeds, self.max_steps, on_episode)
 
     def scenes(self) -> Generator[Scene]:

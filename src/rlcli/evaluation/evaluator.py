@@ -42,9 +42,10 @@ class Evaluator:
         compiled: bool,
         copies: int,
         stop: Event | None = None,
+        platform: str | None = None,
     ) -> None:
         self.actor, self.mode, self.game, self.stop = actor, mode, game, stop or Event()
-        self.compiled = CompiledPlayer(actor, mode, game) if compiled else None
+        self.compiled = CompiledPlayer(actor, mode, game, platform) if compiled else None
         self.threads = cores() if compiled or game.thread_safe else 1
         self.copies = (
             host.ROWS if game.thread_safe else min(copies, host.ROWS) if game.interleaves else 1

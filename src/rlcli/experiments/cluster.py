@@ -12,7 +12,7 @@ from rlcli.errors import UserError, file_access
 from rlcli.experiments.processes import KilledError, train
 
 RETRIES = 5  # of a run whose worker died
-CONNECT_SECONDS = 5
+CONNECT_SECONDS, SAVE_SECONDS = 5, 600
 
 
 class Cluster:
@@ -32,18 +32,21 @@ class Cluster:
                 "Give the HOST:PORT that `ray start --head` prints."
             ) from error
         self.ray, self.tasks = ray, list[Any]()
+        self.visible_gpus = None if gpus else ""  # Ray hides none from a task that asks for none
         retries: dict[str, Any] = {"max_retries": RETRIES, "retry_exceptions": [KilledError]}
         self.train = ray.remote(num_cpus=cpus, num_gpus=gpus, **retries)(train)
         nodes = (node["Resources"] for node in ray.nodes() if node["Alive"])
         self.has_room = any(n.get("CPU", 0) >= cpus and n.get("GPU", 0) >= gpus for n in nodes)
 
     def submit(self, run: Path, named: Mapping[str, Any]) -> Future[None]:
-        self.tasks.append(self.train.remote(run, named, Path.cwd()))
+        self.tasks.append(self.train.remote(run, named, Path.cwd(), self.visible_gpus))
         return self.tasks[-1].future()
 
     def close(self) -> None:
         for task in self.tasks:
             self.ray.cancel(task)
+        if self.tasks:  # until their runs are saved: as the job ends, Ray kills its processes
+            self.ray.wait(self.tasks, num_returns=len(self.tasks), timeout=SAVE_SECONDS)
         self.ray.shutdown()
 
 

@@ -1,11 +1,13 @@
 """Training an experiment's runs in processes on this machine."""
 
 import json
+import os
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import suppress
+from itertools import cycle
 from pathlib import Path
 from queue import SimpleQueue
 from threading import Event
@@ -14,7 +16,7 @@ from typing import Any
 import psutil
 
 from rlcli.errors import UserError, file_access
-from rlcli.process import own_cores
+from rlcli.process import SHARE_GPUS, own_cores
 from rlcli.runs.folder import CONFIG, OUTPUT
 
 LAST_LINES = 8
@@ -25,12 +27,15 @@ class KilledError(UserError):
 
 
 class Processes:
-    """Trains `count` runs at a time, each on cores of its own as far as there are enough."""
+    """Trains `count` runs at a time, each on cores of its own as far as there are enough.
 
-    def __init__(self, count: int) -> None:
+    They take the `gpus` in turn.
+    """
+
+    def __init__(self, count: int, gpus: Sequence[str] = ()) -> None:
         self.stop, self.threads = Event(), ThreadPoolExecutor(count)
-        self.free: SimpleQueue[Sequence[int]] = SimpleQueue()
-        for share in split_cores(own_cores(), count):
+        self.free: SimpleQueue[tuple[Sequence[int], str | None]] = SimpleQueue()
+        for share in zip(split_cores(own_cores(), count), cycle(gpus or [None]), strict=False):
             self.free.put(share)
 
     def submit(self, run: Path, named: Mapping[str, Any]) -> Future[None]:
@@ -41,11 +46,11 @@ class Processes:
         self.threads.shutdown(cancel_futures=True)
 
     def _train(self, run: Path, named: Mapping[str, Any]) -> None:
-        cores = self.free.get()
+        cores, gpu = self.free.get()
         try:
-            train(run, named, Path.cwd(), cores, self.stop)
+            train(run, named, Path.cwd(), gpu, cores, self.stop)
         finally:
-            self.free.put(cores)
+            self.free.put((cores, gpu))
 
 
 def split_cores(cores: Sequence[int], count: int) -> list[Sequence[int]]:
@@ -59,10 +64,14 @@ def train(
     run: Path,
     named: Mapping[str, Any],
     cwd: Path,
+    gpus: str | None = None,
     cores: Sequence[int] = (),
     stop: Event | None = None,
 ) -> None:
-    """Train a run in a new process, which saves and ends on `stop`. A failure is a `UserError`."""
+    """Train a run in a new process, which saves and ends on `stop`. A failure is a `UserError`.
+
+    `gpus` are those that it sees, as in `CUDA_VISIBLE_DEVICES`. None leaves it those of this one.
+    """
     if not (cwd / run / CONFIG).exists():
         raise UserError(f"Its worker finds no {cwd / run}.\nAll nodes must share that folder.")
     stop, output = stop or Event(), cwd / run / OUTPUT
@@ -71,19 +80,29 @@ def train(
         worker = subprocess.Popen(
             [sys.executable, "-P", "-m", "rlcli.experiments.worker", json.dumps(named), run],
             cwd=cwd,
+            env=SHARE_GPUS
+            | dict(os.environ)
+            | ({} if gpus is None else {"CUDA_VISIBLE_DEVICES": gpus}),
             stdin=subprocess.PIPE,
             stdout=file,
             stderr=file,
             start_new_session=True,  # Ctrl-C must not count as its second signal
         )
     assert worker.stdin
-    with closing(worker.stdin):
+    try:
         if cores:
             with suppress(psutil.NoSuchProcess):
                 psutil.Process(worker.pid).cpu_affinity(cores)
         while worker.poll() is None and not stop.wait(0.05):
             pass
-    if (code := worker.wait()) < 0:
+    finally:
+        # Ray cancels a task with KeyboardInterrupt, again and again, then kills its children.
+        while worker.poll() is None:
+            with suppress(KeyboardInterrupt):
+                worker.stdin.close()
+                worker.wait()
+        worker.stdin.close()
+    if (code := worker.returncode) < 0:
         raise KilledError(f"Its process was ended by signal {-code}.")
     if code:
         lines = output.read_bytes()[known:].decode(errors="replace").splitlines()

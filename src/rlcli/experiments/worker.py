@@ -14,12 +14,15 @@ from typing import Any
 import rlcli
 from rlcli import UserError, process
 from rlcli.runs import folder
+from rlcli.training.interrupts import give_up_after
 
 LOCK_SECONDS = 60  # the run's last worker may still be saving it
+PATIENCE_SECONDS = 60  # for a run that is told to stop, before its game is taken to hang
 
 
 def main(run: Path, named: dict[str, Any]) -> None:
     process.tune()
+    process.trains_one_run.set()
     Thread(target=_stop_when_input_ends, daemon=True).start()
     try:
         with folder.locked(run, seconds=LOCK_SECONDS):
@@ -33,6 +36,7 @@ def _stop_when_input_ends() -> None:
     """Save and stop once the parent closes standard input, or dies: no worker is left behind."""
     os.read(sys.stdin.fileno(), 1)
     os.kill(os.getpid(), signal.SIGTERM)
+    give_up_after(PATIENCE_SECONDS, code=128 + signal.SIGTERM)
 
 
 if __name__ == "__main__":

@@ -44,6 +44,7 @@ class Game(ABC):
     interleaves: bool = True  # whether they may take turns, and each still follow its own seed
     reproducible: bool = False  # whether rlcli's versions fix its episodes, so scores may be cached
     compiled: CompiledGame | None = None  # its version in JAX
+    sources: Mapping[str, int] = {}  # digests of its environments' code, if that is the user's
     simulator: str | None = None  # "mujoco", for which presets have a table
 
     family: ClassVar[str] = "gymnasium"  # the table of each agent's presets that suits it

@@ -1,7 +1,7 @@
 """Any Gymnasium environment as a game, with the user's wrappers around it."""
 
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import closing
 from numbers import Real
 from pathlib import Path
@@ -27,6 +27,7 @@ from rlcli.plugins import Plugin
 from rlcli.registration import BUILT_IN
 from rlcli.settings.columns import column_of
 from rlcli.settings.fields import Model
+from rlcli.sources import source_digests
 from rlcli.user_code import user_code
 
 # Many games draw with pygame, which would greet the user and look for a sound card.
@@ -113,6 +114,7 @@ class GymGame(Game):
         # Only frames that reach the agent as the game stacked them can be stored once each.
         kept = _inside(env, KEEP_OBSERVATIONS if self.wrappers else PLUMBING)
         self.frames = getattr(kept, "stacked_frames", 0)
+        self.sources = source_digests(map(type, _layers(env)))
         self.simulator = "mujoco" if mujoco.is_mujoco(env) else None
         meanings: Sequence[str] = getattr(env.unwrapped, "get_action_meanings", list)()
         if (len(set(meanings)),) == self.spec.actions.choices:
@@ -161,6 +163,13 @@ def _has_twin(registration: Registration, args: Mapping[str, Any]) -> bool:
     is_plain = not (registration.kwargs or registration.additional_wrappers)
     is_plain &= args.keys() <= {"max_episode_steps"}
     return registration.id in TWINS and is_theirs and is_plain
+
+
+def _layers(env: Any) -> Iterator[Any]:
+    """Yield each wrapper, the environment inside them, and any JAX game inside that."""
+    yield env
+    if isinstance(env, gymnasium.Wrapper | JaxEnv):
+        yield from _layers(env.game if isinstance(env, JaxEnv) else env.env)
 
 
 def _inside(env: Env, wrappers: tuple[type, ...]) -> Env:

@@ -18,7 +18,7 @@ from rlcli.games.pictures import checked_picture
 from rlcli.settings.columns import column_of
 from rlcli.spaces.observations import as_arrays
 from rlcli.spaces.spec import EnvSpec, Observation
-from rlcli.user_code import user_traceback
+from rlcli.user_code import FAULTS, user_traceback
 
 STEP_RESULT = "(observation, reward, terminated, truncated, info)"
 LARGEST = float(np.finfo(np.float32).max)
@@ -44,7 +44,7 @@ class CheckedEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
         self.length, self.metrics = 0, dict.fromkeys(self.metrics)
         try:
             result = self.env.reset(seed=seed, options=options)
-        except Exception as error:
+        except FAULTS as error:
             raise user_traceback(error, self.name, "in reset()") from error
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
             raise self._fault("reset() must return (observation, info).")
@@ -54,7 +54,7 @@ class CheckedEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
         self.length += 1
         try:
             result = self.env.step(action)
-        except Exception as error:
+        except FAULTS as error:
             raise user_traceback(
                 error, self.name, f"at step {self.length} of an episode"
             ) from error
@@ -71,13 +71,13 @@ class CheckedEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
     def close(self) -> None:
         try:
             self.env.close()
-        except Exception as error:
+        except FAULTS as error:
             raise user_traceback(error, self.name, "in close()") from error
 
     def render(self) -> Any:
         try:
             picture: Any = self.env.render()
-        except Exception as error:
+        except FAULTS as error:
             raise user_traceback(error, self.name, "in render()") from error
         return checked_picture(picture, self.name) if self.render_mode == "rgb_array" else picture
 

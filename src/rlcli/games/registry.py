@@ -15,7 +15,7 @@ from rlcli.games.compiled.interface import JaxGame
 from rlcli.games.interface import Env
 from rlcli.importing import missing_module
 from rlcli.plugins import Plugin
-from rlcli.user_code import user_traceback
+from rlcli.user_code import FAULTS, user_traceback
 
 ALE_ID = r"ale_py\S* (ALE/.*|\w+-v[04])"
 EXTRAS = {"box2d": "gymnasium[box2d]", "mujoco": "gymnasium[mujoco]"}  # by Gymnasium's subpackage
@@ -76,7 +76,7 @@ def make(registration: Registration, args: Mapping[str, Any]) -> Env:
         raise UserError(f"{name} needs a package that is missing.\n{remedy}") from error
     except ModuleNotFoundError as error:
         raise missing_module(name, error) from error
-    except Exception as error:
+    except FAULTS as error:
         refused = [key for key in args if f"unexpected keyword argument '{key}'" in str(error)]
         if refused == ["render_mode"]:
             raise UserError(

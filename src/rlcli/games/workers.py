@@ -3,10 +3,13 @@
 import multiprocessing
 import os
 import signal
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from multiprocessing.connection import Connection
+from threading import Thread
 from typing import Any
+from unittest import mock
 
 import cloudpickle
 import jax
@@ -16,9 +19,11 @@ from jaxtyping import Bool, Shaped
 from rlcli.errors import UserError
 from rlcli.games.global_random import seed_globals
 from rlcli.games.interface import Envs, Steps
+from rlcli.process import SHARE_GPUS, STOP_SIGNALS
 from rlcli.spaces.spec import Observation
 
 CLOSING_SECONDS = 5
+# It keeps a new Python from importing from the working directory, which may be a stranger's run.
 SAFE_PATH = "PYTHONSAFEPATH"
 
 
@@ -34,7 +39,10 @@ class Workers:
             recipe = cloudpickle.dumps(make_group)  # an id may be registered with a lambda
             seed = np.random.randint(2**31)  # the run has seeded this generator
             process = context.Process(target=_serve, args=(theirs, recipe, len(group), seed))
-            with _deaf_to_ctrl_c(), _safe_path():
+            with (
+                _deaf_to_ctrl_c(),
+                mock.patch.dict(os.environ, SHARE_GPUS | {**os.environ, SAFE_PATH: "1"}),
+            ):
                 process.start()
             theirs.close()
             self.pipes.append(ours)
@@ -55,8 +63,9 @@ class Workers:
     def close(self) -> None:
         for pipe in self.pipes:
             pipe.close()
+        deadline = time.monotonic() + CLOSING_SECONDS
         for process in self.processes:
-            process.join(CLOSING_SECONDS)
+            process.join(deadline - time.monotonic())
             process.kill()
 
     def _ask(self, calls: Iterable[tuple[Any, ...]]) -> Any:
@@ -90,22 +99,20 @@ def _deaf_to_ctrl_c() -> Iterator[None]:
         yield
 
 
-@contextmanager
-def _safe_path() -> Iterator[None]:
-    """Keep a Python that starts now from importing from the working directory: it may be a run."""
-    usual = os.environ.get(SAFE_PATH, "")
-    os.environ[SAFE_PATH] = "1"
-    try:
-        yield
-    finally:
-        os.environ[SAFE_PATH] = usual
+def _end_with_parent() -> None:
+    """A game that hangs never sees that its pipe has closed."""
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        time.sleep(CLOSING_SECONDS)
+        os._exit(1)
 
 
 def _serve(pipe: Connection, recipe: bytes, count: int, seed: int) -> None:
     """Answer calls until the other end closes, as it also does when its process is killed."""
     del os.environ[SAFE_PATH]  # the game may start scripts of its own
     seed_globals(seed)
-    for number in (signal.SIGINT, signal.SIGTERM):  # the run decides when to stop
+    Thread(target=_end_with_parent, daemon=True).start()
+    for number in STOP_SIGNALS:  # the run decides when to stop
         signal.signal(number, lambda *_: None)
     with suppress(EOFError, OSError):
         try:

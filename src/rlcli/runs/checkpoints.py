@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rlcli.errors import UserError, file_access
-from rlcli.runs import arrays, migrations
+from rlcli.runs import arrays, durable, migrations
 from rlcli.runs.arrays import Arrays
 from rlcli.runs.folder import CHECKPOINTS, RECORD
 from rlcli.runs.format import read_record, write_record
@@ -30,37 +30,24 @@ class Checkpoint(NamedTuple):
 
 def save(checkpoint: Checkpoint, run: Path, names: Sequence[str]) -> None:
     """Save under each name. What had the name stays until its successor is whole."""
-    folder = run / CHECKPOINTS
-    draft = folder / ".draft"
-    draft.mkdir(parents=True)
-    arrays.write(draft / WEIGHTS, checkpoint.arrays)
+    (run / CHECKPOINTS).mkdir(exist_ok=True)
+    first, *others = (run / CHECKPOINTS / name for name in names)
     record = {
         "step": checkpoint.step,
         "sha256": digest(checkpoint.arrays),
         "settings": checkpoint.settings,
         "spaces": checkpoint.spaces,
     }
-    write_record(draft / POLICY, record)
-    for name in names:
-        new, old = folder / f".{name}.new", folder / f".{name}.old"
+    with durable.replacing(first) as draft:
+        draft.mkdir()
+        arrays.write(draft / WEIGHTS, checkpoint.arrays)
+        write_record(draft / POLICY, record)
+    for other in others:
         try:
-            shutil.copytree(draft, new)
+            with durable.replacing(other) as draft:
+                shutil.copytree(first, draft)
         except shutil.Error as error:  # which lists every file, with its reason
             raise OSError(error.args[0][0][-1]) from error
-        if (folder / name).exists():
-            (folder / name).rename(old)
-        new.rename(folder / name)
-        shutil.rmtree(old, ignore_errors=True)
-    shutil.rmtree(draft)
-
-
-def tidy(run: Path) -> None:
-    """Undo a save that was cut short."""
-    for path in (run / CHECKPOINTS).glob(".*"):
-        if path.suffix == ".old" and not (named := path.with_name(path.stem[1:])).exists():
-            path.rename(named)
-        elif path.suffix in (".old", ".new") or path.name == ".draft":
-            shutil.rmtree(path)
 
 
 def find(path: Path) -> tuple[Path, Checkpoint]:
@@ -77,13 +64,15 @@ def locate(path: Path) -> Path:
     with file_access(f"open {path}"):
         for folder in (path, path / CHECKPOINTS / BEST):
             # A run that was killed between a save's two renames has only the old one.
-            for found in (folder, folder.parent / f".{folder.name}.old"):
+            for found in (folder, durable.retired(folder)):
                 if (found / POLICY).exists():
                     return found
         if not path.exists():
             problem = "does not exist"
         elif (path / WEIGHTS).is_dir() or (path / CHECKPOINTS / BEST / WEIGHTS).is_dir():
             problem = f"is damaged: its {POLICY} is missing"
+        elif (last := path / CHECKPOINTS / LAST).exists():
+            raise UserError(f"{path} has no best checkpoint.\nName its last one: {last}")
         elif (path / RECORD).exists():
             problem = "is a run with no best checkpoint; the first is saved after one epoch"
         elif seeds := sorted(path.glob(f"seed-*/{RECORD}")):

@@ -19,7 +19,8 @@ from rlcli import __version__, plugins
 from rlcli.errors import UserError, file_access
 from rlcli.received import Received
 from rlcli.runs import migrations
-from rlcli.runs.format import read_record, write_record, write_whole
+from rlcli.runs.durable import write_whole
+from rlcli.runs.format import read_record, write_record
 from rlcli.settings import layers
 from rlcli.settings.common import SeedCount, Settings
 

@@ -6,6 +6,7 @@ neither saving nor loading needs the memory of a second replay.
 
 import math
 import shutil
+import threading
 import zlib
 from collections.abc import Iterator, Mapping
 from functools import partial
@@ -18,12 +19,14 @@ import numpy as np
 
 from rlcli.errors import UserError
 from rlcli.runs import arrays, migrations
+from rlcli.runs.durable import replacing
 from rlcli.runs.folder import CHECKPOINTS
-from rlcli.runs.format import read_record, sync, write_record
+from rlcli.runs.format import read_record, write_record
 
-STATE, ARRAYS, DRAFT = "state.json", "arrays", ".state.new"
+STATE, ARRAYS = "state.json", "arrays"
 PIECE_BYTES = 2**27
 Block = tuple[slice, ...]
+saving = threading.Lock()  # held meanwhile, so that nothing ends the process
 
 
 class Snapshot(NamedTuple):
@@ -36,10 +39,9 @@ class Snapshot(NamedTuple):
 def save(run: Path, snapshot: Snapshot) -> None:
     """Write a new state. The old one stays until the new one is whole, and has a name."""
     folder, old = run / CHECKPOINTS, _saved(run)
-    draft = folder / DRAFT
-    shutil.rmtree(draft, ignore_errors=True)
-    try:
-        draft.mkdir(parents=True)
+    folder.mkdir(exist_ok=True)
+    with saving, replacing(folder / f"state-{max(old, default=0) + 1}") as draft:
+        draft.mkdir()
         pieces: dict[str, np.ndarray] = {}
         for name, leaf in _named(snapshot.arrays).items():
             whole: Any = np.asarray(_plain(leaf))
@@ -48,10 +50,6 @@ def save(run: Path, snapshot: Snapshot) -> None:
         checks = {key: _check(piece) for key, piece in pieces.items()}
         record = {"files": _sizes(draft), "crc32": checks, "facts": snapshot.facts}
         write_record(draft / STATE, record)
-        draft.rename(folder / f"state-{max(old, default=0) + 1}")
-        sync(folder)
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
     for path in old.values():
         shutil.rmtree(path)
 
@@ -77,6 +75,12 @@ class SavedState(NamedTuple):
         except (AttributeError, LookupError, TypeError) as error:
             raise _damaged(folder, f"its {STATE} is incomplete") from error
 
+    def present_facts(self) -> dict[str, Any]:
+        """Return the facts as the present format has them."""
+        if self.format > 1:
+            return self.facts
+        return migrations.state_facts(self.facts, lambda key: self._read([key])[key])
+
     def verify(self) -> None:
         """Refuse a damaged state, as `load` would."""
         pieces = [key for key in self.checks if "@" in key]
@@ -85,11 +89,10 @@ class SavedState(NamedTuple):
 
     def load(self, like: Any) -> Snapshot:
         """Read the state into the shapes of `like`, a fresh run's arrays, which are used up."""
-        leaves, facts, checks = _named(like), self.facts, set(self.checks)
+        leaves, facts, checks = _named(like), self.present_facts(), set(self.checks)
         stored_as: dict[str, str | None] = {name: name for name in leaves}
         if self.format == 1:
             stored_as = migrations.state_names(leaves)
-            facts = migrations.state_facts(facts, lambda key: self._read([key])[key])
             checks -= migrations.DROPPED_FROM_STATE
         blocks = {
             name: _pieces(key, _shape_of(leaves[name])) for name, key in stored_as.items() if key

@@ -1,15 +1,17 @@
-"""A CSV file that grows by rows."""
+"""A CSV file that grows by rows. A spreadsheet may have sorted it, and saved it in its own way."""
 
 import csv
-import os
+import io
+import math
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from rlcli.errors import UserError, file_access, writing
-from rlcli.runs.format import write_whole
+from rlcli.runs.durable import write_whole
 
 Columns = dict[str, np.ndarray]
 
@@ -19,8 +21,7 @@ class Table:
 
     def __init__(self, path: Path, columns: Sequence[str]) -> None:
         self.path, self.columns = path, list(columns)
-        with file_access(f"read {path}"):
-            text = path.read_text("utf-8-sig", errors="replace") if path.is_file() else ""
+        text = _text(path) if path.is_file() else ""
         header = ",".join(self.columns)
         if text and next(csv.reader([text[: 3 * len(header)].split("\n")[0]])) != self.columns:
             raise UserError(
@@ -39,56 +40,90 @@ class Table:
             )
 
 
-def add_columns(path: Path, columns: Sequence[str]) -> list[str]:
-    """Give a file those of these columns that it lacks, after its own. Return all that it has."""
-    with file_access(f"read {path}"):
-        lines = path.read_text("utf-8-sig", errors="replace").splitlines() if path.is_file() else []
-    present = next(csv.reader(lines[:1]), [])
-    if present[:1] != [*columns[:1]]:  # it is new, or is no such table and `Table` will say so
-        return list(columns)
-    if new := [column for column in columns if column not in present]:
-        rows = (line + "," * len(new) for line in lines[1:])
-        write_whole(path, "\n".join([",".join([*present, *new]), *rows, ""]))
-    return [*present, *new]
+class Cells(NamedTuple):
+    """The content of a table, as text. `is_whole` is false if its last line has no end."""
+
+    path: Path
+    heading: list[str]
+    rows: list[list[str]]
+    is_whole: bool = True
+
+    @classmethod
+    def read(cls, path: Path, needed: Sequence[str]) -> Self:
+        """Read a table. A last row that was cut off is left out."""
+        text = _text(path)
+        try:
+            heading, *rows = [row for row in csv.reader(text.split("\n")) if any(row)] or [
+                [*needed]
+            ]
+        except csv.Error as error:
+            raise UserError(f"{path} is damaged: {error}.") from error
+        if missing := [name for name in needed if name not in heading]:
+            raise UserError(
+                f"{path} has no column {missing[0]}.\nIt must be UTF-8, with commas between cells."
+            )
+        if rows and len(rows[-1]) < len(heading):
+            return cls(path, heading, rows[:-1])
+        return cls(path, heading, rows, text.endswith("\n"))
+
+    @classmethod
+    def up_to(cls, path: Path, column: str, last: int, *, count: int) -> Self:
+        """Return in order the rows whose `column` is at most `last`. There must be `count`.
+
+        What a power cut left of later rows is no fault.
+        """
+        if not count:
+            return cls(path, [], [])
+        cells = cls.read(path, [column])
+        index, width = cells.heading.index(column), len(cells.heading)
+
+        def key(row: list[str]) -> float:
+            with suppress(ValueError):
+                return float(row[index]) if len(row) == width else math.inf
+            return math.inf
+
+        kept = sorted((row for row in cells.rows if key(row) <= last), key=key)
+        if len(kept) != count:
+            fault = "has lost some of" if len(kept) < count else "has others among"
+            raise UserError(
+                f"{path} is damaged: it {fault} its first {count:,} rows.\nCopy it again."
+            )
+        return cls(path, cells.heading, kept)
+
+    def numbers(self) -> np.ndarray:
+        """Return them as [row, column]. An empty cell is NaN."""
+        values = np.empty((len(self.rows), width := len(self.heading)))
+        for number, row in enumerate(self.rows):
+            try:
+                values[number] = np.reshape([float(cell or "nan") for cell in row], width)
+            except ValueError as error:
+                raise UserError(
+                    f"{self.path} is damaged: row {number + 1:,} is not {width} numbers or blanks."
+                ) from error
+        return values
+
+    def continued(self, columns: Sequence[str]) -> Table:
+        """Write them as the whole file, with any of these `columns` that it lacks after its own."""
+        heading, text = list(dict.fromkeys([*self.heading, *columns])), io.StringIO()
+        blanks = [""] * (len(heading) - len(self.heading))
+        csv.writer(text, lineterminator="\n").writerows([heading, *(x + blanks for x in self.rows)])
+        write_whole(self.path, text.getvalue())
+        return Table(self.path, heading)
 
 
 def read_columns(path: Path, needed: Sequence[str]) -> Columns:
-    """Read a table of numbers. An empty cell is NaN. A last row that was cut off is left out."""
-    with file_access(f"read {path}"):
-        text = path.read_text("utf-8-sig", errors="replace")
-    try:
-        heading, *rows = [row for row in csv.reader(text.split("\n")) if any(row)] or [[*needed]]
-    except csv.Error as error:
-        raise UserError(f"{path} is damaged: {error}.") from error
-    if missing := [name for name in needed if name not in heading]:
-        raise UserError(
-            f"{path} has no column {missing[0]}.\nIt must be UTF-8, with commas between cells."
-        )
-    if rows and len(rows[-1]) < len(heading):
-        rows.pop()
-    elif rows and not text.endswith("\n"):  # its last cell may lack some digits
-        rows[-1][-1] = ""
-    values = np.empty((len(rows), len(heading)))
-    for number, row in enumerate(rows):
-        try:
-            values[number] = np.reshape([float(cell or "nan") for cell in row], len(heading))
-        except ValueError as error:
-            raise UserError(
-                f"{path} is damaged: row {number + 1:,} is not {len(heading)} numbers or blanks."
-            ) from error
-    return dict(zip(heading, values.T, strict=True))
+    """Read a table of numbers, in the order of the first column that is `needed`."""
+    cells = Cells.read(path, needed)
+    if cells.rows and not cells.is_whole:  # its last cell may lack some digits
+        cells.rows[-1][-1] = ""
+    values = cells.numbers()
+    values = values[np.argsort(values[:, cells.heading.index(needed[0])], kind="stable")]
+    return dict(zip(cells.heading, values.T, strict=True))
 
 
-def keep_rows(path: Path, rows: int) -> None:
-    """Drop all that follows the heading and these first rows."""
+def _text(path: Path) -> str:
     with file_access(f"read {path}"):
-        lines = path.read_bytes().splitlines(keepends=True) if rows or path.exists() else []
-    if rows and (len(lines) <= rows or not lines[rows].endswith(b"\n")):
-        raise UserError(
-            f"{path} is damaged: it has lost some of its first {rows:,} rows.\nCopy it again."
-        )
-    if lines:
-        os.truncate(path, sum(map(len, lines[: rows + 1])) if rows else 0)
+        return path.read_text("utf-8-sig", errors="replace")
 
 
 def _cell(value: Any) -> Any:

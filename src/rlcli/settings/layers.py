@@ -13,6 +13,7 @@ Values = Mapping[str, Any]
 # Each preset has a `summary`, and a table of settings for each scope that it suits.
 Presets = Mapping[str, Mapping[str, Any]]
 LISTS = {"wrapper": "wrappers", "callback": "callbacks"}  # by their flags, which repeat
+DEEPEST = 32
 
 
 def merge(*layers: Values) -> dict[str, Any]:
@@ -42,9 +43,23 @@ def preset(presets: Presets, name: str, scopes: Sequence[str]) -> dict[str, Any]
 def read_toml(path: Path) -> dict[str, Any]:
     try:
         with file_access(f"read {path}"):
-            return underscored(tomllib.loads(path.read_text("utf-8-sig")))
+            content = tomllib.loads(path.read_text("utf-8-sig"))
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise UserError(f"{path} is not TOML in UTF-8: {error}.") from error
+    except RecursionError:
+        raise UserError(f"{path} nests its lists or tables too deeply.") from None
+    _check_depth(content, path)
+    return underscored(content)
+
+
+def _check_depth(content: Values, path: Path) -> None:
+    """Dotted keys nest without Python's limit, which all that then reads them would meet."""
+    level: list[Any] = [content]
+    for _ in range(DEEPEST):
+        nested = (x.values() if isinstance(x, dict) else x for x in level)
+        level = [x for each in nested for x in each if isinstance(x, dict | list)]
+    if level:
+        raise UserError(f"{path} nests its lists or tables too deeply.")
 
 
 def checked(model: type[Settings], values: Values, remedy: str) -> dict[str, Any]:

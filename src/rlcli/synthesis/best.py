@@ -10,6 +10,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from rlcli.errors import UserError, file_access
+from rlcli.runs.durable import replacing
 from rlcli.synthesis.abc_pool import AbcPool
 from rlcli.synthesis.circuit import Figure, Flow
 from rlcli.synthesis.design import DESIGN, LIBRARY, MODULE, REGISTERS
@@ -96,11 +97,8 @@ class BestFolder:
         self._publish(RESULT)
 
     def _publish(self, name: str) -> None:
-        """Copy a file from ABC's folder atomically: a reader sees the old one or the new one."""
-        draft = self.folder / f".{name}.new"
-        draft.unlink(missing_ok=True)  # a link of that name would lead the copy out of the run
-        shutil.copyfile(self.pool.folder / name, draft)
-        draft.replace(self.folder / name)
+        with replacing(self.folder / name) as draft:
+            shutil.copyfile(self.pool.folder / name, draft)
 
 
 def refuse_links(folder: Path) -> None:

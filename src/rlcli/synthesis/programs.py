@@ -112,7 +112,9 @@ class Abc:
     def _kill(self) -> None:
         process, self.process = self.process, None
         if process:
-            with suppress(ProcessLookupError):
+            with suppress(
+                ProcessLookupError, PermissionError
+            ):  # the second is macOS's for a dead one
                 os.killpg(process.pid, signal.SIGKILL)
             process.wait()
 

@@ -13,6 +13,7 @@ from rlcli.evaluation.episodes import Episode
 from rlcli.evaluation.seeds import Stream
 from rlcli.games.interface import SavableEnvs, Steps
 from rlcli.runs.states import Snapshot
+from rlcli.training.devices import COMPILER_OPTIONS
 
 UNDER_WAY = ("observation", "carry", "score", "length")  # what is saved of unfinished episodes
 
@@ -46,7 +47,9 @@ class HostCollector:
         self.hyperparameters = jax.device_put(agent.hyperparameters, device)
         action_seed = jax.device_put(np.uint32(Stream.ACTIONS.seed(seed)), device)
         self.key = jax.jit(jax.random.key)(action_seed)
-        self._explore = jax.jit(agent.explore)
+        self._explore = jax.jit(
+            agent.explore, compiler_options=COMPILER_OPTIONS if device.platform != "cpu" else None
+        )
 
     def collect(self, weights: rl.Weights) -> Collected:
         transitions, values, episodes = [], [], []

@@ -17,7 +17,7 @@ from rlcli.evaluation.seeds import Stream
 from rlcli.rl.agent import State
 from rlcli.runs.states import Snapshot
 from rlcli.training.compiled_collector import CompiledCollector, Environments
-from rlcli.training.devices import WIDE_VECTORS, mesh_for
+from rlcli.training.devices import COMPILER_OPTIONS, mesh_for
 from rlcli.training.engine import Played, Report
 from rlcli.training.figures import sums_of
 from rlcli.training.plan import Plan
@@ -78,7 +78,7 @@ class CompiledEngine:
         shared = self.agent.hyperparameters, jax.device_get(plan.start)
         self.leaves: Leaves = init(jax.device_put(seeds, jax.NamedSharding(mesh, SEEDS)), shared)
         train = shared_out(traces.kept(for_each_seed(self._train)), mesh)
-        self._run = jax.jit(train, donate_argnums=0, compiler_options=WIDE_VECTORS)
+        self._run = jax.jit(train, donate_argnums=0, compiler_options=COMPILER_OPTIONS)
 
     @property
     def state(self) -> RunState:

@@ -5,13 +5,16 @@ from typing import Any, NamedTuple
 import jax
 
 from rlcli.machine import cpu_devices
-from rlcli.process import cores
+from rlcli.process import usable_cores
 from rlcli.training.plan import Plan
 
 # Parameters times rows. Below this, a gradient step is faster on one thread than on several.
 SMALL_UPDATE = 3_000_000
 MEDIUM_UPDATE = 25_000_000  # the same, where the game needs the only other core
-WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}  # where the processor has them
+COMPILER_OPTIONS = {
+    "xla_cpu_prefer_vector_width": 512,  # where the processor has them
+    "xla_gpu_deterministic_ops": True,  # so that a seed repeats a run there too
+}
 
 
 class HostDevices(NamedTuple):
@@ -31,26 +34,33 @@ def host_devices(plan: Plan) -> HostDevices:
         return HostDevices(plan.device, plan.device)
     size, (one_thread,) = _update_size(plan), cpu_devices(1, "learner")
     if plan.agent.on_policy:
-        device = one_thread if size <= SMALL_UPDATE else plan.device
+        device = one_thread if size <= SMALL_UPDATE else _all_threads(plan)
         return HostDevices(device, device)
     (actor,) = cpu_devices(1, "actor")
-    if size <= (MEDIUM_UPDATE if cores() <= 2 else SMALL_UPDATE):
+    if size <= (MEDIUM_UPDATE if plan.cores <= 2 else SMALL_UPDATE):
         return HostDevices(one_thread, actor, busy_cores=1)
-    return HostDevices(plan.device, actor)
+    return HostDevices(_all_threads(plan), actor)
 
 
 def mesh_for(plan: Plan) -> jax.sharding.Mesh:
     """Return as many devices as can have equal shares of the seeds. On a CPU, each is a core."""
     seeds, platform = len(plan.seeds), plan.device.platform
-    most = cores() if platform == "cpu" else jax.local_device_count(platform)
+    most = plan.cores if platform == "cpu" else jax.local_device_count(platform)
     count = max(count for count in range(1, most + 1) if seeds % count == 0)
     if platform != "cpu":
         devices = jax.local_devices(backend=platform)[:count]
     elif 2 * count <= most and seeds * _update_size(plan) > count * SMALL_UPDATE:
-        devices = [plan.device]  # half the cores would idle, and its threads can use them
+        devices = [_all_threads(plan)]  # half the cores would idle, and its threads can use them
     else:
         devices = cpu_devices(count, "learner")
     return jax.sharding.Mesh(devices, "seed")
+
+
+def _all_threads(plan: Plan) -> Any:
+    """Return a CPU device with a thread for each of the run's cores, however many there are now."""
+    if plan.cores == usable_cores():
+        return plan.device
+    return cpu_devices(1, "learner", threads=plan.cores)[0]
 
 
 def _update_size(plan: Plan) -> int:

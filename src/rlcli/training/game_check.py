@@ -23,6 +23,7 @@ from rlcli.settings.common import Settings
 from rlcli.settings.layers import underscored
 from rlcli.spaces.observations import usual_images
 from rlcli.training.preflight import scale_notices, space_notices
+from rlcli.user_code import FAULTS
 
 STEPS, SECONDS = 1_000, 3
 
@@ -129,7 +130,7 @@ def _ask_gymnasium(game: Game) -> list[str] | None:
         try:
             # Rendering is checked above, and its check of close() would make a second copy.
             check_env(env.unwrapped, skip_render_check=True, skip_close_check=True)
-        except Exception as error:  # it asserts, and passes on whatever the game raises
+        except FAULTS as error:  # it asserts, and passes on whatever the game raises
             complaints.append(str(error) or repr(error))
     said = (re.sub(r"\x1b\[\d+m|WARN: ", "", str(each.message)) for each in caught)
     return list(dict.fromkeys([*complaints, *said]))

@@ -1,12 +1,15 @@
-"""Ctrl-C and SIGTERM as a request to stop, which the loop honours where it can save."""
+"""Signals as a request to stop, which the loop honours where it can save."""
 
+import os
 import signal
 import threading
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
 
-SIGNALS = (signal.SIGINT, signal.SIGTERM)
+from rlcli.process import ALWAYS_STOP, STOP_SIGNALS
+from rlcli.runs import states
 
 
 class StopRequest(threading.Event):
@@ -15,14 +18,21 @@ class StopRequest(threading.Event):
 
 @contextmanager
 def stop_on_signal() -> Iterator[StopRequest]:
-    """A second Ctrl-C leaves at once. A second SIGTERM does not: a scheduler may send several."""
+    """A second Ctrl-C leaves at once. A second SIGTERM does not: a scheduler may send several.
+
+    The other signals are taken only where they would kill the process. So `nohup` keeps working.
+    """
     request = StopRequest()
     # Only the main thread may handle signals, and it alone receives them.
     in_main = threading.current_thread() is threading.main_thread()
-    usual = {number: signal.getsignal(number) for number in SIGNALS if in_main}
+    usual = {
+        number: signal.getsignal(number)
+        for number in STOP_SIGNALS
+        if in_main and (number in ALWAYS_STOP or signal.getsignal(number) == signal.SIG_DFL)
+    }
 
     def ask_to_stop(number: int, _: FrameType | None) -> None:
-        request.cause = signal.Signals(number)
+        request.cause = request.cause or signal.Signals(number)
         request.set()
         signal.signal(signal.SIGINT, usual[signal.SIGINT])
 
@@ -33,3 +43,11 @@ def stop_on_signal() -> Iterator[StopRequest]:
     finally:
         for number, handler in usual.items():
             signal.signal(number, handler)
+
+
+def give_up_after(seconds: float, code: int, last_words: Callable[[], None] = lambda: None) -> None:
+    """End the process, as its game may hang. A save that is under way is finished first."""
+    time.sleep(seconds)
+    with states.saving:
+        last_words()
+        os._exit(code)

@@ -10,7 +10,7 @@ from rlcli import rl
 from rlcli.agents.adapter import AgentAdapter
 from rlcli.errors import diverged
 from rlcli.runs.states import Snapshot
-from rlcli.training.devices import WIDE_VECTORS, HostDevices
+from rlcli.training.devices import COMPILER_OPTIONS, HostDevices
 from rlcli.training.engine import Report
 from rlcli.training.figures import FigureSums, added, sums_of
 
@@ -30,7 +30,7 @@ class Learner:
             out_shardings=jax.sharding.SingleDeviceSharding(devices.learner),
         )
         self.state = init(self.hyperparameters, np.uint32(seed), jax.device_get(start))
-        self._update = jax.jit(agent.update, donate_argnums=1, compiler_options=WIDE_VECTORS)
+        self._update = jax.jit(agent.update, donate_argnums=1, compiler_options=COMPILER_OPTIONS)
         self.actor = self._for_actor()
         self.thread = ThreadPoolExecutor(1)
         self.pending: Future[None] | None = None

@@ -4,13 +4,14 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-from rlcli import rl
+from rlcli import process, rl
 from rlcli.agents.adapter import AgentAdapter
 from rlcli.agents.check import check_agent
 from rlcli.games.compiled.adapter import CompiledGame
 from rlcli.games.game import Game
 from rlcli.games.goals import goals_of
-from rlcli.machine import pick_device, room_for
+from rlcli.machine import pick_device, refuse_64_bits
+from rlcli.memory import room_for
 from rlcli.networks import Torso
 from rlcli.plugins import Plugin
 from rlcli.runs import folder
@@ -35,6 +36,7 @@ class Plan(NamedTuple):
     seed_count: int | None = None  # as --seeds gave it
     saved: SavedState | None = None  # to go on from
     ended_by_callback: Collection[int] = ()  # the seeds in that state which stay so
+    cores: int = 1  # that its threads are made for; their number decides how sums round
     room: int = 1  # how many like it the free memory holds
     notices: Sequence[str] = ()  # of what may keep the game from being learned
     keeps_traces: bool = False  # only where no user's code can have patched rlcli's
@@ -87,6 +89,7 @@ def plan_of(
 ) -> Plan:
     """Build the agent, and check it. Unless it is to train `here`, it need not fit this machine."""
     settings, kind, game, torso, start, callbacks, parts, _ = resolved
+    refuse_64_bits()
     device = pick_device(settings.device if here else "cpu")
     if getattr(settings, "hindsight", False):
         game.spec.goals = goals_of(game)
@@ -101,4 +104,6 @@ def plan_of(
     if not here:
         return plan
     together = len(plan.seeds) if plan.compiled else 1
-    return plan._replace(room=room_for(settings, game.spec, shapes, device, together))
+    workers = 0 if game.thread_safe else min(settings.workers, settings.envs)
+    room = room_for(settings, game.spec, shapes, device, together=together, workers=workers)
+    return plan._replace(room=room, cores=process.cores())

@@ -6,38 +6,49 @@ from typing import Any
 
 from rlcli.evaluation.episodes import of_known
 from rlcli.runs import checkpoints, folder
-from rlcli.runs.format import sync
-from rlcli.runs.table import Table, add_columns, keep_rows
+from rlcli.runs.durable import sync
+from rlcli.runs.table import Cells
 from rlcli.runs.tensorboard import TensorBoardWriter
 from rlcli.settings.columns import EPISODE_COLUMNS
 from rlcli.spaces.stored import spec_to_json
+from rlcli.training.conditions import changes, conditions_of
 from rlcli.training.events import EndedByCallback, Epoch, Event, Progress, Ready, Saving
 from rlcli.training.figures import FigureSums, added, means_of
 from rlcli.training.plan import Plan
 from rlcli.training.progress_row import progress_columns, progress_row
 
 
+def logged_before(run: Path, ready: Ready) -> tuple[Cells, Cells]:
+    """Return the epochs and the episodes up to a state. Raise `UserError` if a file lacks some."""
+    return (
+        Cells.up_to(run / folder.PROGRESS, "epoch", ready.epochs, count=ready.epochs),
+        Cells.up_to(run / folder.EPISODES, "step", ready.step, count=ready.episodes),
+    )
+
+
 class Recorder:
     def __init__(self, plan: Plan, run: Path, ready: Ready) -> None:
         """Rows from after the state that training sets out from are dropped: they come again."""
         self.plan, self.settings, self.run = plan, plan.settings, run
-        keep_rows(run / folder.EPISODES, ready.episodes)
-        keep_rows(run / folder.PROGRESS, ready.epochs)
-        self.episodes = Table(run / folder.EPISODES, (*EPISODE_COLUMNS, *plan.game.metric_names))
-        self.progress = self._progress_with(progress_columns(plan))
-        for table in (self.progress, self.episodes):
-            table.append([])
+        epochs, episodes = logged_before(run, ready)
+        self.progress = epochs.continued(progress_columns(plan))
+        self.episodes = episodes.continued((*EPISODE_COLUMNS, *plan.game.metric_names))
         self.tensorboard = TensorBoardWriter(run / folder.TENSORBOARD, ready.step)
         self.logged_step = ready.step
         self.figures: FigureSums = {}  # since that step
         record = folder.record(run)
-        folder.update(
-            run,
-            state="running",
-            step=ready.step,
-            exact=ready.exact and record["exact"] and record["versions"] == folder.versions(),
-            ended_by_callback=ready.ended_by_callback,
-        )
+        if not ready.step:  # whatever it once began with, it now begins again
+            record = record | conditions_of(plan) | {"versions": folder.versions()}
+        changed = changes(record, plan) + ["its game did not replay"] * (not ready.exact)
+        facts = {
+            "state": "running",
+            "step": ready.step,
+            "exact": record["exact"] and not changed,
+            "changed": list(dict.fromkeys([*record.get("changed", ()), *changed])),
+            "ended_by_callback": ready.ended_by_callback,
+        }
+        callbacks = {"callbacks": [each.name for each in plan.callbacks]} if plan.callbacks else {}
+        folder.update(run, **record | facts | callbacks)
 
     def record(self, event: Event) -> None:
         match event:
@@ -55,10 +66,6 @@ class Recorder:
 
     def close(self) -> None:
         self.tensorboard.close()
-
-    def _progress_with(self, columns: list[str]) -> Table:
-        path = self.run / folder.PROGRESS
-        return Table(path, add_columns(path, columns))
 
     def _log_episodes(self, progress: Progress) -> None:
         rows = [
@@ -81,7 +88,7 @@ class Recorder:
     def _log_epoch(self, epoch: Epoch) -> None:
         row = progress_row(self.plan, epoch)
         if row.keys() - set(self.progress.columns):
-            self.progress = self._progress_with(list(row))
+            self.progress = Cells.read(self.progress.path, ["epoch"]).continued(list(row))
         self.progress.append([row])
         del row["epoch"], row["step"]
         self.tensorboard.scalars(epoch.step, "progress", row)

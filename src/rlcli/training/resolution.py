@@ -15,7 +15,7 @@ from rlcli.games import arguments
 from rlcli.games.game import Game
 from rlcli.games.gym import GymGame
 from rlcli.games.lookup import FoundGame, find_game, find_wrappers
-from rlcli.machine import keep_compiled_programs
+from rlcli.machine import keep_compiled_programs, start_only
 from rlcli.networks.own import load_torso
 from rlcli.plugins import Plugin
 from rlcli.runs import folder
@@ -53,6 +53,7 @@ def resolve(agent: Any, flags: layers.Values, config: Path | None = None) -> Res
     chosen = layers.merge(layers.checked(kind.settings, flags, remedy))
     if config:
         chosen = layers.merge(_read_config(config, kind, remedy, _parts(agent, chosen)), chosen)
+    start_only(chosen.get("device"))
     if "game" not in chosen:
         raise UserError("Name a game, as in --game Pong.\n`rlcli list games` lists them all.")
     callbacks, found = load_callbacks(chosen.pop("callbacks", ())), find_game(chosen["game"])

@@ -1,34 +1,61 @@
 """Going on with a run from its newest state."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from rlcli.errors import UserError, file_access
-from rlcli.machine import keep_compiled_programs
-from rlcli.runs import checkpoints, folder
+from rlcli.machine import keep_compiled_programs, start_only
+from rlcli.process import processor
+from rlcli.runs import durable, folder
 from rlcli.runs.parts import Parts, StoredRun, check_named_again, remember
 from rlcli.runs.states import SavedState
 from rlcli.settings.common import Settings
 from rlcli.training.callbacks import load_callbacks
-from rlcli.training.events import Events
+from rlcli.training.epoch_stats import EpochStats
+from rlcli.training.events import Events, Ready
 from rlcli.training.interrupts import stop_on_signal
 from rlcli.training.plan import Plan, plan_of
+from rlcli.training.recorder import logged_before
 from rlcli.training.resolution import Resolved
 from rlcli.training.run import in_turn
 from rlcli.training.start import Start
 
 
 class Resumption(NamedTuple):
-    """`groups` are the plans of the seeds that have not finished, and may be none."""
+    """`groups` are the plans of the seeds that have not finished, and may be none.
+
+    `changed` are the run's new settings, if it has any.
+    """
 
     root: Path
     groups: list[Plan]
+    changed: Settings | None
+    lengthened: bool
 
     def events(self) -> Events:
-        with stop_on_signal() as stop:
-            yield from in_turn(self.groups, stop)
+        """Go on. Nothing is stored until the state has loaded, so a refusal changes no file."""
+        is_accepted = False
+        with stop_on_signal() as stop, closing(in_turn(self.groups, stop)) as training:
+            for events in training:
+                if not is_accepted and any(isinstance(each, Ready) for each in events.values()):
+                    is_accepted = True
+                    with file_access(f"write to {self.root}"):
+                        self._accept()
+                yield events
+
+    def _accept(self) -> None:
+        """Undo saves that were cut short, and store the new settings."""
+        for group in self.groups:
+            for place in {group.out or self.root, *group.folders.values()}:
+                durable.tidy(place / folder.CHECKPOINTS)
+        for later in self.groups[1:] * self.lengthened:
+            for run in filter(folder.record_if_begun, later.folders.values()):
+                folder.update(run, state="interrupted", ended_by_callback=False)
+        if self.changed:
+            folder.rewrite_settings(self.root, self.changed)
 
 
 @contextmanager
@@ -36,6 +63,7 @@ def resumption(
     path: Path | None,
     given: Parts = Parts(),  # noqa: B008
     callbacks: Sequence[Any] = (),
+    device: str | None = None,
     **length: Any,
 ) -> Iterator[Resumption]:
     """Hold the run, or the newest one, against other writers, ready to go on.
@@ -47,10 +75,12 @@ def resumption(
     with folder.locked(root):
         keep_compiled_programs()
         values, seed_count = folder.stored_settings(root), folder.seed_count(root)
+        start_only(device or values.get("device"))
         check_named_again(values, given)
         stored = StoredRun(root, values, given, damaged=f"{root / folder.CONFIG} is damaged.")
         game = stored.same_game()
         settings = _lengthened(stored.settings, length, folder.runs_in(root), seed_count or 1)
+        settings = settings.changed(device=device or settings.device)
         resolved = Resolved(
             settings=settings,
             kind=stored.kind,
@@ -65,10 +95,12 @@ def resumption(
             for group in plan_of(resolved, root, seed_count).groups(root)
             if length or not all(map(folder.has_finished, group.folders.values()))
         ]
-        with file_access(f"write to {root}"):
-            _prepare(root, groups, settings if settings != stored.stored else None, bool(length))
+        for later in groups[1:]:  # the first one's state is checked as it loads
+            if later.saved:
+                later.saved.verify()
         remember(root, settings, resolved.parts)
-        yield Resumption(root, groups)
+        changed = settings if settings != stored.stored else None
+        yield Resumption(root, groups, changed, lengthened=bool(length))
 
 
 def _lengthened(
@@ -103,7 +135,9 @@ def _going_on(group: Plan, lengthened: bool) -> Plan:
     records = {seed: folder.record_if_begun(run) for seed, run in group.folders.items()}
     if saved := SavedState.newest(group.out):
         ended = [seed for seed, record in records.items() if record.get("ended_by_callback")]
-        return group._replace(saved=saved, ended_by_callback=() if lengthened else ended)
+        _check_tables(group, saved)
+        cores, ended = _cores_of(records.values(), group), [] if lengthened else ended
+        return group._replace(saved=saved, cores=cores, ended_by_callback=ended)
     for seed, record in records.items():
         if record and record.get("saved_step", 0) is not None:
             raise UserError(
@@ -115,15 +149,15 @@ def _going_on(group: Plan, lengthened: bool) -> Plan:
     return group
 
 
-def _prepare(root: Path, groups: list[Plan], changed: Settings | None, lengthened: bool) -> None:
-    """Undo saves that were cut short, and store the `changed` settings, if any."""
-    for group in groups:
-        for run in filter(Path.exists, group.folders.values()):
-            checkpoints.tidy(run)
-    if changed is None or not groups:
-        return
-    for saved in filter(None, (group.saved for group in groups)):
-        saved.verify()
-    for run in folder.runs_in(root) * lengthened:
-        folder.update(run, state="interrupted", ended_by_callback=False)
-    folder.rewrite_settings(root, changed)
+def _cores_of(records: Iterable[Mapping[str, Any]], plan: Plan) -> int:
+    """Return the cores that the run began with. On another processor they make it no more exact."""
+    for record in records:
+        if record.get("processor") == processor() and isinstance(cores := record.get("cores"), int):
+            return min(max(cores, 1), os.cpu_count() or 1)
+    return plan.cores
+
+
+def _check_tables(group: Plan, saved: SavedState) -> None:
+    stats = map(EpochStats.of, saved.present_facts()["epoch_stats"])
+    for run, each in zip(group.folders.values(), stats, strict=False):
+        logged_before(run, each.ready(run_seconds=0, exact=True))

@@ -5,6 +5,7 @@ from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 from rlcli.errors import UserError, file_access
+from rlcli.memory import running_out
 from rlcli.runs import checkpoints, folder, parts, states
 from rlcli.training.callbacks import Callbacks
 from rlcli.training.events import (
@@ -24,6 +25,10 @@ from rlcli.training.plan import Plan
 from rlcli.training.recorder import Recorder
 
 LAST_CHECKPOINT = Path(folder.CHECKPOINTS, checkpoints.LAST)
+OUT_OF_MEMORY = (
+    "With more of it free, `rlcli resume` goes on from the last save. A new run needs less with a "
+    "smaller batch, replay or network."
+)
 
 
 def run(plan: Plan) -> Events:
@@ -46,26 +51,30 @@ def in_turn(groups: Iterable[Plan], stop: StopRequest) -> Events:
 
 
 def _create_folders(plan: Plan) -> None:
-    facts = {"protocol": plan.protocol, "device": plan.device.device_kind, "notices": plan.notices}
+    facts = {"protocol": plan.protocol, "notices": plan.notices, "device": plan.device.device_kind}
     for seed, path in plan.folders.items():
         if not (path / folder.RECORD).exists():
             folder.create(path, plan.only(seed).settings, **facts, compiled=bool(plan.compiled))
-        if plan.callbacks:
-            folder.update(path, callbacks=[each.name for each in plan.callbacks])
 
 
 def _with_final_state(plan: Plan, stop: StopRequest) -> Events:
-    """Train, and however that ends, write into each seed's record how."""
-    unfinished = dict(plan.folders)
+    """Train, and however that ends, write into each seed's record how.
+
+    A stopped run that is refused before it is ready again stays as it was.
+    """
+    unfinished, is_ready = dict(plan.folders), not plan.saved
     try:
-        with closing(_with_callbacks(plan, stop)) as training:
+        with closing(_with_callbacks(plan, stop)) as training, running_out(OUT_OF_MEMORY):
             for events in training:
                 for seed, event in events.items():
+                    is_ready |= isinstance(event, Ready)
                     # The last seed is finished only once the state is saved.
                     if _ends_early(event) and seed in unfinished and len(unfinished) > 1:
                         folder.update(unfinished.pop(seed), state="finished")
                 yield events
     except BaseException as error:
+        if not is_ready:
+            raise
         for path in unfinished.values():
             with suppress(OSError, UserError):  # a full disk may be why the run ends
                 state = "failed" if isinstance(error, Exception) else "interrupted"

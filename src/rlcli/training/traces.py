@@ -1,22 +1,19 @@
 """Keeps traced programs on disk. JAX keeps compiled ones, but traces anew to look them up."""
 
 import hashlib
-import os
 from collections.abc import Callable
-from contextlib import suppress
 from functools import wraps
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import jax
-import platformdirs
 
 import rlcli
+from rlcli.cache import DiskCache
 from rlcli.runs import folder
-from rlcli.runs.format import sync
 from rlcli.training.plan import Plan
 
-MOST_KEPT = 200
+CACHE = DiskCache("rlcli-traces", most_bytes=50_000_000)
 
 
 class Traces(NamedTuple):
@@ -49,24 +46,10 @@ class Traces(NamedTuple):
             leaves, tree = jax.tree.flatten(args)
             shapes = [jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves]
             name = hashlib.sha256(repr((self.key, function.__name__, shapes)).encode()).hexdigest()
-            path = platformdirs.user_cache_path("rlcli-traces") / name
-            try:
-                program = bytearray(path.read_bytes())
-            except OSError:
+            if (program := CACHE.get(name)) is None:
                 flat = jax.jit(lambda *leaves: function(*jax.tree.unflatten(tree, leaves)))
-                program = jax.export.export(flat, platforms=[self.platform])(*shapes).serialize()
-                _store(path, program)
-            return jax.export.deserialize(program).call(*leaves)
+                exported = jax.export.export(flat, platforms=[self.platform])(*shapes)
+                CACHE.put(name, program := bytes(exported.serialize()))
+            return jax.export.deserialize(bytearray(program)).call(*leaves)
 
         return call if self.key else function
-
-
-def _store(path: Path, program: bytearray) -> None:
-    with suppress(OSError):  # with a read-only home, each run traces
-        path.parent.mkdir(parents=True, exist_ok=True)
-        draft = path.with_suffix(f".{os.getpid()}")
-        draft.write_bytes(program)
-        sync(draft)
-        draft.replace(path)
-        for old in sorted(path.parent.iterdir(), key=os.path.getmtime)[:-MOST_KEPT]:
-            old.unlink()

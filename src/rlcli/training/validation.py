@@ -48,6 +48,7 @@ class Validation(NamedTuple):
 class Validator:
     def __init__(self, plan: Plan, stop: Event) -> None:
         self.settings, self.game = plan.settings, plan.game
+        self.device = plan.device
         self.actor, self.mode = Actor(plan.agent), EvalMode.of(plan.settings)
         self.evaluator = Evaluator(
             self.actor,
@@ -56,6 +57,7 @@ class Validator:
             compiled=bool(plan.compiled),
             copies=plan.settings.envs,
             stop=stop,
+            platform=plan.device.platform,
         )
         self.fixed_states = cache(self._fixed_states)
         self.own_envs = self.evaluator.envs[0]
@@ -68,7 +70,8 @@ class Validator:
         self, weights: rl.Weights, seed: int, epoch: int, *, promising: bool = False
     ) -> Validation:
         """Score a policy. One that is `promising` is at once asked to confirm `--stop-at`."""
-        start, settings, weights = perf_counter(), self.settings, jax.device_put(weights)
+        start, settings = perf_counter(), self.settings
+        weights = jax.device_put(weights, self.device)
         value = self._mean_value(weights, seed)
         target, episodes, reached = settings.stop_at, list[Episode](), False
         if target is None or not promising:

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from rlcli import process
 from rlcli.cli import flags
 from rlcli.cli.views.console import console, quoted
 
@@ -20,6 +21,9 @@ def resume(
     max_seconds: Annotated[
         str | None, typer.Option(metavar="SECONDS", help="A new time limit for the whole run.")
     ] = None,
+    device: Annotated[
+        str | None, typer.Option(metavar="auto|cpu|gpu", help="Where the networks run from now on.")
+    ] = None,
     callback: flags.Callbacks = None,
     agent: flags.AgentAgain = None,
     game: flags.GameAgain = None,
@@ -28,13 +32,14 @@ def resume(
     game_arg: flags.GameArgsAgain = None,
 ) -> None:
     """Go on with a stopped run as if it had never stopped, or extend a finished one."""
-    from rlcli.cli.views.training import exit_code, follow
+    process.trains_one_run.set()
+    from rlcli.cli.views.training import follow_to_exit
     from rlcli.training.resuming import resumption
 
     given, length = flags.given_parts(context.params), {"steps": steps, "max_seconds": max_seconds}
-    with resumption(run, given, callback or (), **length) as resumed:
+    with resumption(run, given, callback or (), device, **length) as resumed:
         if not resumed.groups:
             console.print(f"{resumed.root} has finished. To extend it, give a new total:")
             console.print(f"  rlcli resume {quoted(resumed.root)} --steps N", style="cyan")
         else:
-            raise typer.Exit(exit_code(follow(resumed.groups[0], resumed.events())))
+            raise typer.Exit(follow_to_exit(resumed.groups[0], resumed.events()))

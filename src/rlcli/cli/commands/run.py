@@ -1,6 +1,5 @@
 """`rlcli run`."""
 
-import os
 from pathlib import Path
 from typing import Annotated
 
@@ -31,7 +30,6 @@ def run(
 ) -> None:
     """Train a grid of runs. Given again, it goes on with those that have not finished."""
     resources = Resources.parse({"jobs": jobs, "ray": ray, "cpus": cpus, "gpus": gpus}, "option")
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # runs may share a GPU
     from rlcli.cli.views.running import run_experiment
 
     raise typer.Exit(run_experiment(experiment, out, resources, dry_run=dry_run))

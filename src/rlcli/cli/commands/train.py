@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 from typer import Option
 
-from rlcli import plugins
+from rlcli import plugins, process
 from rlcli.agents.registry import AGENTS, AgentKind, find_agent
 from rlcli.cli.command import Command, Group
 from rlcli.cli.flags import GAME, Callbacks, GameArgs, Wrappers, flags_of, parse_game_args
@@ -66,13 +66,14 @@ def _add_command(app: typer.Typer, name: str, kind: AgentKind) -> None:
     ) -> None:
         flags = {"game": game, "game_args": parse_game_args(game_arg), "preset": preset}
         parts = {"wrappers": wrapper or None, "torso": torso, "callbacks": callback or None}
-        from rlcli.cli.views.training import exit_code, follow
+        process.trains_one_run.set()
+        from rlcli.cli.views.training import follow_to_exit
         from rlcli.training.plan import make_plan
         from rlcli.training.run import run
 
         plan = make_plan(name, flags | parts | settings, out=out, config=config, seeds=seeds)
         plan = plan._replace(keeps_traces=True)
-        raise typer.Exit(exit_code(follow(plan, run(plan))))
+        raise typer.Exit(follow_to_exit(plan, run(plan)))
 
     # Typer reads a command's flags from its signature: put one for each setting in for **settings.
     *own, _ = inspect.signature(train).parameters.values()

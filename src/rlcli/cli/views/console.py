@@ -1,14 +1,52 @@
 """Where the command line prints. Nothing is read as markup, so users' text stays text."""
 
+import errno
+import os
 import shlex
+import signal
+import sys
 from pathlib import Path
+from typing import Any
 
 from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
-console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
-errors = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
+from rlcli.process import HANG_UP
+
+
+class _Output:
+    """A stream whose reader may go away, as `head` or a closed terminal does. That is a hang-up."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __getattr__(self, attribute: str) -> Any:
+        return getattr(self._stream(), attribute)
+
+    def write(self, text: str) -> None:
+        try:
+            self._stream().write(text)
+            self._stream().flush()
+        except OSError as error:
+            if error.errno not in (errno.EPIPE, errno.EIO):
+                raise
+            os.dup2(os.open(os.devnull, os.O_WRONLY), self._stream().fileno())
+            if signal.getsignal(HANG_UP) == signal.SIG_DFL:  # no run is under way
+                sys.exit(1)
+            signal.raise_signal(HANG_UP)
+
+    def _stream(self) -> Any:
+        stream = getattr(sys, self.name)
+        return getattr(stream, "rich_proxied_file", stream)  # a live view stands in for it
+
+
+def _console(stream: str) -> Console:
+    output: Any = _Output(stream)
+    return Console(file=output, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+console, errors = _console("stdout"), _console("stderr")
 is_live = console.is_terminal and not console.is_dumb_terminal
 
 

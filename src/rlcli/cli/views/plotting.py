@@ -17,7 +17,8 @@ from rlcli.experiments.statistics import CONFIDENCE
 COLOURS = ("cyan", "yellow", "magenta", "green", "red", "blue")
 MARKS = "•x+o*#"  # they tell curves apart where there is no colour
 DOT = "·"
-WIDEST, HEIGHT = 120, 18
+NARROWEST, WIDEST, HEIGHT = 32, 120, 18
+IN_ASCII = str.maketrans("•·─│┌┐└┘┤┬├┴┼", "@.-|+++++++++")
 
 
 def run_plot(paths: Sequence[Path], out: Path | None, column: str | None, over: str) -> None:
@@ -40,7 +41,7 @@ def run_plot(paths: Sequence[Path], out: Path | None, column: str | None, over: 
 
 def _print_panel(chart: Chart, curves: Sequence[Curve]) -> None:
     plotext.terminal.limit(False, False)
-    figure, width, legend = plotext.figure, min(console.width, WIDEST), []
+    figure, width, legend = plotext.figure, min(max(console.width, NARROWEST), WIDEST), []
     figure.clear()
     figure.theme("colorless")
     figure.plot_size(width, HEIGHT)
@@ -61,4 +62,7 @@ def _print_panel(chart: Chart, curves: Sequence[Curve]) -> None:
         ticks = MaxNLocator(count, steps=[1, 2, 5, 10]).tick_values(min(values), max(values))
         ticks = [tick for tick in map(float, ticks) if min(values) <= tick <= max(values)]
         figure.ruler(axis).ticks(ticks, list(map(number, ticks)))
-    console.print(Text.from_ansi(figure.build().string().rstrip()), *legend, sep="\n", end="\n\n")
+    drawn = [Text.from_ansi(figure.build().string().rstrip()), *legend]
+    for text in drawn if console.options.ascii_only else ():
+        text.plain = text.plain.translate(IN_ASCII)
+    console.print(*drawn, sep="\n", end="\n\n")

@@ -12,11 +12,13 @@ from rich.text import Text
 
 from rlcli import plugins
 from rlcli.cli.views.console import console, errors, is_live, number, quoted, table
+from rlcli.cli.views.stopping import answering_signals
 from rlcli.experiments.cluster import Cluster
 from rlcli.experiments.processes import Processes
 from rlcli.experiments.running import RunStatus, State, Workers, run_all
 from rlcli.experiments.schedule import Job, Schedule
 from rlcli.experiments.settings import Resources
+from rlcli.machine import visible_gpus
 from rlcli.process import cores
 from rlcli.training.interrupts import stop_on_signal
 
@@ -31,7 +33,7 @@ def run_experiment(path: Path, out: Path | None, resources: Resources, *, dry_ru
         _list(schedule)
         return 0
     workers = _workers(schedule.jobs, resources)
-    with stop_on_signal() as stop, schedule.claimed():
+    with answering_signals(), stop_on_signal() as stop, schedule.claimed():
         statuses = _follow(run_all(schedule.jobs, workers, stop))
     console.print(_table(statuses), _summary(statuses), soft_wrap=False)
     failed = [status for status in statuses if status.state == "failed"]
@@ -64,7 +66,7 @@ def _workers(jobs: Sequence[Job], resources: Resources) -> Workers:
         return cluster
     left = [job for job in jobs if not job.has_finished()]
     count = resources.jobs or min([cores(), *(job.room for job in left)])
-    return Processes(max(min(count, len(left)), 1))
+    return Processes(max(min(count, len(left)), 1), visible_gpus())
 
 
 def _follow(updates: Iterator[list[RunStatus]]) -> list[RunStatus]:

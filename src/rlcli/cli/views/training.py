@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Generator, Mapping
 from contextlib import closing, nullcontext
 from statistics import fmean
 from time import perf_counter
@@ -17,12 +17,14 @@ from rich.text import Text
 from rlcli.cli.views import training_lines as lines
 from rlcli.cli.views.console import console, duration, is_live, number
 from rlcli.cli.views.curve import Curve
+from rlcli.cli.views.stopping import answering_signals
 from rlcli.evaluation.episodes import of_known
 from rlcli.runs import folder
 from rlcli.training.callbacks import Callbacks
 from rlcli.training.events import (
     Epoch,
     Event,
+    Events,
     Finished,
     Finishing,
     Progress,
@@ -70,8 +72,10 @@ def follow(plan: Plan, training: Generator[Mapping[int, Any]]) -> list[Finished]
     return finished
 
 
-def exit_code(finished: Sequence[Finished]) -> int:
+def follow_to_exit(plan: Plan, training: Events) -> int:
     """Return the shell's code for a signal, or 1 if a callback found a problem with a result."""
+    with answering_signals():
+        finished = follow(plan, training)
     if cause := finished[-1].interrupted_by:
         return 128 + cause
     return int(any(folder.record(each.folder).get("problem") for each in finished))

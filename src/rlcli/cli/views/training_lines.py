@@ -78,10 +78,8 @@ def resuming(plan: Plan, ready: Ready, record: Mapping[str, Any]) -> Text:
             "yellow",
         )
     elif not record["exact"]:
-        text.append(
-            "\nIt is no longer exact: its libraries have changed, or its game once did not replay.",
-            "yellow",
-        )
+        reasons = "; ".join(record["changed"])
+        text.append(f"\nIt is no longer exact{': ' * bool(reasons)}{reasons}.", "yellow")
     if record.get("callbacks") and not plan.callbacks:
         text.append(
             f"\nIt goes on without its callbacks ({_listed(record['callbacks'])}). "

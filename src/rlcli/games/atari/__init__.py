@@ -101,7 +101,7 @@ def _describe(options: AtariArgs) -> str:
     sticky, whole = options.sticky_actions, options.max_frames >= AtariArgs().max_frames
     return (
         f"{options.stack} grey frames of {height}x{width}, frame skip {options.frame_skip}, "
-        f"up to {options.noops} no-ops, "
+        f"a random start of under {max(options.noops, 2)} frames, "
         f"{f'sticky actions {sticky:g}' if sticky else 'no sticky actions'}, "
         f"{'whole games' if whole else f'games of at most {options.max_frames:,} frames'}"
     )

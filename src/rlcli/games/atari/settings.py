@@ -25,7 +25,11 @@ class AtariArgs(Model):
         4, ATARI, "FRAMES", "Emulator frames for which an action is held.", le=60
     )
     noops: Count = setting(
-        30, ATARI, "FRAMES", "Most idle frames at the start of a game, drawn at random.", le=1_000
+        30,
+        ATARI,
+        "FRAMES",
+        "A game starts with a random number of idle frames, fewer than this.",
+        le=1_000,
     )
     sticky_actions: Fraction = setting(
         0.0, ATARI, "0..1", "Chance that a frame repeats the last action; 0.25 for ALE/*-v5."

@@ -1,0 +1,66 @@
+"""Replacing a file or a folder whole, so that a kill or a power cut leaves the old or the new."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a draft to write. It takes the place of `path` once all of it is on the disk.
+
+    No system swaps two folders everywhere, so the old one is `retired` between two renames.
+    """
+    draft, old = path.with_name(f".{path.name}.new"), retired(path)
+    remove(draft)  # a link of that name would lead the writing elsewhere
+    try:
+        yield draft
+        for each in (*draft.rglob("*"), draft):
+            sync(each)
+        if draft.is_dir() and path.exists():
+            remove(old)
+            path.rename(old)
+        draft.replace(path)
+        sync(path.parent)
+        remove(old)
+    finally:
+        remove(draft)
+
+
+def write_whole(path: Path, text: str) -> None:
+    with replacing(path) as draft:
+        draft.write_text(text, "utf-8", newline="")
+
+
+def retired(path: Path) -> Path:
+    return path.parent / f".{path.name}.old"
+
+
+def tidy(folder: Path) -> None:
+    """Undo each replacement in a folder that was cut short."""
+    for path in folder.glob(".*"):
+        if path.suffix == ".old" and not (named := path.with_name(path.stem[1:])).exists():
+            path.rename(named)
+        elif path.suffix in (".old", ".new") or path.name == ".draft":  # the last is format 1's
+            remove(path)
+
+
+def sync(path: Path) -> None:
+    """Wait until a file, or the names in a folder, are on the disk."""
+    is_windows = os.name == "nt"  # which opens no folder, and syncs only what it may write
+    if is_windows and path.is_dir():
+        return
+    descriptor = os.open(path, os.O_RDWR if is_windows else os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        path.unlink(missing_ok=True)

@@ -1,0 +1,116 @@
+"""Memory, cores and devices."""
+
+import resource
+from types import SimpleNamespace
+
+import jax
+import psutil
+import pytest
+
+import rlcli
+from in_process import SHORT
+from probes import ONE_NUMBER, agent_for
+from rlcli import UserError, cgroups, memory
+from rlcli.experiments import processes
+from rlcli.runs import folder
+from rlcli.training.learner import Learner
+from rlcli.training.plan import make_plan
+
+GB = 10**9
+VERSION_2 = {
+    "self": "0::/job/step\n",
+    **{"job/memory.max": "900", "job/memory.current": "500", "job/cpu.max": "150000 100000"},
+    **{"job/memory.stat": "anon 400\ninactive_file 100", "job/step/memory.max": "max"},
+    "job/step/cpu.max": "max 100000",
+}
+VERSION_1 = {
+    "self": "5:memory:/job/step\n3:cpu,cpuacct:/job\n",
+    **{"memory/job/memory.limit_in_bytes": "900", "memory/job/memory.usage_in_bytes": "500"},
+    **{"memory/job/memory.stat": "total_inactive_file 100", "cpu,cpuacct/cpu.cfs_quota_us": "-1"},
+    **{"cpu,cpuacct/cpu.cfs_period_us": "100", "cpu,cpuacct/job/cpu.cfs_period_us": "100"},
+    "cpu,cpuacct/job/cpu.cfs_quota_us": "150",
+}
+
+
+@pytest.fixture
+def eight_gigabytes(monkeypatch):
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=8 * GB))
+
+
+@pytest.mark.parametrize("files", [VERSION_1, VERSION_2])
+def test_a_limit_on_a_group_around_ours_counts(tmp_path, monkeypatch, files):
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    monkeypatch.setattr(cgroups, "ROOT", tmp_path)
+    monkeypatch.setattr(cgroups, "MEMBERSHIP", tmp_path / "self")
+    assert (cgroups.free_bytes(), cgroups.cpu_quota()) == (500, 1.5)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (
+            {"hidden": "65536,8", "batch_size": 65536},
+            r"(?s)5\d\.\d GB of it for batches.*--batch-size",
+        ),
+        ({"workers": 1024, "envs": 1024}, r"(?s)for workers.*Make --workers smaller"),
+    ],
+)
+def test_batches_and_workers_count(eight_gigabytes, flags, message):
+    with pytest.raises(UserError, match=message):
+        make_plan("dqn", {"game": "CartPole-v1"} | flags)
+
+
+def test_a_limit_on_addresses_counts(monkeypatch):
+    limit = psutil.Process().memory_info().vms + GB
+    monkeypatch.setattr(
+        psutil.Process, "rlimit", lambda _, which: {resource.RLIMIT_AS: (limit, -1)}[which]
+    )
+    with pytest.raises(UserError, match="ulimit -v"):
+        make_plan("dqn", {"game": "CartPole-v1", "replay_size": 1e8})
+
+
+def test_a_state_on_a_gpu_must_also_fit_the_host_that_saves_it(eight_gigabytes):
+    gpu = SimpleNamespace(memory_stats=lambda: {"bytes_limit": 80 * GB, "bytes_in_use": 0})
+
+    def room(frames):
+        agent = agent_for(ONE_NUMBER, replay_size=frames)
+        return memory.room_for(
+            agent.settings, ONE_NUMBER, agent.state_shapes, gpu, together=1, workers=0
+        )
+
+    assert room(10**8) >= 1
+    with pytest.raises(UserError, match=r"GB of memory, .* 8\.0 GB is free"):
+        room(10**9)
+
+
+@pytest.mark.slow
+def test_running_out_of_memory_is_told_and_the_run_resumes(tmp_path, monkeypatch):
+    flags = SHORT | {"compiled": False, "save_seconds": 0}
+    learn = Learner._learn_from
+
+    def greedy(self, rollout, step):
+        return (
+            jax.numpy.zeros(2**50, "u1").block_until_ready() if step else learn(self, rollout, step)
+        )
+
+    with monkeypatch.context() as patch, pytest.raises(UserError, match="memory ran out"):
+        patch.setattr(Learner, "_learn_from", greedy)
+        rlcli.train("a2c", "CartPole-v1", out=tmp_path, **flags)
+    assert folder.record(tmp_path)["saved_step"] == 8
+    assert folder.record(rlcli.resume(tmp_path))["step"] == 16
+
+
+def test_64_bits_are_refused_by_name():
+    with jax.enable_x64(True), pytest.raises(UserError, match="64-bit mode"):
+        make_plan("a2c", {"game": "CartPole-v1"})
+
+
+def test_jobs_take_the_gpus_in_turn(monkeypatch):
+    seen = []
+    monkeypatch.setattr(processes, "train", lambda run, named, cwd, gpus, *_: seen.append(gpus))
+    workers = processes.Processes(3, gpus=["4", "7"])
+    for _ in range(3):
+        workers.submit(None, {}).result()
+    assert seen == ["4", "7", "4"]
