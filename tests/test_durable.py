@@ -123,3 +123,21 @@ def test_deep_nesting_is_refused(tmp_path, text):
         read_toml(tmp_path / "deep.toml")
     with pytest.raises(UserError, match="too deeply"):
         cli("train", "ppo", "--game-arg", text.replace(" ", ""))
+
+
+FILLS_THE_DISK = """
+import pathlib, resource, numpy
+from rlcli.runs import arrays
+resource.setrlimit(resource.RLIMIT_FSIZE, (8_000, 8_000))
+try:
+    arrays.write(pathlib.Path("weights"), {name: numpy.random.rand(9_000) for name in "abcdef"})
+except OSError as error:
+    print(error)
+"""
+
+
+@pytest.mark.slow
+def test_a_failed_write_of_arrays_raises_and_prints_nothing(tmp_path):
+    command = [sys.executable, "-c", FILLS_THE_DISK]
+    ended = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert "File too large" in ended.stdout and not ended.stderr

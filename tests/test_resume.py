@@ -2,7 +2,6 @@
 
 import json
 import os
-import resource
 import shutil
 import signal
 import subprocess
@@ -292,14 +291,11 @@ def test_a_run_in_use_refuses_a_second_writer_and_can_be_tested(copy):
 
 
 def test_a_full_disk_keeps_the_old_state(copy, stopped):
-    def limit():  # no file may grow past this
-        resource.setrlimit(resource.RLIMIT_FSIZE, (8_000, 8_000))
-
+    limited = ["sh", "-c", 'ulimit -f 16; exec "$@"', "sh"]  # no file may grow past 8 kB
     environment = ENVIRONMENT | {"JAX_ENABLE_COMPILATION_CACHE": "false"}
     ended = subprocess.run(
-        [*COMMAND, "resume", copy],
+        [*limited, *COMMAND, "resume", copy],
         env=environment,
-        preexec_fn=limit,
         capture_output=True,
         text=True,
         timeout=200,

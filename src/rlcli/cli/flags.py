@@ -140,10 +140,8 @@ def parse_game_args(pairs: Sequence[str] | None) -> dict[str, Any]:
         key, equals, value = pair.partition("=")
         if not equals:
             raise UserError(f"--game-arg takes KEY=VALUE, as in stack=4, not {pair!r}.")
-        if (
-            max(key.count("."), *accumulate((x in "[{(") - (x in ")}]") for x in f" {value}"))
-            > DEEPEST
-        ):
+        depths = accumulate(((x in "[{(") - (x in ")}]") for x in value), initial=0)
+        if max(key.count("."), *depths) > DEEPEST:
             raise UserError(f"--game-arg {key[:40]} nests its lists or tables too deeply.")
         args[key.strip()] = _typed(value)
     return args

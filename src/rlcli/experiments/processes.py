@@ -75,14 +75,15 @@ def train(
     if not (cwd / run / CONFIG).exists():
         raise UserError(f"Its worker finds no {cwd / run}.\nAll nodes must share that folder.")
     stop, output = stop or Event(), cwd / run / OUTPUT
+    environment = SHARE_GPUS | dict(os.environ)
+    if gpus is not None:
+        environment["CUDA_VISIBLE_DEVICES"] = gpus
     with file_access(f"write {output}"), output.open("ab") as file:
         known = file.tell()
         worker = subprocess.Popen(
             [sys.executable, "-P", "-m", "rlcli.experiments.worker", json.dumps(named), run],
             cwd=cwd,
-            env=SHARE_GPUS
-            | dict(os.environ)
-            | ({} if gpus is None else {"CUDA_VISIBLE_DEVICES": gpus}),
+            env=environment,
             stdin=subprocess.PIPE,
             stdout=file,
             stderr=file,

@@ -53,11 +53,10 @@ class Cells(NamedTuple):
         """Read a table. A last row that was cut off is left out."""
         text = _text(path)
         try:
-            heading, *rows = [row for row in csv.reader(text.split("\n")) if any(row)] or [
-                [*needed]
-            ]
+            lines = [row for row in csv.reader(text.split("\n")) if any(row)]
         except csv.Error as error:
             raise UserError(f"{path} is damaged: {error}.") from error
+        heading, *rows = lines or [list(needed)]
         if missing := [name for name in needed if name not in heading]:
             raise UserError(
                 f"{path} has no column {missing[0]}.\nIt must be UTF-8, with commas between cells."

@@ -112,9 +112,8 @@ class Abc:
     def _kill(self) -> None:
         process, self.process = self.process, None
         if process:
-            with suppress(
-                ProcessLookupError, PermissionError
-            ):  # the second is macOS's for a dead one
+            # For a process that is dead, macOS raises the second.
+            with suppress(ProcessLookupError, PermissionError):
                 os.killpg(process.pid, signal.SIGKILL)
             process.wait()
 
