@@ -1,4 +1,5 @@
 import os
+import signal
 import tempfile
 
 # Many tests, and the processes that they start, compile the same programs.
@@ -12,6 +13,9 @@ os.environ["XLA_FLAGS"] = (
 )
 os.environ["OPENBLAS_NUM_THREADS"] = "1"  # its idle threads spin in every new process
 os.environ["XDG_CACHE_HOME"] = COMPILED.name + "/.cache"
+# The trackers stay on this machine, and report to nobody.
+os.environ |= {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false", "DO_NOT_TRACK": "true"}
+os.environ |= {"MLFLOW_DISABLE_TELEMETRY": "true", "ORT_DISABLE_TELEMETRY": "1"}
 os.environ["JAX_NUMPY_RANK_PROMOTION"] = "raise"
 
 import pytest
@@ -21,6 +25,7 @@ from helpers import TINY, rlcli
 from rlcli.process import tune
 
 tune()
+signal.signal(signal.SIGINT, signal.default_int_handler)  # which a background job ignores
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("quick")
 

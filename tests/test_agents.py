@@ -54,6 +54,8 @@ def test_every_table_of_every_preset_is_valid(agent):
                 "envs": 1,
                 "game_args": {"design": TOGGLE} if scope == "Synthesis" else {},
             } | small
+            if scope == "lstm":
+                flags = {"game": "MountainCar-v0", "network": "lstm"}
             settings = make_plan(agent, flags).settings.model_dump(mode="json")
             narrower = preset.get(f"{scope} images", {})
             given = preset[scope].keys() - flags.keys() - narrower.keys() - {"game_args"}

@@ -26,7 +26,7 @@ def test_json(report):
     returns = report["returns"]
     assert report == {
         **{"game": "Breakout", "agent": "dddqn", "step": report["step"], "episodes": 3},
-        **{"returns": returns, "lengths": report["lengths"], "truncated": 0},
+        **{"returns": returns, "lengths": report["lengths"], "truncated": 0, "cut_off": 0},
         **{
             "mean": fmean(returns),
             "std": pstdev(returns),

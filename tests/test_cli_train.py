@@ -87,7 +87,8 @@ def test_a_signal_saves_and_exits(tmp_path, number):
             time.sleep(0.1)
         process.send_signal(number)
         output, complaints = process.communicate(timeout=100)
-    assert (process.returncode, complaints) == (128 + number, "")
+    assert process.returncode == 128 + number
+    assert complaints.startswith("Stopping, and saving.") and complaints.count("\n") == 1
     assert "Interrupted, and saved" in output
     record = json.loads((tmp_path / "run/run.json").read_text())
     assert record["state"] == "interrupted"

@@ -18,7 +18,7 @@ from helpers import COMMAND, ENVIRONMENT, read_csv
 from in_process import make_game
 from probes import DISCRETE_AGENTS, STATES, epochs_of, observe, plan_for, register, trained
 from rlcli import JaxGame, UserError
-from rlcli.training import compiled_engine, devices
+from rlcli.training import compiled_engine
 from rlcli.training.plan import make_plan
 from rlcli.training.traces import Traces
 
@@ -197,10 +197,9 @@ def test_seeds_start_exactly_as_alone_with_no_batch_of_factorisations_to_deadloc
     assert set(re.findall(r'geqrf.*num_batch_dims = "(\d+)"', program)) == {"0"}
 
 
-def test_seeds_are_shared_out_evenly_over_the_cores(monkeypatch):
-    monkeypatch.setattr(devices, "cores", lambda: 4)
+def test_seeds_are_shared_out_evenly_over_the_cores():
     plan = make_plan("a2c", {"game": "MountainCar-v0", "hidden": [], "device": "cpu"}, seeds=6)
-    engine = compiled_engine.CompiledEngine(plan)
+    engine = compiled_engine.CompiledEngine(plan._replace(cores=4))
     engine.advance(1)
     shards = jax.tree.leaves(engine.state[1])[0].addressable_shards
     assert [shard.data.shape[0] for shard in shards] == [2, 2, 2]
@@ -239,7 +238,7 @@ def test_seeds_train_together_and_a_second_run_compiles_nothing(tmp_path):
 
     def programs_after(*options):
         subprocess.run([*command, *options], cwd=tmp_path, env=environment, check=True)
-        return list((tmp_path / "cache").rglob("jit__train-*-cache"))
+        return list((tmp_path / "cache").rglob("jit__train-*"))
 
     assert (
         len(programs_after("--seed", "3", "--out", "a")) == len(programs_after("--out", "b")) == 1

@@ -177,10 +177,10 @@ def test_a_non_finite_value_stops_the_run_and_keeps_the_last_good_checkpoint(tmp
         return gymnasium.wrappers.TransformObservation(env, lambda x: x * spoilt(env), None)
 
     def spoilt(env):
-        return np.nan if env.last.state == 20 else 1
+        return np.nan if env.last.state == 120 else 1  # later than a new game is tried
 
-    short = {"envs": 1, "rollout_steps": 8, "epoch_steps": 8, "validation_episodes": 0}
-    with pytest.raises(UserError, match=f"(?s)at step 20 .*{what} is.* finite.*checkpoints/last"):
+    short = {"envs": 1, "rollout_steps": 8, "epoch_steps": 56, "validation_episodes": 0}
+    with pytest.raises(UserError, match=f"(?s)at step 120 .*{what} is.* finite.*checkpoints/last"):
         api.train("a2c", register(make), out=tmp_path, **short)
-    assert json.loads((tmp_path / "checkpoints/last/policy.json").read_text())["step"] == 16
+    assert json.loads((tmp_path / "checkpoints/last/policy.json").read_text())["step"] == 112
     assert np.isfinite(api.load(tmp_path).value(np.zeros(4)))

@@ -36,6 +36,7 @@ def test_a_stored_policy_answers_as_it_did(tmp_path, run, value):
     report = rlcli.test(tmp_path / run, episodes=3, max_steps=150, epsilon=0.2)
     released = json.loads((STORED / "format-1-tests.json").read_text())[run]
     numbers = released.keys() - {"game", "agent"}
+    assert report.pop("cut_off") <= report["truncated"]  # that release had no such key
     assert report == released | {key: pytest.approx(released[key], rel=1e-4) for key in numbers}
     assert contents(tmp_path) == before
 

@@ -62,7 +62,7 @@ def played(game, seeds, max_steps):
 def test_the_collector_ends_episodes_cleanly():
     game = Probe(lambda state, action: Outcome(state + 1, 2, truncated=state == 2))
     collector = HostCollector(
-        agent_for(game.spec, Counter), game.make_envs(2, 0), 2, rollout_steps=2, seed=0, device=None
+        agent_for(game.spec, Counter), game.make_envs(2, 0), 2, 2, 0, jax.devices()[0]
     )
     collector.collect(None)
     rollout, remembered, episodes = collector.collect(None)

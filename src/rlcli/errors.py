@@ -3,12 +3,17 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
+from importlib.util import find_spec
 from pathlib import Path
 from typing import SupportsInt
 
 
 class UserError(ValueError):
     """A mistake of the user's. The message names the cause and the remedy."""
+
+
+class DivergedError(UserError):
+    """Training has made a number that is not finite."""
 
 
 def unknown(kind: str, name: str, known: Iterable[str], remedy: str = "") -> UserError:
@@ -20,12 +25,21 @@ def unknown(kind: str, name: str, known: Iterable[str], remedy: str = "") -> Use
     return UserError(f"Unknown {kind} {name!r}.{guess}\n{remedy}")
 
 
-def diverged(subject: str, step: SupportsInt) -> UserError:
-    return UserError(
+def diverged(subject: str, step: SupportsInt) -> DivergedError:
+    return DivergedError(
         f"Training diverged by step {int(step):,}: {subject} is no longer finite.\n"
         "Lower --learning-rate, or set --max-gradient-norm or --reward scale. Huge observations "
         "do it too: `rlcli check` shows their range."
     )
+
+
+def require_extra(extra: str, feature: str, *modules: str) -> None:
+    """Raise `UserError` unless the modules that an extra brings are installed. None is imported."""
+    if missing := [name for name in modules if find_spec(name) is None]:
+        raise UserError(
+            f"{feature} needs {' and '.join(missing)}.\n"
+            f"Install rlcli with its extra `{extra}`. In its folder: pip install '.[{extra}]'"
+        )
 
 
 @contextmanager

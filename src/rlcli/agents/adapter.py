@@ -70,6 +70,12 @@ class AgentAdapter:
             }
             self.agent = self.cls(settings, self.spec, torso)
 
+    def retuned(self, settings: Settings) -> Self:
+        """Return it for settings that differ only in the seed and in `hyperparameters`."""
+        other = type(self)(self.kind, settings, self.torso)
+        other.state_shapes = self.state_shapes
+        return other
+
     def check_takes_masks(self) -> None:
         if not self.takes_masks:
             raise UserError(

@@ -9,7 +9,19 @@ import typer
 
 from rlcli import __version__, process
 from rlcli.cli.command import Command, Group
-from rlcli.cli.commands import check, compare, display, inspect, plot, resume, run, test, train
+from rlcli.cli.commands import (
+    check,
+    compare,
+    display,
+    export,
+    inspect,
+    plot,
+    resume,
+    run,
+    test,
+    train,
+    tune,
+)
 from rlcli.cli.commands.list import list_
 from rlcli.cli.views.console import errors
 from rlcli.errors import UserError
@@ -25,11 +37,12 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 app.add_typer(train.app, name="train")
+app.add_typer(tune.app, name="tune")
 command: Callable[..., None]
 for command in (resume.resume, test.test, display.display, check.check):
     app.command(cls=Command)(command)
 app.command("list", cls=Command)(list_)
-for command in (run.run, compare.compare, plot.plot, inspect.inspect):
+for command in (run.run, compare.compare, plot.plot, inspect.inspect, export.export):
     app.command(cls=Command)(command)
 
 

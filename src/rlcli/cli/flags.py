@@ -32,6 +32,25 @@ GAME = Option(
     help="Pong, ALE/Pong-v5, Traffic, CartPole-v1; or your own, as module:Id-v0 or file.py:Class.",
     autocompletion=_game_names,
 )
+Game = Annotated[str | None, GAME]
+Torso = Annotated[
+    str | None,
+    Option(metavar="FILE.py:NAME", help="Your own Flax module, from observations to features."),
+]
+Preset = Annotated[str | None, Option(metavar="NAME", help="One of `rlcli list presets`.")]
+Config = Annotated[
+    Path | None, Option(metavar="FILE.toml", help="Settings over the preset's; flags win.")
+]
+Jobs = Annotated[
+    str | None, Option(metavar="COUNT", help="Runs at a time. (one a core, as memory allows)")
+]
+Ray = Annotated[
+    str | None, Option(metavar="ADDRESS", help="Train on this Ray cluster: HOST:PORT or auto.")
+]
+Cpus = Annotated[str | None, Option(metavar="COUNT", help="CPUs that a run asks of Ray. (1)")]
+Gpus = Annotated[
+    str | None, Option(metavar="COUNT", help="GPUs that a run asks of Ray, such as 0.5. (0)")
+]
 Wrappers = Annotated[
     list[str] | None,
     Option(
@@ -110,6 +129,19 @@ def given_parts(flags: Mapping[str, Any]) -> "Parts":
 
     wrappers = list(flags["wrapper"] or ()) or None
     return Parts(flags["agent"], flags["game"], wrappers, flags["torso"], game_args or None)
+
+
+def run_values(
+    game: str | None,
+    game_args: Sequence[str] | None,
+    wrappers: Sequence[str] | None,
+    torso: str | None,
+    callbacks: Sequence[str] | None,
+    preset: str | None,
+) -> dict[str, Any]:
+    """Return what the flags that are no settings say of a new run."""
+    parts = {"wrappers": wrappers or None, "torso": torso, "callbacks": callbacks or None}
+    return {"game": game, "game_args": parse_game_args(game_args), "preset": preset, **parts}
 
 
 def flags_of(

@@ -78,6 +78,11 @@ class Evaluation(NamedTuple):
                 picture = checked_picture(env.render(), name) if game.renders else None
                 yield Scene(moment.number, moment, picture)
 
+    def moments(self) -> Generator[host.Moment]:
+        """Play the episodes one after another on the game's Gymnasium environment."""
+        with seeded_globals(self.seeds[0]), closing(self.policy.game.make_env()) as env:
+            yield from self._host_moments(env)
+
     def is_cut_off(self, episode: Episode) -> bool:
         return episode.is_cut_off(self.max_steps, self.policy.game.max_steps)
 

@@ -1,6 +1,7 @@
 """Playing episodes on environments that are stepped in Python, with one network call for all."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -21,7 +22,10 @@ ROWS = 8
 
 
 class Moment(NamedTuple):
-    """A decision, its reward, and the episode up to it. `number` is that of the episode's seed."""
+    """A decision, its reward, and the episode up to it. `number` is that of the episode's seed.
+
+    The observations are as the game gave them, and are kept only where every step is asked for.
+    """
 
     number: int
     decision: rl.Decision
@@ -29,12 +33,17 @@ class Moment(NamedTuple):
     episode: Episode
     over: bool
     watched: Mapping[str, float]
+    observation: Any = None
+    mask: np.ndarray | None = None
+    next_observation: Any = None
 
 
 @dataclass
 class _Slot:
     number: int
     score: float = 0
+    observation: Any = None
+    mask: np.ndarray | None = None
 
 
 def play(
@@ -63,6 +72,8 @@ def play(
     def observe(row: int, seen: Any, info: Any, ended: bool = False) -> None:
         mask = mask_if_used(envs[row], info, spec, ended)
         _set_row(observation, row, spec.from_env(seen, mask=mask))
+        if every_step:  # a game may write its next observation over this one
+            slots[row].observation, slots[row].mask = deepcopy(seen), mask
 
     while True:
         for row, env in enumerate(envs):
@@ -82,6 +93,7 @@ def play(
         )
         for row, (seen, reward, terminated, truncated, info) in zip(rows, results, strict=True):
             slot = slots[row]
+            before = slot.observation, slot.mask
             observe(row, seen, info, ended=terminated or truncated)
             slot.score += float(reward)
             lengths[row] += 1
@@ -92,7 +104,8 @@ def play(
                 episode = Episode(slot.score, int(lengths[row]), over and not terminated, metrics)
                 decision = rl.take(jax.device_get(decisions), row)
                 watched = {name: info[name] for name in game.watched}
-                yield Moment(slot.number, decision, float(reward), episode, over, watched)
+                outcome = float(reward), episode, over, watched
+                yield Moment(slot.number, decision, *outcome, *before, slot.observation)
         yield None
 
 

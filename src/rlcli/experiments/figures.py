@@ -18,6 +18,7 @@ FORMATS = (".png", ".svg", ".pdf")
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")  # Okabe-Ito
 DASHES = ("-", "--", ":", "-.")
 ACROSS, MOST_TILES, MOST_BARS = 3, 64, 32
+LETTERS_AN_INCH = 14  # of a legend
 STYLE = matplotlib.rc_context(
     {
         "text.parse_math": False,  # a user's $ is a dollar
@@ -30,7 +31,7 @@ STYLE = matplotlib.rc_context(
 
 @STYLE
 def draw_chart(chart: Chart, path: Path) -> None:
-    figure, panels = _panels(len(chart.panels), width=5.2, height=3.9)
+    figure, panels = panels_of(len(chart.panels), width=5.2, height=3.9)
     for axes, (game, curves) in zip(panels, chart.panels.items(), strict=True):
         for curve in curves:
             _draw_curve(axes, curve, chart.labels.index(curve.label))
@@ -39,8 +40,8 @@ def draw_chart(chart: Chart, path: Path) -> None:
         if chart.x_label == "steps":
             axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         axes.grid(alpha=0.2)
-        axes.legend(frameon=False, fontsize="small")
-    _save(figure, path)
+    legend_below(figure)
+    save(figure, path)
 
 
 @STYLE
@@ -49,7 +50,7 @@ def draw_network(inspection: Inspection, path: Path) -> None:
     firsts = inspection.first_layers()
     if not (count := len(inspection.inputs) + len(firsts) + len(layers)):
         raise UserError("This policy has no kernel and no activations to draw.\nLeave out --out.")
-    figure, panels = _panels(count, width=4.2, height=3.4)
+    figure, panels = panels_of(count, width=4.2, height=3.4)
     free = iter(panels)
     for name, seen in inspection.inputs.items():
         _draw_array(next(free), seen, f"input of {name}", "gray")
@@ -61,14 +62,35 @@ def draw_network(inspection: Inspection, path: Path) -> None:
     for axes in panels:
         axes.title.set_fontsize("medium")
     figure.suptitle(inspection.title)
-    _save(figure, path)
+    save(figure, path)
 
 
-def _panels(count: int, width: float, height: float) -> tuple[Figure, list[Axes]]:
+def panels_of(count: int, width: float, height: float) -> tuple[Figure, list[Axes]]:
     across = 2 if count == 4 else min(count, ACROSS)
     down = math.ceil(count / across)
     figure = Figure((across * width, down * height), layout="constrained")
     return figure, [figure.add_subplot(down, across, n + 1) for n in range(count)]
+
+
+def legend_below(figure: Figure) -> None:
+    """Put one legend under all the panels, and make the figure larger by what it needs."""
+    lines = {
+        str(line.get_label()): line
+        for axes in figure.axes
+        for line in axes.get_legend_handles_labels()[0]
+    }
+    width, height = figure.get_size_inches()
+    columns = max(int(width * LETTERS_AN_INCH / (max(map(len, lines), default=0) + 8)), 1)
+    legend = figure.legend(
+        lines.values(),
+        lines,
+        loc="outside lower center",
+        ncols=columns,
+        frameon=False,
+        fontsize="small",
+    )
+    needed = legend.get_window_extent().transformed(figure.dpi_scale_trans.inverted())
+    figure.set_size_inches(max(width, needed.width + 0.2), height + needed.height)
 
 
 def _draw_curve(axes: Axes, curve: Curve, index: int) -> None:
@@ -120,6 +142,6 @@ def _mosaic(tiles: np.ndarray, across: int | None = None) -> np.ndarray:
     return rows.reshape(-1, across * (width + 1))
 
 
-def _save(figure: Figure, path: Path) -> None:
+def save(figure: Figure, path: Path) -> None:
     with writing(path):
         figure.savefig(path, dpi=150)

@@ -11,7 +11,7 @@ from rlcli import plugins, rl
 from rlcli.errors import UserError, unknown
 from rlcli.evaluation.evaluation import Evaluation
 from rlcli.evaluation.loading import SavedPolicy
-from rlcli.experiments.layers import Arrays, Layer, network_inputs, trace_layers
+from rlcli.experiments.layers import Arrays, Layer, network_inputs, normaliser_arrays, trace_layers
 from rlcli.experiments.settings import InspectSettings
 from rlcli.games.global_random import seed_globals, seeded_globals
 from rlcli.games.masks import mask_if_used
@@ -26,6 +26,7 @@ class Inspection(NamedTuple):
     title: str
     layers: list[Layer]
     inputs: Arrays
+    normaliser: Arrays
     evaluation: Evaluation | None = None
     step: int = 0
     problem: str = ""
@@ -37,9 +38,9 @@ class Inspection(NamedTuple):
         return [layer for layer in firsts if layer.filters is not None] or drawable[:1]
 
     def arrays(self, names: Sequence[str]) -> Arrays:
-        """Return the inputs, and the arrays of the named layers or of all."""
+        """Return the inputs, the normaliser, and the arrays of the named layers or of all."""
         layers = {layer.name: layer for layer in self.layers}
-        arrays = {f"input.{name}": array for name, array in self.inputs.items()}
+        arrays = {f"input.{name}": array for name, array in self.inputs.items()} | self.normaliser
         for name in names or layers:
             if name not in layers:
                 raise unknown("layer", name, layers)
@@ -61,11 +62,12 @@ def inspect(saved: SavedPolicy, settings: InspectSettings) -> Inspection:
         policy = saved.policy()
         layers = trace_layers(policy, stored, policy.spec.zero_observation(1))
         layers = [replace(layer, activations=None) for layer in layers]
-        return Inspection(title, layers, inputs={}, problem=str(error))
+        return Inspection(title, layers, {}, normaliser_arrays(policy), problem=str(error))
     policy = evaluation.policy
     batch = jax.tree.map(lambda x: x[None], observation)
     layers = trace_layers(policy, stored, batch)
-    return Inspection(title, layers, network_inputs(policy, batch), evaluation, step)
+    inputs, normaliser = network_inputs(policy, batch), normaliser_arrays(policy)
+    return Inspection(title, layers, inputs, normaliser, evaluation, step)
 
 
 def _play_to(evaluation: Evaluation, last: int) -> tuple[rl.Observation, int]:

@@ -8,6 +8,7 @@ from rlcli.settings.fields import as_flag_value
 from rlcli.settings.layers import as_list
 
 PARTS = ("agent", "game", "wrappers", "torso", "callbacks")  # the keys that may name one
+DIGITS = 3  # at least. A discount such as 0.9995 gets more, since it is not 1
 
 
 def bare(name: str) -> str:
@@ -29,8 +30,22 @@ def part_label(value: Any, others: Iterable[Any] = ()) -> str:
 
 def setting_label(key: str, value: Any, others: Iterable[Any] = ()) -> str:
     """Return `key=value`, for a value that is to be told from the `others` of that key."""
-    text = part_label(value, others) if key in PARTS else as_flag_value(value) or "none"
+    text = part_label(value, others) if key in PARTS else value_label(value, others)
     return f"{key.removeprefix('game_args.')}={text}"
+
+
+def value_label(value: Any, others: Iterable[Any] = ()) -> str:
+    """Return a value as one would type it, but a number rounded as far as the `others` allow."""
+    if not isinstance(value, float):
+        return as_flag_value(value) or "none"
+    rivals = [other for other in others if isinstance(other, float) and other != value]
+    for digits in range(DIGITS, 18):
+        rounded = float(f"{value:.{digits}g}")
+        if all(float(f"{other:.{digits}g}") != rounded for other in rivals) and (
+            rounded != 1 or value == 1
+        ):
+            break
+    return str(rounded)
 
 
 def _names(value: Any) -> list[str]:

@@ -15,6 +15,7 @@ from rlcli.evaluation.policy import Policy
 from rlcli.networks.convolution import Conv, filters_of
 from rlcli.networks.dense import Dense
 from rlcli.networks.torso import key_name
+from rlcli.rl.normalisers import LARGEST_INPUT, Moments
 from rlcli.user_code import user_code
 
 Arrays = dict[str, np.ndarray]
@@ -75,8 +76,32 @@ def network_inputs(policy: Policy, batch: rl.Observation) -> Arrays:
             array = image.reshape(-1, *image.shape[-2:])
         else:
             array = np.asarray(part).ravel()
-        inputs["-".join(["torso", *map(key_name, path)])] = array
+        inputs[_branch_name(path)] = array
     return inputs
+
+
+def normaliser_arrays(policy: Policy) -> Arrays:
+    """Return for each branch what makes its input: clip((x - mean) * scale, -limit, limit)."""
+    if not isinstance(policy.weights, rl.Weights):
+        return {}
+    normaliser, arrays = policy.weights.normaliser, {}
+    parts = jax.tree.leaves_with_path(policy.spec.parts)
+    moments = jax.tree.leaves(normaliser.inputs, lambda x: isinstance(x, Moments))
+    for (path, part), seen in zip(parts, moments, strict=True):
+        if part.kind == "image":
+            values = seen.mean, normaliser.input_gain / part.full_scale, np.inf
+        elif normaliser.normalise_input:
+            values = seen.mean, 1 / seen.std(normaliser.input_floor), LARGEST_INPUT
+        else:
+            values = np.zeros(part.shape), 1 / part.full_scale, np.inf
+        if part.kind != "category":
+            for name, value in zip(("mean", "scale", "limit"), values, strict=True):
+                arrays[f"normaliser.{_branch_name(path)}.{name}"] = np.asarray(value, np.float32)
+    return arrays
+
+
+def _branch_name(path: Any) -> str:
+    return "-".join(["torso", *map(key_name, path)])
 
 
 def _layers_in(stored: Mapping[str, np.ndarray]) -> dict[str, Layer]:

@@ -17,9 +17,9 @@ import psutil
 
 from rlcli.errors import UserError, file_access
 from rlcli.process import SHARE_GPUS, own_cores
-from rlcli.runs.folder import CONFIG, OUTPUT
+from rlcli.runs.folder import OUTPUT
 
-LAST_LINES = 8
+WORKER, LAST_LINES = "rlcli.experiments.worker", 8
 
 
 class KilledError(UserError):
@@ -29,10 +29,11 @@ class KilledError(UserError):
 class Processes:
     """Trains `count` runs at a time, each on cores of its own as far as there are enough.
 
-    They take the `gpus` in turn.
+    They take the `gpus` in turn. `worker` is the module that each process runs.
     """
 
-    def __init__(self, count: int, gpus: Sequence[str] = ()) -> None:
+    def __init__(self, count: int, gpus: Sequence[str] = (), worker: str = WORKER) -> None:
+        self.worker = worker
         self.stop, self.threads = Event(), ThreadPoolExecutor(count)
         self.free: SimpleQueue[tuple[Sequence[int], str | None]] = SimpleQueue()
         for share in zip(split_cores(own_cores(), count), cycle(gpus or [None]), strict=False):
@@ -48,7 +49,7 @@ class Processes:
     def _train(self, run: Path, named: Mapping[str, Any]) -> None:
         cores, gpu = self.free.get()
         try:
-            train(run, named, Path.cwd(), gpu, cores, self.stop)
+            train(run, named, Path.cwd(), gpu, cores, self.stop, self.worker)
         finally:
             self.free.put((cores, gpu))
 
@@ -67,12 +68,13 @@ def train(
     gpus: str | None = None,
     cores: Sequence[int] = (),
     stop: Event | None = None,
+    module: str = WORKER,
 ) -> None:
     """Train a run in a new process, which saves and ends on `stop`. A failure is a `UserError`.
 
     `gpus` are those that it sees, as in `CUDA_VISIBLE_DEVICES`. None leaves it those of this one.
     """
-    if not (cwd / run / CONFIG).exists():
+    if not (cwd / run).is_dir():
         raise UserError(f"Its worker finds no {cwd / run}.\nAll nodes must share that folder.")
     stop, output = stop or Event(), cwd / run / OUTPUT
     environment = SHARE_GPUS | dict(os.environ)
@@ -81,7 +83,7 @@ def train(
     with file_access(f"write {output}"), output.open("ab") as file:
         known = file.tell()
         worker = subprocess.Popen(
-            [sys.executable, "-P", "-m", "rlcli.experiments.worker", json.dumps(named), run],
+            [sys.executable, "-P", "-m", module, json.dumps(named), run],
             cwd=cwd,
             env=environment,
             stdin=subprocess.PIPE,

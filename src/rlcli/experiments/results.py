@@ -15,7 +15,7 @@ from rlcli.runs.parts import settings_of
 from rlcli.runs.table import Columns, read_columns
 from rlcli.settings.common import Settings
 
-INCIDENTAL = ("seed", "save_seconds", "checkpoint_epochs")
+INCIDENTAL = ("seed", "save_seconds", "checkpoint_epochs", "track")
 Values = dict[str, Any]
 
 

@@ -7,6 +7,7 @@ import json
 import os
 import signal
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from threading import Thread
 from typing import Any
@@ -20,14 +21,19 @@ LOCK_SECONDS = 60  # the run's last worker may still be saving it
 PATIENCE_SECONDS = 60  # for a run that is told to stop, before its game is taken to hang
 
 
-def main(run: Path, named: dict[str, Any]) -> None:
-    process.tune()
+def train(run: Path, named: dict[str, Any]) -> None:
     process.trains_one_run.set()
+    with folder.locked(run, seconds=LOCK_SECONDS):
+        pass
+    rlcli.resume(run, **named)
+
+
+def serve(work: Callable[[Path, dict[str, Any]], None]) -> None:
+    """Be a worker: do the work on the command line's folder, unless the parent ends first."""
+    process.tune()
     Thread(target=_stop_when_input_ends, daemon=True).start()
     try:
-        with folder.locked(run, seconds=LOCK_SECONDS):
-            pass
-        rlcli.resume(run, **named)
+        work(Path(sys.argv[2]), json.loads(sys.argv[1]))
     except UserError as error:
         sys.exit(str(error))
 
@@ -40,4 +46,4 @@ def _stop_when_input_ends() -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[2]), json.loads(sys.argv[1]))
+    serve(train)

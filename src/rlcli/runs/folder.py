@@ -60,8 +60,13 @@ def make_root(out: Path | None, settings: Settings) -> Path:
     with file_access(f"make a run folder {f'at {out}' if out else f'under {RUNS}'}"):
         if out:
             out.mkdir(parents=True, exist_ok=True)
-        game, agent = (plugins.short(name).strip("<>") for name in (settings.game, settings.agent))
-        return out or _unused_folder(f"{game[:80]}-{agent[:80]}-{datetime.now():%Y%m%d-%H%M%S}")
+        return out or _unused_folder(f"{name_for(settings)}-{datetime.now():%Y%m%d-%H%M%S}")
+
+
+def name_for(settings: Settings) -> str:
+    """Return the game and the agent, as the start of a folder's name."""
+    game, agent = (plugins.short(name).strip("<>") for name in (settings.game, settings.agent))
+    return re.sub(r"[^\w-]", "-", f"{game[:80]}-{agent[:80]}")
 
 
 @contextmanager
@@ -221,7 +226,6 @@ def _command_line() -> list[str]:
 
 
 def _unused_folder(name: str) -> Path:
-    name = re.sub(r"[^\w-]", "-", name)
     RUNS.mkdir(exist_ok=True)
     attempts = count(2)
     folder = RUNS / name

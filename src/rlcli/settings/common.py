@@ -25,6 +25,7 @@ def _signed_metric(name: str) -> str:
 
 
 Metrics = Annotated[tuple[Annotated[str, AfterValidator(_metric)], ...], Items]
+Trackers = Annotated[tuple[Literal["wandb", "mlflow"], ...], Items]
 
 
 class SeedCount(Model):
@@ -71,6 +72,9 @@ class Settings(NetworkSettings):
     )
     metrics: Metrics = setting(
         (), RUN, "KEYS", "Keys of a Gymnasium environment's info to log, with commas between."
+    )
+    track: Trackers = setting(
+        (), RUN, "wandb|mlflow", "Also log the settings and each epoch to this tracker."
     )
     init_from: PathText | None = setting(
         None, RUN, "CHECKPOINT", "Start from the weights of this checkpoint, or of a run's best."

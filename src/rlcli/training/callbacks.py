@@ -29,7 +29,7 @@ class EpochEnd(NamedTuple):
 
 def load_callbacks(given: Iterable[Any]) -> list[Plugin]:
     """Return the callbacks that names or objects stand for. Refuse one that cannot be called."""
-    callbacks = [plugins.load(each, "callback") for each in given]
+    callbacks = [x if isinstance(x, Plugin) else plugins.load(x, "callback") for x in given]
     for each in callbacks:
         is_class = isinstance(each.target, type)
         if not callable(each.target) or (is_class and "__call__" not in dir(each.target)):
@@ -48,16 +48,16 @@ def load_callbacks(given: Iterable[Any]) -> list[Plugin]:
 
 
 class Callbacks:
-    """Those of one seed: the game's, then the user's. A class is made anew for each seed.
+    """Those of one seed: the game's and the trackers, then the user's. Each seed makes its classes.
 
     Beside being called after each epoch, a callback may have any of the other methods below.
     """
 
     def __init__(
-        self, of_game: Sequence[Any], of_user: Sequence[Plugin], run: Path, seed: int
+        self, built_in: Sequence[Any], of_user: Sequence[Plugin], run: Path, seed: int
     ) -> None:
         self.run, self.seed = run, seed
-        self.callbacks = [(type(each).__name__, each) for each in of_game]
+        self.callbacks = [(type(each).__name__, each) for each in built_in]
         for each in of_user:
             name = plugins.short(each.name).strip("<>")
             if isinstance(each.target, type):

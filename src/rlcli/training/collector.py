@@ -47,7 +47,7 @@ class HostCollector:
         self.hyperparameters = jax.device_put(agent.hyperparameters, device)
         action_seed = jax.device_put(np.uint32(Stream.ACTIONS.seed(seed)), device)
         self.key = jax.jit(jax.random.key)(action_seed)
-        self._explore = jax.jit(
+        self.explore = jax.jit(
             agent.explore, compiler_options=COMPILER_OPTIONS if device.platform != "cpu" else None
         )
 
@@ -56,7 +56,7 @@ class HostCollector:
         if not self.step:
             self.observation = self._fresh_episodes()
         for _ in range(self.rollout_steps):
-            decision = self._explore(
+            decision = self.explore(
                 self.hyperparameters, weights, self.observation, self.carry, self.key, self.step
             )
             action, value = np.asarray(decision.action), np.asarray(decision.value)

@@ -74,11 +74,12 @@ class CompiledEngine:
         envs = jax.eval_shape(self.collector.start, key, key)
         self.structure = jax.tree.structure((self.agent.state_shapes, envs))
         mesh, traces = mesh_for(plan), Traces.of(plan)
-        init = jax.jit(shared_out(traces.kept(self._init), mesh))
+        init = plan.shared("init", jax.jit(shared_out(traces.kept(self._init), mesh)))
         shared = self.agent.hyperparameters, jax.device_get(plan.start)
         self.leaves: Leaves = init(jax.device_put(seeds, jax.NamedSharding(mesh, SEEDS)), shared)
         train = shared_out(traces.kept(for_each_seed(self._train)), mesh)
-        self._run = jax.jit(train, donate_argnums=0, compiler_options=COMPILER_OPTIONS)
+        train = jax.jit(train, donate_argnums=0, compiler_options=COMPILER_OPTIONS)
+        self._run = plan.shared("train", train)
 
     @property
     def state(self) -> RunState:

@@ -1,6 +1,5 @@
 """Training on environments that are stepped in Python: a collector beside a learner."""
 
-from rlcli.evaluation.seeds import Stream
 from rlcli.runs.states import Snapshot
 from rlcli.training.collector import HostCollector
 from rlcli.training.devices import host_devices
@@ -13,11 +12,12 @@ class HostEngine:
     def __init__(self, plan: Plan) -> None:
         settings, self.actions = plan.settings, plan.game.spec.actions
         devices = host_devices(plan)
-        self.learner = Learner(plan.agent, Stream.AGENT.seed(settings.seed), plan.start, devices)
+        self.learner = Learner(plan, devices)
         envs = plan.game.make_envs(settings.envs, settings.workers, devices.busy_cores)
         self.collector = HostCollector(
             plan.agent, envs, settings.envs, settings.rollout_steps, settings.seed, devices.actor
         )
+        self.collector.explore = plan.shared("explore", self.collector.explore)
         self.step = 0
 
     def advance(self, until: int) -> list[Played]:

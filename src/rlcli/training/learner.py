@@ -7,12 +7,13 @@ import jax
 import numpy as np
 
 from rlcli import rl
-from rlcli.agents.adapter import AgentAdapter
 from rlcli.errors import diverged
+from rlcli.evaluation.seeds import Stream
 from rlcli.runs.states import Snapshot
 from rlcli.training.devices import COMPILER_OPTIONS, HostDevices
 from rlcli.training.engine import Report
 from rlcli.training.figures import FigureSums, added, sums_of
+from rlcli.training.plan import Plan
 
 
 class Learner:
@@ -20,17 +21,17 @@ class Learner:
     one rollout behind. So timing never changes a run's result.
     """
 
-    def __init__(
-        self, agent: AgentAdapter, seed: int, start: rl.Weights | None, devices: HostDevices
-    ) -> None:
+    def __init__(self, plan: Plan, devices: HostDevices) -> None:
+        agent, seed = plan.agent, np.uint32(Stream.AGENT.seed(plan.settings.seed))
         self.agent, self.devices = agent, devices
         self.hyperparameters = jax.device_put(agent.hyperparameters, devices.learner)
         init = jax.jit(
             lambda values, seed, start: agent.init(values, jax.random.key(seed), start),
             out_shardings=jax.sharding.SingleDeviceSharding(devices.learner),
         )
-        self.state = init(self.hyperparameters, np.uint32(seed), jax.device_get(start))
-        self._update = jax.jit(agent.update, donate_argnums=1, compiler_options=COMPILER_OPTIONS)
+        update = jax.jit(agent.update, donate_argnums=1, compiler_options=COMPILER_OPTIONS)
+        init, self._update = plan.shared("learner", (init, update))
+        self.state = init(self.hyperparameters, seed, jax.device_get(plan.start))
         self.actor = self._for_actor()
         self.thread = ThreadPoolExecutor(1)
         self.pending: Future[None] | None = None

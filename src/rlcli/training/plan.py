@@ -2,11 +2,12 @@
 
 from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeVar
 
 from rlcli import process, rl
 from rlcli.agents.adapter import AgentAdapter
 from rlcli.agents.check import check_agent
+from rlcli.errors import require_extra
 from rlcli.games.compiled.adapter import CompiledGame
 from rlcli.games.game import Game
 from rlcli.games.goals import goals_of
@@ -21,6 +22,8 @@ from rlcli.settings import layers
 from rlcli.settings.common import SeedCount, Settings
 from rlcli.training.preflight import preflight
 from rlcli.training.resolution import Resolved, resolve
+
+Program = TypeVar("Program")
 
 
 class Plan(NamedTuple):
@@ -40,6 +43,7 @@ class Plan(NamedTuple):
     room: int = 1  # how many like it the free memory holds
     notices: Sequence[str] = ()  # of what may keep the game from being learned
     keeps_traces: bool = False  # only where no user's code can have patched rlcli's
+    programs: dict[tuple[str, int], Any] | None = None  # see `shared`
 
     @property
     def seeds(self) -> Sequence[int]:
@@ -55,6 +59,18 @@ class Plan(NamedTuple):
         assert self.out
         out = self.out
         return {seed: folder.of_seed(out, seed) if self.seed_count else out for seed in self.seeds}
+
+    def shared(self, name: str, program: Program) -> Program:
+        """Return the program of this name that an earlier run left, and else keep this one.
+
+        Runs that differ only in their seed and their agent's `hyperparameters` have the same
+        `programs`, and so trace nothing again.
+        """
+        return (
+            program
+            if self.programs is None
+            else self.programs.setdefault((name, self.cores), program)
+        )
 
     def only(self, seed: int) -> Self:
         """Return the plan for one of its seeds, as an ordinary run in that seed's folder."""
@@ -90,6 +106,8 @@ def plan_of(
     """Build the agent, and check it. Unless it is to train `here`, it need not fit this machine."""
     settings, kind, game, torso, start, callbacks, parts, _ = resolved
     refuse_64_bits()
+    for tracker in settings.track:
+        require_extra(tracker, f"--track {tracker}", tracker)
     device = pick_device(settings.device if here else "cpu")
     if getattr(settings, "hindsight", False):
         game.spec.goals = goals_of(game)
@@ -106,4 +124,4 @@ def plan_of(
     together = len(plan.seeds) if plan.compiled else 1
     workers = 0 if game.thread_safe else min(settings.workers, settings.envs)
     room = room_for(settings, game.spec, shapes, device, together=together, workers=workers)
-    return plan._replace(room=room, cores=process.cores())
+    return plan._replace(room=room, cores=process.cores(), programs={})

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
-from rlcli.errors import UserError, file_access
+from rlcli.errors import DivergedError, UserError, file_access
 from rlcli.memory import running_out
 from rlcli.runs import checkpoints, folder, parts, states
 from rlcli.training.callbacks import Callbacks
@@ -23,6 +23,7 @@ from rlcli.training.interrupts import StopRequest, stop_on_signal
 from rlcli.training.loop import loop
 from rlcli.training.plan import Plan
 from rlcli.training.recorder import Recorder
+from rlcli.training.trackers import trackers_of
 
 LAST_CHECKPOINT = Path(folder.CHECKPOINTS, checkpoints.LAST)
 OUT_OF_MEMORY = (
@@ -80,7 +81,8 @@ def _with_final_state(plan: Plan, stop: StopRequest) -> Events:
                 state = "failed" if isinstance(error, Exception) else "interrupted"
                 folder.update(path, state=state)
         if isinstance(error, UserError) and (kept := path / LAST_CHECKPOINT).exists():
-            raise UserError(f"{error}\nThe last good checkpoint is kept: {kept}") from error
+            kind = DivergedError if isinstance(error, DivergedError) else UserError
+            raise kind(f"{error}\nThe last good checkpoint is kept: {kept}") from error
         raise
     for path in unfinished.values():
         record = folder.record(path)
@@ -96,12 +98,11 @@ def _ends_early(event: Event) -> bool:
 
 def _with_callbacks(plan: Plan, stop: StopRequest) -> Events:
     with ExitStack() as stack:
-        callbacks = {
-            seed: stack.enter_context(
-                closing(Callbacks(plan.game.callbacks(), plan.callbacks, path, seed))
-            )
-            for seed, path in plan.folders.items()
-        }
+        callbacks = {}
+        for seed, path in plan.folders.items():
+            built_in = [*plan.game.callbacks(), *trackers_of(plan.only(seed).settings)]
+            callbacks[seed] = Callbacks(built_in, plan.callbacks, path, seed)
+            stack.callback(callbacks[seed].close)
         yield {seed: Started(path, callbacks[seed]) for seed, path in plan.folders.items()}
         yield from _recorded(plan, loop(plan, callbacks, stop))
         for seed, path in plan.folders.items():

@@ -49,7 +49,9 @@ class Validator:
     def __init__(self, plan: Plan, stop: Event) -> None:
         self.settings, self.game = plan.settings, plan.game
         self.device = plan.device
-        self.actor, self.mode = Actor(plan.agent), EvalMode.of(plan.settings)
+        if not plan.agent.kind.is_built_in:  # its greedy action may depend on a hyperparameter
+            plan = plan._replace(programs=None)
+        self.actor, self.mode = plan.shared("actor", Actor(plan.agent)), EvalMode.of(plan.settings)
         self.evaluator = Evaluator(
             self.actor,
             self.mode,
@@ -59,6 +61,7 @@ class Validator:
             stop=stop,
             platform=plan.device.platform,
         )
+        self.evaluator.compiled = plan.shared("player", self.evaluator.compiled)
         self.fixed_states = cache(self._fixed_states)
         self.own_envs = self.evaluator.envs[0]
         if plan.settings.validation_episodes and not plan.compiled and not plan.game.thread_safe:

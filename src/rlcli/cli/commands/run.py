@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from rlcli.cli import flags
 from rlcli.experiments.settings import Resources
 
 
@@ -14,18 +15,10 @@ def run(
     out: Annotated[
         Path | None, Option(metavar="DIR", help="The runs' folder. (runs/<the file's name>)")
     ] = None,
-    jobs: Annotated[
-        str | None, Option(metavar="COUNT", help="Runs at a time. (one a core, as memory allows)")
-    ] = None,
-    ray: Annotated[
-        str | None, Option(metavar="ADDRESS", help="Train on this Ray cluster: HOST:PORT or auto.")
-    ] = None,
-    cpus: Annotated[
-        str | None, Option(metavar="COUNT", help="CPUs that a run asks of Ray. (1)")
-    ] = None,
-    gpus: Annotated[
-        str | None, Option(metavar="COUNT", help="GPUs that a run asks of Ray, such as 0.5. (0)")
-    ] = None,
+    jobs: flags.Jobs = None,
+    ray: flags.Ray = None,
+    cpus: flags.Cpus = None,
+    gpus: flags.Gpus = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Check and list the runs.")] = False,
 ) -> None:
     """Train a grid of runs. Given again, it goes on with those that have not finished."""

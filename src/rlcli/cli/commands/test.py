@@ -1,8 +1,12 @@
 """`rlcli test`."""
 
+from typing import Annotated
+
 import typer
+from typer import Option
 
 from rlcli.cli import flags
+from rlcli.errors import require_extra
 from rlcli.evaluation.settings import PlaySettings
 
 
@@ -16,6 +20,12 @@ def test(
     greedy: flags.Greedy = None,
     game_arg: flags.GameArgs = None,
     video: flags.Video = None,
+    record: Annotated[
+        str | None,
+        Option(
+            metavar="NAME", help="Write the episodes as a Minari data set, such as pong/best-v0."
+        ),
+    ] = None,
     json: flags.Json = False,
     agent: flags.AgentAgain = None,
     game: flags.GameAgain = None,
@@ -24,7 +34,11 @@ def test(
 ) -> None:
     """Score a trained agent on fresh episodes."""
     settings, given = PlaySettings.from_flags(context.params), flags.given_parts(context.params)
+    if record is not None:
+        require_extra("minari", "--record", "minari", "h5py")
     from rlcli.cli.views.testing import run_test
     from rlcli.evaluation.evaluation import Evaluation
 
-    run_test(Evaluation.open(checkpoint, settings, given), video=video, as_json=json)
+    run_test(
+        Evaluation.open(checkpoint, settings, given), video=video, dataset=record, as_json=json
+    )

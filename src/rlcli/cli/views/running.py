@@ -14,9 +14,9 @@ from rlcli import plugins
 from rlcli.cli.views.console import console, errors, is_live, number, quoted, table
 from rlcli.cli.views.stopping import answering_signals
 from rlcli.experiments.cluster import Cluster
-from rlcli.experiments.processes import Processes
+from rlcli.experiments.processes import WORKER, Processes
 from rlcli.experiments.running import RunStatus, State, Workers, run_all
-from rlcli.experiments.schedule import Job, Schedule
+from rlcli.experiments.schedule import Schedule
 from rlcli.experiments.settings import Resources
 from rlcli.machine import visible_gpus
 from rlcli.process import cores
@@ -32,7 +32,8 @@ def run_experiment(path: Path, out: Path | None, resources: Resources, *, dry_ru
     if dry_run:
         _list(schedule)
         return 0
-    workers = _workers(schedule.jobs, resources)
+    rooms = [job.room for job in schedule.jobs if not job.has_finished()]
+    workers, _ = workers_for(resources, len(rooms), min(rooms, default=1))
     with answering_signals(), stop_on_signal() as stop, schedule.claimed():
         statuses = _follow(run_all(schedule.jobs, workers, stop))
     console.print(_table(statuses), _summary(statuses), soft_wrap=False)
@@ -58,15 +59,17 @@ def _list(schedule: Schedule) -> None:
     console.print(f"Runs: {len(schedule.jobs):,}. All their settings are valid.")
 
 
-def _workers(jobs: Sequence[Job], resources: Resources) -> Workers:
+def workers_for(
+    resources: Resources, runs: int, room: int, worker: str = WORKER
+) -> tuple[Workers, int]:
+    """Return the workers, and how many work at a time. `room` is what memory allows here."""
     if resources.ray is not None:
-        cluster = Cluster(resources.ray, resources.cpus or 1, resources.gpus or 0)
-        if not cluster.has_room:
+        cluster = Cluster(resources.ray, resources.cpus or 1, resources.gpus or 0, worker)
+        if not cluster.room:
             errors.print("No node has those --cpus and --gpus: the runs wait until one joins.")
-        return cluster
-    left = [job for job in jobs if not job.has_finished()]
-    count = resources.jobs or min([cores(), *(job.room for job in left)])
-    return Processes(max(min(count, len(left)), 1), visible_gpus())
+        return cluster, max(min(cluster.room, runs), 1)
+    count = max(min(resources.jobs or min(cores(), room), runs), 1)
+    return Processes(count, visible_gpus(), worker), count
 
 
 def _follow(updates: Iterator[list[RunStatus]]) -> list[RunStatus]:

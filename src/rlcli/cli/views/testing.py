@@ -16,11 +16,21 @@ from rlcli.evaluation.episodes import Episode
 from rlcli.evaluation.evaluation import Evaluation
 
 
-def run_test(evaluation: Evaluation, *, video: Path | None, as_json: bool) -> None:
+def run_test(
+    evaluation: Evaluation, *, video: Path | None, dataset: str | None, as_json: bool
+) -> None:
     recording = Video(video, evaluation.policy.game.steps_per_second) if video else None
     out = errors if as_json else console
     out.print(reports.heading(evaluation))
-    episodes = _record(evaluation, recording) if recording else episodes_with_bar(evaluation)
+    if dataset is not None:
+        from rlcli.export.minari_dataset import record
+
+        with episode_bar(len(evaluation.seeds)) as advance:
+            episodes = record(evaluation, dataset, advance)
+    if recording:
+        episodes = _film(evaluation, recording)
+    elif dataset is None:
+        episodes = episodes_with_bar(evaluation)
     if as_json:
         print(json.dumps(evaluation.report(episodes)))
     else:
@@ -28,6 +38,8 @@ def run_test(evaluation: Evaluation, *, video: Path | None, as_json: bool) -> No
     out.print(reports.endings_note(episodes, evaluation), end="")
     if video:
         out.print(f"Video: {video}")
+    if dataset:
+        out.print(f'Data set: minari.load_dataset("{dataset}")')
 
 
 def episodes_with_bar(evaluation: Evaluation) -> list[Episode]:
@@ -36,7 +48,7 @@ def episodes_with_bar(evaluation: Evaluation) -> list[Episode]:
         return evaluation.episodes(advance)
 
 
-def _record(evaluation: Evaluation, video: Video) -> list[Episode]:
+def _film(evaluation: Evaluation, video: Video) -> list[Episode]:
     episodes, scenes = [], evaluation.scenes()
     with episode_bar(len(evaluation.seeds)) as advance, closing(video), closing(scenes):
         for scene in scenes:

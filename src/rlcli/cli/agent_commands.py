@@ -1,0 +1,65 @@
+"""A group with a command for each agent, which has that agent's flags alone."""
+
+import inspect
+from collections.abc import Callable, Collection
+from typing import Any
+
+import typer
+
+from rlcli import plugins
+from rlcli.agents.registry import AGENTS, AgentKind, find_agent
+from rlcli.cli.command import Command, Group
+from rlcli.cli.flags import flags_of
+from rlcli.errors import UserError
+from rlcli.settings import layers
+
+
+def agent_commands(
+    command_for: Callable[[str], Callable[..., None]],
+    *,
+    most_used: tuple[str, ...],
+    own_flags: Collection[str] = (),
+    **help_texts: Any,
+) -> typer.Typer:
+    """Return the group. `command_for(agent)` is a function whose last parameter is `**settings`.
+
+    `own_flags` are settings whose flag that function has for a purpose of its own.
+    """
+    command_class = type("AgentCommand", (Command,), {"most_used": most_used})
+
+    def add(app: typer.Typer, name: str, kind: AgentKind) -> None:
+        command = _with_settings(command_for(name), kind, own_flags)
+        note = "In brackets: the default preset's values."
+        note += " `rlcli list presets` names tuned games." * kind.is_built_in
+        texts: Any = {"help": f"{kind.summary}\n\n{note}", "short_help": kind.summary}
+        app.command(name, cls=command_class, **texts)(command)
+
+    class Agents(Group):
+        """Makes the command of a user's agent when it is asked for."""
+
+        def get_command(self, ctx: Any, cmd_name: str) -> Any:
+            if cmd_name.endswith(".py"):
+                raise UserError(f"Name the agent's class too, as in {cmd_name}:MyAgent.")
+            if not plugins.is_name(cmd_name):
+                return super().get_command(ctx, cmd_name)
+            own = typer.Typer(add_completion=False, rich_markup_mode=None)
+            add(own, cmd_name, find_agent(cmd_name))
+            return typer.main.get_command(own)
+
+    app = typer.Typer(cls=Agents, no_args_is_help=True, **help_texts)
+    for each in AGENTS.values():
+        add(app, each.name, each)
+    return app
+
+
+def _with_settings(command: Any, kind: AgentKind, own_flags: Collection[str]) -> Any:
+    """Typer reads a command's flags from its signature: give it one for each setting."""
+    *own, _ = inspect.signature(command).parameters.values()
+    presets = (layers.preset(kind.presets, "default", [each]) for each in ("gymnasium", "atari"))
+    generated = [flag for flag in flags_of(kind.settings, *presets) if flag.name not in own_flags]
+    if taken := {flag.name for flag in generated} & {flag.name for flag in own}:
+        raise UserError(
+            f"{kind.name} has a setting {min(taken)}, which is rlcli's flag.\nRename it."
+        )
+    command.__signature__ = inspect.Signature([*own, *generated])
+    return command

@@ -1,0 +1,196 @@
+"""Shows `rlcli tune`: a live table in a terminal, a line a trial elsewhere, then the verdict."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
+from contextlib import closing, nullcontext
+from pathlib import Path
+from threading import Event
+
+import optuna
+from optuna.trial import FrozenTrial, TrialState
+from rich.console import Group, RenderableType
+from rich.live import Live
+from rich.text import Text
+
+from rlcli import plugins
+from rlcli.cli.views.console import console, is_live, number, quoted, table
+from rlcli.cli.views.running import workers_for
+from rlcli.cli.views.stopping import answering_signals
+from rlcli.errors import UserError
+from rlcli.experiments.labels import value_label
+from rlcli.experiments.settings import Resources
+from rlcli.training.interrupts import stop_on_signal
+from rlcli.training.plan import plan_of
+from rlcli.training.preflight import preflight
+from rlcli.tuning import study as studies
+from rlcli.tuning.search import BEST, DEFAULT, PICTURE, Search
+from rlcli.tuning.verdict import DIVERGED, Finalist, beats, winner_of
+
+WORKER, POLL_SECONDS = "rlcli.tuning.worker", 0.5
+STYLES = {"running": "cyan", "complete": "green", "failed": "bold red", DIVERGED: "yellow"}
+AROUND_ROWS = 10  # lines of the screen that the headings and the summary take
+
+
+def run_search(search: Search, resources: Resources) -> int:
+    budget, here = search.request.budget, resources.ray is None
+    room = plan_of(search.resolved, None, None, here=here).room
+    notices = preflight(search.resolved) if here else []
+    runs = max(budget.trials, budget.seeds * 2)
+    workers, count = workers_for(resources, runs, room, WORKER)
+    with (
+        closing(workers),
+        answering_signals(),
+        stop_on_signal() as stop,
+        studies.claimed(search) as study,
+    ):
+        console.print(_title(search), style="bold")
+        console.print(f"Search: {search.out}", *notices, sep="\n")
+        request = search.request.model_dump(mode="json")
+        with closing(workers):
+            futures = [workers.submit(search.out, request) for _ in range(count)]
+            _follow(search, study, _polls(futures, stop))
+        if stop.cause:
+            console.print("Give the same command again to go on.")
+            return 128 + stop.cause
+        finalists = _finalists(search, study)
+        if any(len(each.scores) + each.diverged < budget.seeds for each in finalists):
+            cause = next(filter(None, (future.exception() for future in futures)))
+            raise UserError(
+                f"The search has stopped. {getattr(cause, 'cause', cause)}\n"  # Ray wraps it
+                "Give the same command again to go on."
+            )
+        _conclude(search, study, finalists)
+    return 0
+
+
+def _polls(futures: Sequence[Future[None]], stop: Event) -> Iterator[None]:
+    while not all(future.done() for future in futures) and not stop.wait(POLL_SECONDS):
+        yield
+    yield
+
+
+def _follow(search: Search, study: optuna.Study, polls: Iterator[None]) -> None:
+    live, told = Live(console=console, auto_refresh=False, transient=True), set[str]()
+    with live if is_live else nullcontext():
+        for _ in polls:
+            trials, finals = study.get_trials(deepcopy=False), _finals_line(search, study)
+            if is_live:
+                live.update(Group(_screenful(search, trials), Text(finals)), refresh=True)
+                continue
+            lines = [_line(search, trial) for trial in trials if trial.state.is_finished()]
+            for line in (*lines, finals.partition(":")[0]):
+                if line and line not in told:
+                    told.add(line)
+                    console.print(line)
+
+
+def _finalists(search: Search, study: optuna.Study) -> list[Finalist]:
+    best = studies.finalists(study, search.request.budget.finalists)
+    return [Finalist.read(search, trial) for trial in best]
+
+
+def _finals_line(search: Search, study: optuna.Study) -> str:
+    """Return how far the finalists are, or nothing while trials go on."""
+    if studies.running(study) or not study.get_trials(deepcopy=False):
+        return ""
+    finalists = _finalists(search, study)
+    done = sum(len(each.scores) + each.diverged for each in finalists)
+    total = len(finalists) * len(search.fresh_seeds)
+    return f"Training the finalists on fresh seeds: {done} of {total} runs" if done else ""
+
+
+def _title(search: Search) -> str:
+    settings = search.default
+    agent, game = map(plugins.short, (settings.agent, settings.game))
+    return f"{agent} on {game}, trials of {settings.steps:,} steps"
+
+
+def _state(trial: FrozenTrial) -> str:
+    if trial.user_attrs.get(DIVERGED):
+        return DIVERGED
+    return "failed" if trial.state == TrialState.FAIL else trial.state.name.lower()
+
+
+def _name(trial: FrozenTrial) -> str:
+    return "default" if trial.number == DEFAULT else str(trial.number)
+
+
+def _line(search: Search, trial: FrozenTrial) -> str:
+    values = " ".join(f"{k}={value_label(v)}" for k, v in search.values_of(trial).items())
+    error = trial.user_attrs.get("error", "").partition("\n")[0]
+    outcome = f"trial {_name(trial):>7} {_state(trial):8} {number(trial.value):>8}"
+    return f"{outcome}  {values} {error}".strip()
+
+
+def _screenful(search: Search, trials: Sequence[FrozenTrial]) -> RenderableType:
+    """Return the trials under way, then as many of the best as fit the screen."""
+
+    def score(trial: FrozenTrial) -> float | None:
+        return trial.intermediate_values.get(trial.last_step or 0)
+
+    def rank(trial: FrozenTrial) -> tuple[bool, bool, float]:
+        return trial.state.is_finished(), trial.state != TrialState.COMPLETE, -(score(trial) or 0)
+
+    rows = table("trial", "state", "step", "score", *_headings(search), numbers=True)
+    for trial in sorted(trials, key=rank)[: max(console.height - AROUND_ROWS, 1)]:
+        state = Text(_state(trial), STYLES.get(_state(trial), "dim"))
+        values = map(value_label, search.values_of(trial).values())
+        rows.add_row(_name(trial), state, number(trial.last_step), number(score(trial)), *values)
+    return Group(rows, Text(_counts(search, trials)))
+
+
+def _headings(search: Search) -> list[str]:
+    return [key.replace("_", "\n") for key in search.space]
+
+
+def _counts(search: Search, trials: Sequence[FrozenTrial]) -> str:
+    counts = Counter(map(_state, trials))
+    each = ", ".join(f"{count:,} {state}" for state, count in sorted(counts.items()))
+    return f"Trials: {each or 'starting'}, of {search.request.budget.trials:,}."
+
+
+def _conclude(search: Search, study: optuna.Study, finalists: Sequence[Finalist]) -> None:
+    from rlcli.tuning.picture import draw_search
+
+    default, winner, seeds = finalists[0], winner_of(finalists), len(search.fresh_seeds)
+    search.write_best(winner.trial)
+    draw_search(search, study, _title(search), search.out / PICTURE)
+    rows = table(
+        "trial",
+        "in the\nsearch",
+        "on fresh\nseeds",
+        "95%\ninterval",
+        *_headings(search),
+        numbers=True,
+    )
+    for each in finalists:
+        fresh = (DIVERGED, f"{each.diverged} of {seeds}")
+        if mean := each.mean:
+            fresh = number(mean.value, 1), f"{number(mean.low, 1)} to {number(mean.high, 1)}"
+        values = map(value_label, search.values_of(each.trial).values())
+        style = "bold" if each is winner else ""
+        rows.add_row(_name(each.trial), number(each.trial.value, 1), *fresh, *values, style=style)
+    console.print(
+        _counts(search, study.get_trials(deepcopy=False)), rows, sep="\n", soft_wrap=False
+    )
+    episodes = search.default.validation_episodes
+    console.print(
+        f"Fresh: the mean over {seeds} new seeds of the last policy's {episodes} episodes."
+    )
+    console.print(_verdict(winner, default), style="bold")
+    console.print(f"Picture: {search.out / PICTURE}")
+    agent, best = quoted(Path(search.request.agent)), quoted(search.out / BEST)
+    console.print(f"  rlcli train {agent} --config {best}", style="cyan")
+
+
+def _verdict(winner: Finalist, default: Finalist) -> str:
+    if winner is default:
+        return f"The default was not beaten, and {BEST} holds its values."
+    if beats(winner, default):
+        how = "which diverged" if default.diverged else "with their intervals apart"
+        return f"Trial {winner.trial.number} beats the default, {how}."
+    return (
+        f"The default was not clearly beaten. {BEST} holds trial {winner.trial.number}, whose mean "
+        "is higher, but their intervals overlap."
+    )

@@ -1,0 +1,94 @@
+"""Writing a policy's ONNX model, once it has chosen as the policy does on real observations."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from itertools import islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import onnxruntime
+
+from rlcli.errors import UserError, writing
+from rlcli.evaluation.evaluation import Evaluation
+from rlcli.evaluation.host import Moment
+from rlcli.evaluation.loading import SavedPolicy
+from rlcli.evaluation.policy import Policy
+from rlcli.evaluation.settings import PlaySettings
+from rlcli.export import policy_model as model
+from rlcli.runs.durable import replacing
+from rlcli.spaces.actions import BoxActions
+from rlcli.spaces.observations import map_parts
+
+CHECKED_STEPS, BATCH_SIZE = 500, 50
+TOLERANCE = 1e-3  # for another order of sums: of an action's range, or of the largest score
+
+
+class Exported(NamedTuple):
+    """`inputs` and `outputs` are onnxruntime's, each with a `name`, a `type` and a `shape`."""
+
+    evaluation: Evaluation
+    inputs: Sequence[Any]
+    outputs: Sequence[Any]
+    checked_steps: int
+
+
+def export_policy(saved: SavedPolicy, path: Path) -> Exported:
+    if path.suffix != ".onnx" or path.is_dir():
+        raise UserError(f"{path} is no name for an ONNX file.\nGive one that ends in .onnx.")
+    evaluation = Evaluation.of(saved, PlaySettings(episodes=CHECKED_STEPS, seed=0, greedy=True))
+    content = model.policy_model(evaluation).SerializeToString()
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
+    steps = _check(session, evaluation)
+    with writing(path), replacing(path) as draft:
+        draft.write_bytes(content)
+    return Exported(evaluation, session.get_inputs(), session.get_outputs(), steps)
+
+
+def _check(session: onnxruntime.InferenceSession, evaluation: Evaluation) -> int:
+    """Have the policy play, and ask the model at each step. Return the number of steps."""
+    policy, steps = evaluation.policy, 0
+    state = first_state = model.initial_state(policy)
+    with closing(evaluation.moments()) as moments:
+        while steps < CHECKED_STEPS and (batch := list(islice(moments, BATCH_SIZE))):
+            rows = []
+            for moment in batch:
+                rows.append(_inputs(policy, moment) | {model.STATE: state})
+                state = first_state if moment.over else model.as_state(moment.decision.carry)
+            feed = {x.name: np.stack([row[x.name] for row in rows]) for x in session.get_inputs()}
+            for moment, *outputs in zip(batch, *session.run(None, feed), strict=True):
+                steps += 1
+                if not _agrees(policy, moment, *outputs):
+                    wanted = policy.spec.actions.to_env(moment.decision.action)
+                    raise UserError(
+                        f"The ONNX model differs from the policy at step {steps} of its check: "
+                        f"it takes {outputs[0]}, and the policy {wanted}. Nothing was written.\n"
+                        "An agent of your own must draw no random numbers when it acts greedily."
+                    )
+    return steps
+
+
+def _inputs(policy: Policy, moment: Moment) -> dict[str, Any]:
+    space = policy.spec.observation_space
+    parts = map_parts(lambda leaf, x: np.asarray(x, leaf.dtype), space, moment.observation)
+    named = zip(model.observed_spaces(policy.spec), jax.tree.leaves(parts), strict=True)
+    return dict(named) | {model.MASK: moment.mask}
+
+
+def _agrees(policy: Policy, moment: Moment, action: np.ndarray, next_state: Any = None) -> bool:
+    """Return whether they differ by rounding alone, which may break a tie the other way."""
+    decision, actions = moment.decision, policy.spec.actions
+    if next_state is not None:
+        wanted_state = model.as_state(decision.carry)
+        if not np.allclose(next_state, wanted_state, rtol=TOLERANCE, atol=TOLERANCE):
+            return False
+    if isinstance(actions, BoxActions):
+        error = abs(action - actions.to_env(decision.action))
+        return bool((error <= TOLERANCE * (actions.space.high - actions.space.low)).all())
+    chosen = (action.ravel().astype(int) - actions.start).reshape(np.shape(decision.action))
+    ours, its = (decision.scores[actions.positions(x)] for x in (decision.action, chosen))
+    scale = abs(decision.scores[np.isfinite(decision.scores)]).max()
+    return bool(np.allclose(its, ours, rtol=0, atol=TOLERANCE * scale))

@@ -1,0 +1,103 @@
+"""A policy as an ONNX model, from the game's own observations to its own actions."""
+
+import json
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import onnx
+from gymnasium.spaces import Discrete, MultiDiscrete
+from jax.flatten_util import ravel_pytree
+
+from rlcli import __version__, plugins
+from rlcli.evaluation.actor import EvalMode
+from rlcli.evaluation.evaluation import Evaluation
+from rlcli.evaluation.policy import Policy
+from rlcli.export.tensors import INPUT, Port, Tensor, cast, model_of, needed_for, op
+from rlcli.export.translation import translate
+from rlcli.spaces.observations import is_observable, named_spaces
+from rlcli.spaces.spec import EnvSpec
+from rlcli.user_code import user_code
+
+MASK, STATE, ACTION, NEXT_STATE = "mask", "state", "action", "next_state"
+
+
+def policy_model(evaluation: Evaluation) -> onnx.ModelProto:
+    policy = evaluation.policy
+    spec, agent = policy.spec, policy.actor.agent
+    parts = {name: _input(name, x.dtype, x.shape) for name, x in observed_spaces(spec).items()}
+    mask = _input(MASK, bool, (spec.actions.size,))
+    state = _input(STATE, np.float32, initial_state(policy).shape)
+    # Pixels are floats from the start: ONNX cannot move bytes as words, as our convolutions do.
+    types = ["i4" if part.kind == "category" else "f4" for part in jax.tree.leaves(spec.parts)]
+    ports, types = [*parts.values(), mask, state], [*types, "bool", "f4"]
+    with user_code(agent.kind.name, "in act()"):
+        action, next_state = translate(
+            lambda *arrays: _decide(policy, *arrays),
+            [np.zeros(port.shape, dtype) for port, dtype in zip(ports, types, strict=True)],
+            [cast(port.tensor, dtype) for port, dtype in zip(ports, types, strict=True)],
+        )
+    inputs = [*parts.values(), *[mask] * spec.masked]
+    outputs = [_output(ACTION, action, spec.action_space.dtype, spec.action_space.shape)]
+    metadata = _metadata(evaluation)
+    if state.tensor in needed_for(action):  # exploration noise is a state that no action needs
+        inputs.append(state)
+        outputs.append(_output(NEXT_STATE, next_state, state.dtype, state.shape))
+        metadata["initial_state"] = json.dumps(initial_state(policy).tolist())
+    model = model_of(inputs, outputs)
+    model.producer_name, model.producer_version = "rlcli", __version__
+    onnx.helper.set_model_props(model, metadata)
+    return model
+
+
+def observed_spaces(spec: EnvSpec) -> dict[str, Any]:
+    """Return the space of each part that the policy sees, by the name of its input."""
+    return {name: x for name, x in named_spaces(spec.observation_space) if is_observable(x)}
+
+
+def initial_state(policy: Policy) -> np.ndarray:
+    return as_state(policy.actor.agent.initial_carry(1))
+
+
+def as_state(carry: Any) -> np.ndarray:
+    """Return one episode's carry as one vector."""
+    return np.asarray(ravel_pytree(carry)[0], np.float32)
+
+
+def _decide(policy: Policy, *arrays: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Return the greedy action and the next state, for one example of each input."""
+    spec, (*parts, mask, state) = policy.spec, arrays
+
+    def as_batch(x: jax.Array, space: Any) -> jax.Array:
+        x = x - space.start if isinstance(space, Discrete | MultiDiscrete) else x
+        return x[None] if spec.frames else x[None, None]
+
+    leaves = map(as_batch, parts, observed_spaces(spec).values())
+    batch = jax.tree.unflatten(jax.tree.structure(spec.parts), leaves)
+    batch = spec.with_mask(batch, mask[None] if spec.masked else None)
+    carry, zero = ravel_pytree(policy.actor.agent.initial_carry(1))[1](state), jnp.zeros(1, "u4")
+    decision = policy.actor.decide_traced(policy.weights, batch, carry, zero, zero, EvalMode())
+    return spec.actions.to_env(decision.action[0]), ravel_pytree(decision.carry)[0]
+
+
+def _input(name: str, dtype: Any, shape: Any) -> Port:
+    return Port(name, op(INPUT), dtype, shape)
+
+
+def _output(name: str, tensor: Tensor, dtype: Any, shape: Any) -> Port:
+    return Port(name, cast(tensor, dtype), dtype, shape)
+
+
+def _metadata(evaluation: Evaluation) -> dict[str, str]:
+    settings, game = evaluation.saved.settings, evaluation.policy.game
+    return {
+        "agent": plugins.short(settings.agent),
+        "step": str(evaluation.saved.checkpoint.step),
+        "game": plugins.short(settings.game),
+        "game_args": json.dumps(dict(game.args), default=str),
+        "wrappers": json.dumps([plugins.short(name) for name in settings.wrappers]),
+        "preprocessing": game.protocol.replace(game.name, plugins.short(game.name)),
+        "observation_space": str(game.observation_space),
+        "action_space": str(game.action_space),
+    }

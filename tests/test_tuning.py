@@ -1,0 +1,227 @@
+import subprocess
+import time
+import tomllib
+
+import optuna
+import psutil
+import pytest
+from optuna.storages.journal import JournalFileBackend, JournalStorage
+from optuna.trial import TrialState
+
+import rlcli
+from helpers import COMMAND, ENVIRONMENT, read_csv
+from in_process import cli
+from rlcli import UserError
+from rlcli.agents.registry import AGENTS
+from rlcli.experiments.labels import setting_label
+from rlcli.runs import checkpoints
+from rlcli.runs.folder import record
+from rlcli.tuning import study as studies
+from rlcli.tuning.search import Search
+from rlcli.tuning.settings import Budget, Request
+from rlcli.tuning.space import point_of
+from rlcli.tuning.trainer import Trainer
+from rlcli.tuning.verdict import Finalist, beats, winner_of
+from rlcli.tuning.worker import Worker
+
+# Each of ten steps pays its action, so a policy that hardly learns scores about 0.
+LEVERS = """
+import pathlib, time
+import gymnasium, numpy as np
+
+class Levers(gymnasium.Env):
+    observation_space = gymnasium.spaces.Box(0, 1, (1,))
+    action_space = gymnasium.spaces.Box(-1, 1, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        self.left = 10
+        return np.ones(1, np.float32), {}
+
+    def step(self, action):
+        self.left -= 1
+        return np.ones(1, np.float32), float(action[0]), not self.left, False, {}
+
+def wait(epoch):
+    while epoch.run.name == "trial-2" and epoch.step > 300 and pathlib.Path("hold").exists():
+        pathlib.Path("held").touch()
+        time.sleep(0.05)
+"""
+SMALL = {"steps": 800, "envs": 4, "rollout_steps": 10, "hidden": "4", "validation_episodes": 2}
+
+
+def search_of(tmp_path, agent="a2c", space=None, deadline=None, trials=1, **flags):
+    if space is not None:
+        (tmp_path / "space.toml").write_text(space)
+    request = Request(
+        agent=agent,
+        flags={"game": "CartPole-v1"} | flags,
+        config=None,
+        space=None if space is None else tmp_path / "space.toml",
+        budget=Budget(trials=trials, max_seconds=None, finalists=1, seeds=2),
+        deadline=deadline,
+    )
+    return Search.of(request, tmp_path / "search")
+
+
+def opened(folder):
+    """The study, as Optuna's own tools open it."""
+    storage = JournalStorage(JournalFileBackend(str(folder / "study.log")))
+    return optuna.load_study(study_name=None, storage=storage)
+
+
+@pytest.mark.parametrize("agent", AGENTS)
+def test_each_agent_has_a_space_that_holds_its_default(tmp_path, agent):
+    game = "Pendulum-v1" if agent in ("sac", "td3") else "CartPole-v1"
+    search = search_of(tmp_path, agent, game=game, gamma=0.5)
+    assert len(search.space) > 1 and "gamma" not in search.space  # a given setting stays
+    assert point_of(search.default, search.space).keys() == search.space.keys()
+
+
+def test_a_space_takes_ranges_and_choices_of_any_type(tmp_path):
+    space = """
+    learning-rate = { low = 1e-2, high = 1, log = true }
+    gae_lambda = { low = 0, high = 1 }
+    envs = { low = 1, high = 32 }
+    hidden = [[8], [64, 64], "64,64"]
+    standardise = [true, false]
+    """
+    search, kinds = search_of(tmp_path, space=space), optuna.distributions
+    assert search.space == {
+        "learning_rate": kinds.FloatDistribution(1e-2, 1, log=True),
+        "gae_lambda": kinds.FloatDistribution(0, 1),
+        "envs": kinds.IntDistribution(1, 32),
+        "hidden": kinds.CategoricalDistribution(["8", "64,64"]),
+        "standardise": kinds.CategoricalDistribution([True, False]),
+    }
+    with studies.claimed(
+        search
+    ) as study:  # the default's rate is outside, and is used all the same
+        assert search.settings_of(studies.ask(study, search)) == search.default
+
+
+@pytest.mark.parametrize(
+    ("space", "message"),
+    [
+        ("learning_rat = [0.1]", "Did you mean learning_rate"),
+        ("gamma = { low = 0.9, high = 1.1 }", "for gamma:\nBad setting gamma = 1.1"),
+        ("gamma = { low = 0.9, hihg = 1 }", "Did you mean high"),
+        ("gamma = { low = 0, high = 1, log = true }", "with `log`, above 0"),
+        ("gamma = { low = 0.9, high = 0.5 }", "`low` below `high`"),
+        ("gamma = 0.9", "Write a list of choices"),
+        ("gamma = []", "Write a list of choices"),
+        ("envs = { low = 1.5, high = 4 }", "Bad setting envs = 1.5"),
+        ("activation = ['relu', 'rleu']", "Bad setting activation = rleu"),
+        ("hidden = { low = 8, high = 64 }", "not a number"),
+        ("steps = [10, 20]", "steps cannot be tuned"),
+        ("game = ['Pong']", "game cannot be tuned"),
+        ("value_weight = [1, 2]", "value_weight is given a value"),
+        ("", "names no setting"),
+    ],
+)
+def test_a_bad_space_is_refused_before_any_work(tmp_path, space, message):
+    (tmp_path / "space.toml").write_text(space)
+    flags = ["--game", "CartPole-v1", "--value-weight", 1, "--out", tmp_path / "search"]
+    with pytest.raises(UserError, match=message):
+        cli("tune", "a2c", "--space", tmp_path / "space.toml", *flags)
+    assert not (tmp_path / "search").exists()
+
+
+def test_a_folder_holds_one_search(tmp_path):
+    with studies.claimed(search_of(tmp_path, gamma=0.9)):
+        pass
+    for other, what in [({"gamma": 0.8}, "gamma"), ({"space": "gamma = [0.9]"}, "the space")]:
+        with pytest.raises(UserError, match=f"another search: {what}"):
+            studies.claimed(search_of(tmp_path, **other)).__enter__()
+    with pytest.raises(UserError, match="something other than a search"):
+        studies.claimed(search_of(tmp_path)._replace(out=tmp_path)).__enter__()
+
+
+def test_only_intervals_that_lie_apart_beat_the_default():
+    default, close = Finalist(0, [1, 2, 3, 4, 5], 0), Finalist(1, [2, 3, 4, 5, 6], 0)
+    far, lucky = Finalist(2, [7, 8, 9, 8, 7], 0), Finalist(3, [99, 99, 99, 99], 1)
+    assert winner_of([default, close, far, lucky]) is far and beats(far, default)
+    assert winner_of([default, close]) is close and not beats(close, default)
+    assert winner_of([default, default._replace(trial=4)]) is default
+
+
+def test_a_label_is_rounded_as_far_as_it_still_tells_values_apart():
+    assert setting_label("learning_rate", 0.0012520653814999472) == "learning_rate=0.00125"
+    assert setting_label("tau", 0.012341, [0.012341, 0.012349, None]) == "tau=0.01234"
+    assert setting_label("gamma", 0.9999) == "gamma=0.9999"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("compiled", [True, False])
+def test_a_trial_on_another_trials_program_is_the_run_that_train_makes(tmp_path, compiled):
+    search = search_of(tmp_path, compiled=compiled, **SMALL)
+    trainer, other = Trainer(search), {"seed": 3, "learning_rate": 0.02, "gamma": 0.9}
+    trainer.train(search.default, tmp_path / "first")
+    trainer.train(search.default.changed(**other), tmp_path / "second")
+    (plan,) = trainer.plans.values()
+    program = plan.programs["train" if compiled else "explore", plan.cores]
+    assert program._cache_size() == 1
+    rlcli.train("a2c", config=tmp_path / "second/config.toml", out=tmp_path / "alone")
+    first, second, alone = (
+        checkpoints.digest(checkpoints.load(tmp_path / name / "checkpoints/last").arrays)
+        for name in ("first", "second", "alone")
+    )
+    assert first != second == alone
+
+
+@pytest.mark.slow
+def test_a_trial_that_diverges_is_poor_and_a_late_search_ends_with_its_finalists(tmp_path):
+    huge = "learning_rate = [1e30]"
+    search = search_of(
+        tmp_path, space=huge, trials=2, optimiser="sgd", max_gradient_norm=0, **SMALL
+    )
+    with studies.claimed(search) as study:
+        Worker(search).work()
+        assert [trial.state for trial in study.trials] == [TrialState.COMPLETE, TrialState.PRUNED]
+        assert study.trials[1].user_attrs["diverged"] and study.best_trial.number == 0
+        late = {"deadline": 1.0, "budget": search.request.budget.model_copy(update={"trials": 9})}
+        Worker(search._replace(request=search.request.model_copy(update=late))).work()
+        assert len(study.trials) == 2
+    assert len(Finalist.read(search, study.trials[0]).scores) == 2
+
+
+@pytest.mark.slow
+def test_a_killed_search_goes_on_and_its_winner_beats_a_poor_default(tmp_path):
+    (tmp_path / "levers.py").write_text(LEVERS)
+    (tmp_path / "space.toml").write_text("learning_rate = [1e-9, 1]")
+    (tmp_path / "hold").touch()
+    flags = [f"--{name.replace('_', '-')}={value}" for name, value in SMALL.items()]
+    command = [*COMMAND, "tune", "a2c", "--game", "levers.py:Levers", "--space", "space.toml"]
+    command += [*flags, "--callback", "levers.py:wait", "--out", "s"]
+    command += ["--trials", "8", "--finalists", "1", "--seeds", "3", "--optimiser", "sgd"]
+    options = {"cwd": tmp_path, "env": ENVIRONMENT, "stdout": subprocess.PIPE, "text": True}
+    process = subprocess.Popen([*command, "--jobs", "1"], **options)
+    while not (tmp_path / "held").exists():
+        assert process.poll() is None
+        time.sleep(0.05)
+    for each in (*psutil.Process(process.pid).children(), process):
+        each.kill()
+    process.communicate()
+    assert opened(tmp_path / "s").trials[2].state == TrialState.RUNNING
+    with (tmp_path / "s/study.log").open("a") as journal:
+        journal.write('{"op_code":4,"wor')
+    (tmp_path / "hold").unlink()
+    shown = subprocess.run([*command, "--jobs", "2"], check=True, timeout=300, **options).stdout
+
+    trials = opened(tmp_path / "s").trials
+    assert len(trials) == 8 and all(trial.state.is_finished() for trial in trials)
+    for trial in trials:
+        run = tmp_path / f"s/trials/trial-{trial.number}"
+        logged = {
+            int(x["step"]): float(x["validation_reward"]) for x in read_csv(run / "progress.csv")
+        }
+        assert trial.intermediate_values == pytest.approx(logged)
+        assert record(run)["state"] == "finished"
+        assert (max(logged) < 800) == (trial.state == TrialState.PRUNED)
+    assert len(list(tmp_path.glob("s/trials/trial-2/tensorboard/*"))) == 2  # one for each process
+    assert "beats the default, with their intervals apart" in shown
+    seeds = {run.name for run in tmp_path.glob("s/finalists/trial-*/*")}
+    assert seeds == {"seed-10000", "seed-10001", "seed-10002"}
+    best = tomllib.loads((tmp_path / "s/best.toml").read_text())
+    assert best["learning_rate"] == 1 and "seed" not in best and "epoch_steps" not in best
+    run = rlcli.train("a2c", config=tmp_path / "s/best.toml", out=tmp_path / "again")
+    assert rlcli.test(run, 1)["mean"] > 5 and (tmp_path / "s/search.png").exists()

@@ -1,0 +1,28 @@
+"""Checkpoints of random weights, which take no training and no compiling to make."""
+
+import jax
+import numpy as np
+
+from rlcli.runs import checkpoints
+from rlcli.runs.weights import named
+from rlcli.spaces.stored import spec_to_json
+from rlcli.training.plan import plan_of
+from rlcli.training.resolution import resolve
+
+
+def untrained(folder, agent, game, **settings):
+    """Return a checkpoint's path. Its biases and its normaliser are random too."""
+    plan = plan_of(resolve(agent, {"game": game, **settings}), None, None)
+    chance = np.random.default_rng(0)
+
+    def random(name, like):
+        if name.endswith(("var", "variance", "seen", "scale", "seed")):
+            return chance.uniform(0.5, 2, like.shape).astype(like.dtype)
+        inputs = max(like.shape, default=1) if name.endswith("kernel") else 10
+        return chance.normal(0, (2 / inputs) ** 0.5, like.shape).astype(like.dtype)
+
+    shapes = named(jax.eval_shape(plan.agent.eval_weights, plan.agent.state_shapes))
+    arrays = {name: random(name, like) for name, like in shapes.items()}
+    stored = plan.settings.model_dump(mode="json"), 0, arrays, spec_to_json(plan.game.spec)
+    checkpoints.save(checkpoints.Checkpoint(*stored), folder, ["last"])
+    return folder / "checkpoints" / "last"
