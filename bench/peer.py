@@ -45,6 +45,16 @@ ZOO: dict[tuple[str, str], dict[str, Any]] = {
         "exploration_final_eps": 0.04,
         "policy_kwargs": {"net_arch": [256, 256]},
     },
+    ("dqn", "highway_env:highway-fast-v0"): {  # from highway-env's own documentation
+        "learning_rate": 5e-4,
+        "buffer_size": 15_000,
+        "learning_starts": 200,
+        "batch_size": 32,
+        "gamma": 0.8,
+        "train_freq": 1,
+        "target_update_interval": 50,
+        "policy_kwargs": {"net_arch": [256, 256]},
+    },
     ("ppo", "CartPole-v1"): {
         "envs": 8,
         "n_steps": 32,

@@ -80,6 +80,22 @@ def peer(name: str, work: Work, cache: Path) -> Measured:
     return Measured(start_up, seconds, (last - first) / (until - since), result["score"], last)
 
 
+def searches(work: Work, cache: Path) -> tuple[Measured, Measured]:
+    """Time `rlcli tune`, finalists included, then Optuna with Stable-Baselines3 on its trials."""
+    settings = [f"--{key}={value}" for key, value in work.settings.items()]
+    with tempfile.TemporaryDirectory() as out:
+        launched = time.time()
+        _run([*RLCLI, "tune", work.agent, "--game", work.game, "--out", out, *settings], cache)
+        between = time.time()
+        result = json.loads(_run([PEERS, Path(__file__).with_name("peer_search.py"), out], cache)[0])
+        theirs = Measured(0, time.time() - between, 0, result["score"], result["steps"])
+        tables = (x.read_text("utf-8") for x in Path(out).glob("trials/*/progress.csv"))
+        last_rows = [list(csv.DictReader(table.splitlines()))[-1] for table in tables]
+    score = max(float(row["validation_reward"]) for row in last_rows)
+    steps = sum(int(row["step"]) for row in last_rows)
+    return Measured(0, between - launched, 0, score, steps), theirs
+
+
 def versions(python: str | Path, *packages: str) -> str:
     code = "import sys, importlib.metadata as m; print(*map(m.version, sys.argv[1:]))"
     numbers = subprocess.check_output([python, "-c", code, *packages], text=True).split()

@@ -111,6 +111,14 @@ def pendulum(quick: bool) -> Iterator[Row]:
     yield from rates("SAC on Pendulum, at rl-tools' settings", ["rl-tools"], work, *theirs)
 
 
+def tune(quick: bool) -> Iterator[Row]:
+    work = Work("ppo", "CartPole-v1", {"trials": 8 if quick else 32, "steps": 30_000}, episodes=0)
+    with tempfile.TemporaryDirectory() as cache:
+        pairs = [programs.searches(work, Path(cache)) for _ in range(1 if quick else PAIRS)]
+    title = f"A search of {work.settings['trials']} trials of PPO on CartPole, whole process"
+    yield row(title, f"Optuna with {SB3}", *zip(*pairs, strict=True), whole=True)
+
+
 def race(game: str, score: int, agents: tuple[str, str], times: int, quick: bool) -> Iterator[Row]:
     """Train until a score is confirmed, and give Stable-Baselines3 that many `times` as long."""
     if quick:
@@ -134,6 +142,7 @@ WORKS: dict[str, Callable[[bool], Iterator[Row]]] = {
     "lander": lander,
     "sac": cheetah,
     "pendulum": pendulum,
+    "tune": tune,
     "race": partial(race, "Pong", 18, ("dddqn", "dqn"), 3),
     "sac-race": partial(race, "HalfCheetah-v5", 6_000, ("sac", "sac"), 5),
 }

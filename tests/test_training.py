@@ -5,6 +5,7 @@ from contextlib import closing
 from threading import Event
 
 import jax.numpy as jnp
+import jax
 import numpy as np
 import pytest
 from pytest import approx
