@@ -11,8 +11,9 @@ from tensorboardX import summary
 from tensorboardX.event_file_writer import EventsWriter
 from tensorboardX.proto.event_pb2 import Event, SessionLog
 
-# Buckets that grow by a tenth, out from 0, so that weights of any size have a shape.
-_EDGES = 1e-12 * 1.1 ** np.arange(775)
+# Buckets that grow by a fifth, out from 0, so that weights of any size have a shape. They are no
+# more than that needs, since the writer's checksum is in Python and costs more than a small epoch.
+_EDGES = 1e-5 * 1.2 ** np.arange(550)
 BINS = np.concatenate([-_EDGES[::-1], [0], _EDGES])
 
 

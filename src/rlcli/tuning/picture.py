@@ -42,7 +42,7 @@ def importances_of(search: Search, trials: list[FrozenTrial]) -> dict[str, float
 def _draw_scores(axes: Axes, trials: list[FrozenTrial]) -> None:
     complete = [trial for trial in trials if trial.state == TrialState.COMPLETE]
     kinds = {
-        "pruned, at its last validation": ([x for x in trials if x not in complete], "x", "0.6"),
+        "pruned": ([x for x in trials if x not in complete], "x", "0.6"),
         "complete": (complete, "o", COLOURS[0]),
         "default": ([x for x in trials if x.number == DEFAULT], "D", COLOURS[1]),
     }

@@ -29,17 +29,19 @@ class Search(NamedTuple):
     resolved: Resolved
     space: Space
     out: Path
+    usual_epoch_steps: int  # for the finalists, which are not pruned
 
     @classmethod
     def of(cls, request: Request, out: Path | None) -> Self:
         """Check the settings and the space. No file is changed."""
         resolved = resolve(request.agent, request.flags, request.config)
         settings, given = resolved.settings, resolved.chosen
-        pruning = {
+        for_trials = {
+            "checkpoint_epochs": 0,
             "epoch_steps": min(settings.epoch_steps, -(-settings.steps // EPOCHS)),
             "validation_episodes": max(settings.validation_episodes, VALIDATION_EPISODES),
         }
-        settings = settings.changed(**{k: v for k, v in pruning.items() if k not in given})
+        settings = settings.changed(**{k: v for k, v in for_trials.items() if k not in given})
         if not settings.validation_episodes:
             raise UserError("Trials are judged by validation.\nSet --validation-episodes above 0.")
         settings.changed(seed=settings.seed + FRESH_SEEDS + request.budget.seeds)
@@ -48,7 +50,7 @@ class Search(NamedTuple):
         else:
             space = built_in_space(settings, given)
         out = out or folder.RUNS / f"{folder.name_for(settings)}-search"
-        return cls(request, resolved._replace(settings=settings), space, out)
+        return cls(request, resolved._replace(settings=settings), space, out, resolved.settings.epoch_steps)
 
     @property
     def default(self) -> Settings:
@@ -65,10 +67,12 @@ class Search(NamedTuple):
         settings = {k: v for k, v in self.default.flat().items() if k not in ("device", "track")}
         return json.loads(json.dumps(settings | space))
 
-    def settings_of(self, trial: FrozenTrial, seed: int | None = None) -> Settings:
-        """Return a trial's settings, with a seed of its own unless one is given."""
-        seed = self.default.seed + trial.number if seed is None else seed
-        return self.default.changed(**trial.params, seed=seed)
+    def settings_of(self, trial: FrozenTrial) -> Settings:
+        """Return a trial's settings, with a seed of its own."""
+        return self.default.changed(**trial.params, seed=self.default.seed + trial.number)
+
+    def final_settings(self, trial: FrozenTrial, seed: int) -> Settings:
+        return self.settings_of(trial).changed(seed=seed, epoch_steps=self.usual_epoch_steps)
 
     def values_of(self, trial: FrozenTrial) -> dict[str, Any]:
         """Return its value of each setting in the space. The default's may lie outside that."""

@@ -34,7 +34,7 @@ class Trainer:
 
     def _plan(self, settings: Settings) -> Plan:
         traced = getattr(self.search.resolved.kind.load(), "hyperparameters", ())
-        key = settings.model_dump_json(exclude={"seed", *traced})
+        key = settings.model_dump_json(exclude={"seed", "epoch_steps", *traced})
         if (plan := self.plans.pop(key, None)) is None:
             request = self.search.request
             varied = settings.model_dump(mode="json", include={*self.search.space})

@@ -111,7 +111,7 @@ class Worker:
         out = self.search.final_folder(trial.number, seed)
         if not (folder.has_finished(out) or folder.record_if_begun(out).get(DIVERGED)):
             try:
-                self.trainer.train(self.search.settings_of(trial, seed), out)
+                self.trainer.train(self.search.final_settings(trial, seed), out)
             except DivergedError:
                 folder.update(out, **{DIVERGED: True})
 
