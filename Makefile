@@ -40,6 +40,7 @@ check: install
 	@touch $@
 
 bench: install .venv-peers/installed
+	$(INSTALL) . $$(grep highway-env bench/peers.txt)
 	$(BIN)/python bench/ratios.py
 
 bench-quick: install .venv-peers/installed

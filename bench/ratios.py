@@ -119,6 +119,14 @@ def tune(quick: bool) -> Iterator[Row]:
     yield row(title, f"Optuna with {SB3}", *zip(*pairs, strict=True), whole=True)
 
 
+def highway(quick: bool) -> Iterator[Row]:
+    """Compare scores, not speed: nearly all the time is the simulator's."""
+    for seed in () if quick else (100, 101, 102):
+        work = Work("dqn", "highway_env:highway-fast-v0", {"steps": 20_000, "seed": seed}, 100)
+        ours, theirs = once(partial(programs.rlcli, work)), once(partial(programs.peer, SB3, work))
+        yield row(f"DQN on highway-fast-v0, seed {seed}", SB3, [ours], [theirs], whole=True)
+
+
 def race(game: str, score: int, agents: tuple[str, str], times: int, quick: bool) -> Iterator[Row]:
     """Train until a score is confirmed, and give Stable-Baselines3 that many `times` as long."""
     if quick:
@@ -143,6 +151,7 @@ WORKS: dict[str, Callable[[bool], Iterator[Row]]] = {
     "sac": cheetah,
     "pendulum": pendulum,
     "tune": tune,
+    "highway": highway,
     "race": partial(race, "Pong", 18, ("dddqn", "dqn"), 3),
     "sac-race": partial(race, "HalfCheetah-v5", 6_000, ("sac", "sac"), 5),
 }
