@@ -122,7 +122,7 @@ def _in_module(name: str, received: Received | None) -> FoundGame:
         remedy = f"{where} must pass it to gymnasium.register, or define a class of that name."
         raise unknown("id", wanted, choices, remedy)
     name = f"{canonical(where)}:{registered.id}"
-    return FoundGame(name, name, registered)
+    return FoundGame(name, registered.id, registered)
 
 
 def _own(plugin: Plugin) -> FoundGame:
