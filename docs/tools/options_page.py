@@ -13,8 +13,8 @@ OPENING = """\
 # Options
 
 `make docs` writes this page from the definitions in `src/rlcli/cli/`. [Commands](commands.md),
-[Resuming](resume.md) and [Experiments](experiments.md) say how they work. Defaults are in
-brackets."""
+[Resuming](resume.md), [Experiments](experiments.md), [Tuning](tuning.md) and [Export](export.md) say
+how they work. Defaults are in brackets."""
 
 
 def row(option: Any) -> str:
@@ -32,9 +32,10 @@ def page() -> Iterator[str]:
     commands: Any = typer.main.get_command(app).commands
     for name in ["train", *(name for name in commands if name != "train")]:
         yield f"\n## rlcli {name}\n\n{commands[name].help}\n"
-        if name == "train":
+        if name in ("train", "tune"):
             yield "The agent comes first, and each of its [settings](settings.md) is a flag too.\n"
             settings = {setting.name for setting in AGENTS["dqn"].settings.settings()}
+            settings -= {"max_seconds"} if name == "tune" else set()
             options = [o for o in commands[name].commands["dqn"].params if o.name not in settings]
         else:
             options = commands[name].params
