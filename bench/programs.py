@@ -87,7 +87,9 @@ def searches(work: Work, cache: Path) -> tuple[Measured, Measured]:
         launched = time.time()
         _run([*RLCLI, "tune", work.agent, "--game", work.game, "--out", out, *settings], cache)
         between = time.time()
-        result = json.loads(_run([PEERS, Path(__file__).with_name("peer_search.py"), out], cache)[0])
+        result = json.loads(
+            _run([PEERS, Path(__file__).with_name("peer_search.py"), out], cache)[0]
+        )
         theirs = Measured(0, time.time() - between, 0, result["score"], result["steps"])
         tables = (x.read_text("utf-8") for x in Path(out).glob("trials/*/progress.csv"))
         last_rows = [list(csv.DictReader(table.splitlines()))[-1] for table in tables]

@@ -40,7 +40,7 @@ def test_a_generated_page_is_current(page):
     assert (ROOT / f"docs/{page}.md").read_bytes() == written, "run `make docs`"
 
 
-@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))])
+@pytest.mark.parametrize("page", [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/**/*.md"))])
 def test_every_link_leads_to_a_file_and_a_heading(page):
     for path, anchor in re.findall(r"\]\(([^#):]*)#?([^):]*)\)", page.read_text()):
         target = page.parent / path if path else page

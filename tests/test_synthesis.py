@@ -114,7 +114,7 @@ def test_the_script_rebuilds_the_files_with_abc_alone(args, tmp_path):
     best = tmp_path / "best"
 
     def netlists():
-        names = ("optimised.aig", "mapped.blif", "mapped.v")
+        names = ("optimised.aig", "mapped.blif", "optimised.v")
         found = [re.sub(rb"written by ABC on .*", b"", (best / n).read_bytes()) for n in names]
         for name in names:
             (best / name).unlink()

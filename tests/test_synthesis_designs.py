@@ -112,6 +112,62 @@ def test_verilog_keeps_its_meaning(ports, body, file, expected, tmp_path):
     assert re.search(expected, (tmp_path / "best" / file).read_text())
 
 
+CORE = {
+    "rtl/core.sv": """`include "sizes.svh"
+        module core(input clk, input [`W:1] a, input [0:`W-1] b, output [`W-1:0] q, output odd);
+          wire [`W-1:0] sum;
+          adder add(a, b, sum);
+        `ifdef CLOCKED
+          hold keep(clk, sum, q);
+        `else
+          assign q = sum;
+        `endif
+          assign odd = ^a;
+        endmodule""",
+    "rtl/add, 2.v": """module adder(input [`W-1:0] a, b, output [`W-1:0] y);
+        assign y = a + b; endmodule""",
+    "lib/hold.v": """module hold(input c, input [3:0] d, output reg [3:0] q);
+        always @(posedge c) q <= d; endmodule""",
+    "inc/sizes.svh": "`define W (`HALF * 2)",
+    "lib/lib.f": "-v hold.v",
+    "core.f": """// a core
+        +incdir+inc +define+HALF=2+CLOCKED
+        rtl/core.sv 'rtl/add, 2.v' # both
+        -f lib/lib.f""",
+}
+
+
+@pytest.mark.parametrize("as_list", [True, False])
+def test_mapped_verilog_replaces_a_design_of_several_files(tmp_path, monkeypatch, as_list):
+    monkeypatch.chdir(tmp_path)
+    for name, text in CORE.items():
+        Path(name).parent.mkdir(exist_ok=True)
+        Path(name).write_text(text, "utf-8-sig" if name.endswith(".f") else "utf-8", newline="\r\n")
+    given = game("rtl/core.sv,rtl/add, 2.v", includes="inc", defines="HALF=2")
+    assert finish(game("core.f") if as_list else given, tmp_path, range(3))["equivalent"]
+    Path("check.ys").write_text(
+        f"read_verilog -sv -Iinc -DHALF=2 {'-DCLOCKED' * as_list} rtl/core.sv rtl/add*.v lib/*.v\n"
+        "synth -flatten -noabc -top core; rename core gold; design -stash gold\n"
+        "read_verilog best/mapped.v; synth -flatten -noabc -top core; design -copy-from gold gold\n"
+        "miter -equiv -flatten -make_assert gold core miter\n"
+        "sat -verify -prove-asserts -set-init-zero -seq 3 miter\n"
+    )
+    assert "SUCCESS" in subprocess.check_output([*yosys_command(None), "-s", "check.ys"], text=True)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("x.bench", "# c\nINPUT(1)\nINPUT(2)\nINPUT(3)\nOUTPUT(5)\n4 = NAND(1, 2)\n5 = NOR(4, 3)"),
+        ("x.pla", ".i 3\n.o 1\n.p 1\n110 1\n.e"),
+    ],
+)
+def test_bench_and_pla_files_are_designs(tmp_path, name, text):
+    (tmp_path / name).write_text(text)
+    assert finish(game(tmp_path / name), tmp_path)["equivalent"]
+    assert re.search(r"\.names (3 2 1 5|x2 x1 x0 z0)\n011 1\n", (tmp_path / "best/mapped.blif").read_text())
+
+
 def test_an_include_is_found_beside_the_design(tmp_path):
     (tmp_path / "w.vh").write_text("`define W 3\n")
     (tmp_path / "x.v").write_text(
@@ -124,7 +180,15 @@ def test_an_include_is_found_beside_the_design(tmp_path):
     ("name", "text", "complaint"),
     [
         ("x.v", "module x(input a, output y);\nassign y = ;\nendmodule", r"x\.v:2: ERROR: syntax"),
-        ("x.v", "", "holds no module"),
+        ("x.v", "// nothing", "holds no module"),
+        ("x.blif", "", "is empty"),
+        ("x.blif", "# nothing", "ABC cannot read"),
+        ("x.lib", " \n", "is empty"),
+        ("x.lib", "library(x) { cell(n) { area: 1; pin(Y) { direction: output; } } }", "no timing"),
+        ("x.f", "-y library", "the option -y"),
+        ("x.f", "-f x.f", "includes itself"),
+        ("x.f", "// nothing", "lists no file"),
+        ("x.sv", '`include "far.svh"', "--game-arg includes="),
         ("x.v", "module x(input a, output y); assign y = a; endmodule", "no logic"),
         ("x.v", "module x(input a, output y); gone g(a, y); endmodule", "gone"),
         ("x.blif", ".model x\n.inputs a\n.outputs y\n.names a y\n11 1\n.end", "Line 5"),
@@ -134,7 +198,7 @@ def test_an_include_is_found_beside_the_design(tmp_path):
         ("x.vhd", "", "End its name with"),
         ("x.v", None, "No such file"),
         ("x.lib", "library (x) {\ncell (a) {\narea 1;\n}\n}", "Line +3"),
-        ("x.lib", "library (x) {\ncell (a\n", "ABC died"),
+        ("x.lib", "library (x) {\ncell (a\n", "probably incomplete"),
         ("x.lib", "library (x) {\n}\n", "ABC cannot"),
         ("x.lib", None, "No such file"),
     ],
@@ -147,7 +211,7 @@ def test_a_bad_file_gets_the_tools_complaint(name, text, complaint, tmp_path):
     bad = game(TOGGLE, **CELLS | {"library": path}) if is_library else game(path)
     with pytest.raises(UserError, match=complaint) as caught:
         bad.make_env()
-    assert str(path) in str(caught.value)
+    assert str(path) in str(caught.value) and "Assertion" not in str(caught.value)
     assert not abcs()
 
 

@@ -4,8 +4,8 @@ import json
 from contextlib import closing
 from threading import Event
 
-import jax.numpy as jnp
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from pytest import approx

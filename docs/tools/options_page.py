@@ -13,8 +13,8 @@ OPENING = """\
 # Options
 
 `make docs` writes this page from the definitions in `src/rlcli/cli/`. [Commands](commands.md),
-[Resuming](resume.md), [Experiments](experiments.md), [Tuning](tuning.md) and [Export](export.md) say
-how they work. Defaults are in brackets."""
+[Resuming](resume.md), [Experiments](experiments.md), [Tuning](tuning.md) and [Export](export.md)
+say how they work. Defaults are in brackets."""
 
 
 def row(option: Any) -> str:

@@ -56,7 +56,7 @@ class AbcPool:
             for commands in args.commands:  # what ABC cannot run is refused now
                 self._write(TINY, commands).unlink()
         if not self.initial.gates:
-            raise UserError(f"{args.design} has no logic to optimise.")
+            raise UserError(f"{args.design_name} has no logic to optimise.")
         self.has_latches = design.split(maxsplit=4)[3] != b"0"
         self.limit = args.max_levels or args.clock_period or self.initial.delay
 
@@ -136,7 +136,9 @@ class AbcPool:
                 raise AbcError(output)
         except AbcError as error:
             onto = self.args.library or "LUTs"
-            raise UserError(f"ABC cannot map {self.args.design} onto {onto}:\n{error}") from error
+            raise UserError(
+                f"ABC cannot map {self.args.design_name} onto {onto}:\n{error}"
+            ) from error
         number = float if self.args.library else int
         return Circuit(file, number(mapped[1]), number(mapped[2]), int(aig[1]), int(aig[2]))
 

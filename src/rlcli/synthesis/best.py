@@ -13,13 +13,15 @@ from rlcli.errors import UserError, file_access
 from rlcli.runs.durable import replacing
 from rlcli.synthesis.abc_pool import AbcPool
 from rlcli.synthesis.circuit import Figure, Flow
-from rlcli.synthesis.design import DESIGN, LIBRARY, MODULE, REGISTERS
+from rlcli.synthesis.design import DESIGN, LIBRARY
+from rlcli.synthesis.elaboration import REGISTERS, TOP
 from rlcli.synthesis.proof import Proof, prove
 from rlcli.synthesis.search import Search
+from rlcli.synthesis.top_module import MODULE
 
-AIG, BLIF, VERILOG = f"{MODULE}.aig", "mapped.blif", "mapped.v"
+AIG, NETLIST, BLIF, VERILOG = f"{MODULE}.aig", f"{MODULE}.v", "mapped.blif", "mapped.v"
 SCRIPT, RESULT, PROOF_LOG = "rebuild.abc", "result.json", "proof.log"
-INPUTS, OUTPUTS = (DESIGN, LIBRARY, REGISTERS), (AIG, BLIF, VERILOG, SCRIPT)
+INPUTS, OUTPUTS = (DESIGN, LIBRARY, REGISTERS, TOP), (AIG, BLIF, VERILOG, SCRIPT)
 
 
 class Saved(BaseModel):
@@ -62,7 +64,9 @@ class BestFolder:
                 shutil.copyfile(pool.folder / best.end.file, pool.folder / AIG)
                 pool.run(f"read_aiger {AIG}; {_map_and_write(pool)}")
                 (pool.folder / SCRIPT).write_text(rebuild_script(pool, best.sequence))
-                for name in OUTPUTS:
+                parts = (path for name in (NETLIST, TOP) if (path := pool.folder / name).exists())
+                (pool.folder / VERILOG).write_bytes(b"".join(map(Path.read_bytes, parts)))
+                for name in (NETLIST, *OUTPUTS):
                     self._publish(name)
                 self._saved = Saved(**best.end._asdict(), sequence=best.sequence)
             self._last_seen = best
@@ -128,7 +132,7 @@ def rebuild_script(pool: AbcPool, sequence: Sequence[str]) -> str:
 
 
 def _map_and_write(pool: AbcPool) -> str:
-    return f"{pool.mapping}; write_blif {BLIF}; write_verilog {VERILOG}"
+    return f"{pool.mapping}; write_blif {BLIF}; write_verilog {NETLIST}"
 
 
 def _read_saved(folder: Path) -> Saved | None:

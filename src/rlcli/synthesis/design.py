@@ -1,147 +1,52 @@
-"""Reading the user's design and library.
-
-They are copied into a folder of ours under fixed names, so no name of the user's is ever part of a
-command. Error messages get the real names back.
-"""
+"""Reading the user's design and library into ABC's folder, under fixed names."""
 
 import re
-import shutil
-import subprocess
-from contextlib import suppress
 from pathlib import Path
 
-from rlcli.errors import UserError, file_access
-from rlcli.synthesis.programs import Abc, AbcError, yosys_command
+from rlcli.errors import UserError
+from rlcli.synthesis import elaboration
+from rlcli.synthesis.programs import Abc, AbcError
 from rlcli.synthesis.settings import SynthesisArgs
+from rlcli.synthesis.sources import FILE_LIST, Sources, copy_input, read_error
 
-DESIGN, LIBRARY, REGISTERS = "design.aig", "library.lib", "registers.v"
-MODULE = "optimised"  # ABC names a module after the file that it read
-LARGEST_FILE = 500_000_000
-# Without -nodpi, a design could have Yosys call any function of the C library.
-FRONT_ENDS = {
-    ".v": "read_verilog -nodpi -Ibeside",
-    ".sv": "read_verilog -sv -nodpi -Ibeside",
-    ".blif": "read_blif -sop",
-    ".aag": "read_aiger -clk_name clock",
-    ".aig": None,
-}
-GATES = "t:$_AND_ t:$_NOT_ %u"
-ELABORATE = f"""
-tee -q -o roots select -list-mod * */t:* %M %d
-hierarchy -check {{top}}
-setattr -mod -unset keep_hierarchy
-setattr -unset keep_hierarchy
-proc
-tribuf
-synth -flatten -noabc -nofsm
-dffunmap
-aigmap
-opt_clean -purge
-check -assert
-splitnets -ports
-tee -q -o others select -count t:* {GATES} %d i:* o:* %i %u
-write_rtlil flat.il
-"""
-# An AIG knows no clock, reset or third state, so all that is no gate stays outside it, as it was.
-SPLIT = f"""
-submod -name {MODULE} {GATES}
-opt_clean
-select {MODULE} %n
-write_verilog -noattr -selected {REGISTERS}
-select -clear
-hierarchy -top {MODULE}
-"""
-TRI_STATE = "\nmodule \\$_TBUF_ (input A, E, output Y);\n  assign Y = E ? A : 1'bz;\nendmodule\n"
+DESIGN, LIBRARY = "design.aig", "library.lib"
+READ_BY_ABC = (".aig", ".bench", ".blif", ".pla")
 
 
 def read_design(args: SynthesisArgs, abc: Abc) -> None:
-    """Write the design to ABC's folder as DESIGN, with REGISTERS if Yosys found any."""
-    path = Path(str(args.design))
-    if (suffix := path.suffix.lower()) not in FRONT_ENDS:
-        raise UserError(
-            f"Cannot tell the format of {path}.\nEnd its name with {', '.join(FRONT_ENDS)}."
-        )
-    name = _copy(path, abc.folder / f"input{suffix}")
-    if FRONT_ENDS[suffix] and (suffix != ".blif" or args.top):
-        _elaborate(args, path, abc.folder / name)
-        name = "gates.aig"
+    """Write the design as DESIGN, with the Verilog around it if Yosys read it."""
+    sources, known = Sources.of(args), sorted({*READ_BY_ABC, *elaboration.FRONT_ENDS})
+    for path in sources.files:
+        if (suffix := path.suffix.lower()) not in known:
+            endings = ", ".join([*known, FILE_LIST])
+            raise UserError(f"Cannot tell the format of {path}.\nEnd its name with {endings}.")
+        if suffix not in elaboration.VERILOG and (sources.files[1:] or sources.defines):
+            raise UserError(f"{path} is a whole design.\nOnly Verilog takes more files or defines.")
+    if suffix in READ_BY_ABC and not (suffix == ".blif" and args.top):
+        copy_input(path, abc.folder / (name := f"input{suffix}"))
+    else:
+        name = elaboration.elaborate(args, sources, abc.folder)
     try:
         output = abc.run(f"read {name}; strash; write_aiger -s {DESIGN}", args.step_seconds)
         if "non-driven" in output:  # ABC would go on, with such a net tied to 0
             raise AbcError(output)
     except AbcError as error:
-        raise _read_error("ABC", path, name, str(error)) from error
+        raise read_error("ABC", args.design_name, str(error), {name: args.design_name}) from error
 
 
 def read_library(args: SynthesisArgs, abc: Abc) -> None:
-    """Copy the library to ABC's folder as LIBRARY, and check that ABC can read it."""
+    """Copy the library as LIBRARY, and check that ABC can read it and time its cells."""
     path = Path(str(args.library))
-    _copy(path, abc.folder / LIBRARY)
+    copy_input(path, abc.folder / LIBRARY)
+    text = (abc.folder / LIBRARY).read_text("utf-8")
+    if re.search(r"\bpin\s*\(", text) and not re.search(r"\bcell_(rise|fall)\s*\(", text):
+        raise UserError(
+            f"{path} has no timing tables, so ABC cannot tell a circuit's delay.\n"
+            "Give a Liberty file whose cells have cell_rise and cell_fall."
+        )
     try:
         output = abc.run(f"read_lib {LIBRARY}", args.step_seconds)
     except AbcError as error:
-        raise _read_error("ABC", path, LIBRARY, str(error)) from error
+        raise read_error("ABC", path, str(error), {LIBRARY: path}) from error
     if not re.search(r"has [1-9]\d* cells", output):
-        raise _read_error("ABC", path, LIBRARY, output)
-
-
-def _copy(path: Path, copy: Path) -> str:
-    with file_access(f"read {path}"):
-        if path.stat().st_size > LARGEST_FILE or not path.is_file():
-            raise UserError(f"{path} is not a file of at most {LARGEST_FILE / 1e6:.0f} MB.")
-        if copy.suffix == ".aig":
-            shutil.copyfile(path, copy)
-        else:
-            copy.write_text(path.read_text("utf-8-sig", errors="replace").rstrip() + "\n", "utf-8")
-    return copy.name
-
-
-def _elaborate(args: SynthesisArgs, path: Path, copy: Path) -> None:
-    """Run Yosys on the design's copy, and write its combinational logic to `gates.aig`."""
-    folder, command = copy.parent, yosys_command(args.yosys)
-
-    def yosys(script: str) -> None:
-        (folder / "script.ys").write_text(script)
-        try:
-            with file_access(f"run {command[0]}"):
-                done = subprocess.run(
-                    [*command, "-s", "script.ys"],
-                    cwd=folder,
-                    stdin=subprocess.DEVNULL,
-                    stdout=subprocess.PIPE,
-                    stderr=subprocess.STDOUT,
-                    errors="replace",
-                    timeout=args.step_seconds,
-                )
-        except subprocess.TimeoutExpired as error:
-            raise UserError(
-                f"Yosys did not read {path} in {args.step_seconds:g} seconds.\n"
-                "Raise --game-arg step_seconds."
-            ) from error
-        if done.returncode:
-            lines = re.findall(r".*(?:ERROR|Warning):.*", done.stdout)[-5:]
-            output = "\n".join(lines) or done.stdout[-500:]
-            raise _read_error("Yosys", path, name, output.replace("beside/", f"{path.parent}/"))
-
-    # `include looks in "beside", and $readmemh in the folder of the file that is read.
-    (folder / "beside").symlink_to(path.parent)
-    (folder / "near").mkdir()
-    with suppress(OSError):
-        for sibling in path.parent.iterdir():
-            (folder / "near" / sibling.name).symlink_to(sibling)
-    name = f"near/{folder.name}{copy.suffix}"
-    copy.rename(folder / name)
-    top = f"-top {args.top}" if args.top else "-auto-top"
-    yosys(f"{FRONT_ENDS[copy.suffix]} {name}{ELABORATE.format(top=top)}")
-    roots = re.findall(r"(?m)^\S+$", (folder / "roots").read_text())
-    if not (args.top or len(roots) == 1):
-        found = f"has several top modules: {', '.join(roots)}" if roots else "holds no module"
-        raise UserError(f"{path} {found}.\nName the one to optimise with --game-arg top=MODULE.")
-    split = SPLIT * (int((folder / "others").read_text().split()[0]) > 0)
-    yosys(f"read_rtlil flat.il{split}\nsetundef -zero\nwrite_aiger -symbols gates.aig")
-    if split and "$_TBUF_" in (text := (folder / REGISTERS).read_text()):
-        (folder / REGISTERS).write_text(text + TRI_STATE)
-
-
-def _read_error(tool: str, path: Path, copy: str, output: str) -> UserError:
-    return UserError(f"{tool} cannot read {path}:\n{output.replace(copy, str(path))}")
+        raise read_error("ABC", path, output, {LIBRARY: path})

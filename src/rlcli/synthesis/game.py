@@ -18,7 +18,8 @@ from rlcli.synthesis import env, observations, stored
 from rlcli.synthesis.abc_pool import AbcPool
 from rlcli.synthesis.best import RESULT, refuse_links
 from rlcli.synthesis.callback import KeepBestCircuit
-from rlcli.synthesis.design import DESIGN, LIBRARY, REGISTERS
+from rlcli.synthesis.design import DESIGN, LIBRARY
+from rlcli.synthesis.elaboration import REGISTERS, TOP
 from rlcli.synthesis.search import Search
 from rlcli.synthesis.settings import SynthesisArgs
 
@@ -62,8 +63,9 @@ class Synthesis(Game):
             if options.library
             else f"LUTs of {options.lut_inputs} inputs within {limit:,} levels"
         )
+        design = ", ".join(path.name for path in options.design_files)
         return (
-            f"{Path(str(options.design)).name} onto {target}, {options.length} steps "
+            f"{design} onto {target}, {options.length} steps "
             f"of {len(self.action_names)} transformations, reward {options.reward}"
         )
 
@@ -91,7 +93,7 @@ class Synthesis(Game):
 
     def use_copies(self, runs: Sequence[Path], changed: Collection[str]) -> None:
         """Read the design and library that a run keeps, so that the user's may move or change."""
-        if {"design", "top", "library"}.isdisjoint(changed):
+        if {"design", "includes", "defines", "top", "library"}.isdisjoint(changed):
             folders = [run.absolute() / RESULTS for run in runs]
             for folder in folders:
                 refuse_links(folder)
@@ -101,8 +103,14 @@ class Synthesis(Game):
         if not (folder := self._copies):
             return AbcPool(self.options)
         library = self.options.library and str(folder / LIBRARY)
-        copies = {"design": str(folder / DESIGN), "library": library}
+        copies = {
+            "design": str(folder / DESIGN),
+            "library": library,
+            "includes": None,
+            "defines": None,
+        }
         pool = AbcPool(self.options.model_copy(update=copies))
-        if (folder / REGISTERS).is_file():
-            shutil.copyfile(folder / REGISTERS, pool.folder / REGISTERS)
+        for name in (REGISTERS, TOP):
+            if (folder / name).is_file():
+                shutil.copyfile(folder / name, pool.folder / name)
         return pool

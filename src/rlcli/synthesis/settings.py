@@ -2,11 +2,13 @@
 
 import os
 import re
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
 
 from rlcli.settings.fields import Fraction, Model, PathText, Positive, Real, setting
+from rlcli.settings.layers import as_list
 
 RECIPES = {
     "resyn2": "balance; rewrite; refactor; balance; rewrite; rewrite -z; balance; refactor -z; "
@@ -22,6 +24,8 @@ RECIPES = {
 }
 CLASSIC = ("rewrite", "rewrite -z", "refactor", "refactor -z", "resub", "resub -z", "balance")
 USUAL = (*CLASSIC, "dc2", "ifraig", *(name for name in RECIPES if name != "resyn2"))
+DEFINE = r"[A-Za-z_][A-Za-z0-9_$]*(=[^\r\n]*)?"
+AFTER_A_FILE = re.compile(r"(?i)(?:(?<=\.[vf])|(?<=\.sv|\.vh)|(?<=\.svh)), *")
 
 
 def _commands(text: str) -> str:
@@ -33,6 +37,13 @@ def _commands(text: str) -> str:
 
 def _between_commas(value: Any) -> Any:
     return [item.strip() for item in value.split(",")] if isinstance(value, str) else value
+
+
+def _files(value: Any) -> Any:
+    """Split `a.v,b.v`. A comma anywhere else is part of a name."""
+    if isinstance(value, str) and len(names := AFTER_A_FILE.split(value)) > 1:
+        return names
+    return value
 
 
 def _program(name: str) -> str:
@@ -48,6 +59,11 @@ def _absolute(path: str) -> str:
 Name = Annotated[PathText, Field(pattern=r"^[^\x00]*$")]
 File = Annotated[Name, AfterValidator(_absolute)]
 Program = Annotated[Name, AfterValidator(_program)]
+Design = Annotated[File | Annotated[tuple[File, ...], Field(min_length=1)], BeforeValidator(_files)]
+Folders = Annotated[tuple[File, ...], BeforeValidator(_between_commas)]
+Defines = Annotated[
+    tuple[Annotated[str, Field(pattern=f"^{DEFINE}$")], ...], BeforeValidator(_between_commas)
+]
 Module = Annotated[str, Field(pattern=r"^([A-Za-z_][A-Za-z0-9_$]*)?$")]
 Transformations = Annotated[
     tuple[Annotated[str, AfterValidator(_commands)], ...],
@@ -59,7 +75,11 @@ Transformations = Annotated[
 class SynthesisArgs(Model):
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
-    design: File | None = setting(None, "", "FILE", "The circuit: .v, .sv, .blif, .aig or .aag.")
+    design: Design | None = setting(
+        None, "", "FILES", "Verilog files or their list (.f); or one .blif, .bench, .pla or AIGER."
+    )
+    includes: Folders | None = setting(None, "", "FOLDERS", "Where Verilog's includes also lie.")
+    defines: Defines | None = setting(None, "", "LIST", "Verilog's macros, as NAME or NAME=VALUE.")
     top: Module = setting("", "", "MODULE", "Its top module, if more than one could be.")
     target: Literal["fpga", "cells"] = setting(
         "fpga", "", "fpga|cells", "Count LUTs and levels, or cells' area and picoseconds."
@@ -94,6 +114,15 @@ class SynthesisArgs(Model):
     proof_seconds: Real = setting(
         60.0, "", "SECONDS", "Time for the proof of equivalence.", gt=0, le=1e6
     )
+
+    @property
+    def design_files(self) -> list[Path]:
+        return [*map(Path, as_list(self.design))]
+
+    @property
+    def design_name(self) -> str:
+        """The design as a message names it."""
+        return ", ".join(map(str, self.design_files))
 
     @property
     def commands(self) -> list[str]:

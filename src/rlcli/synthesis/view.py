@@ -10,7 +10,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from rlcli.synthesis.best import PROOF_LOG, VERILOG
-from rlcli.synthesis.design import REGISTERS
+from rlcli.synthesis.elaboration import REGISTERS, TOP
 from rlcli.synthesis.search import Search
 
 UNITS = {"fpga": ("LUTs", "levels"), "cells": ("area", "ps")}
@@ -53,7 +53,9 @@ def summary(result: Mapping[str, Any], folder: Path) -> RenderableType:
         notes.insert(0, Text("No circuit met the limit: ours is the closest.", "yellow"))
     steps = len(result["best"]["sequence"])
     notes.append(Text(f"Circuit: {folder} ({steps} of {result['abc_steps']:,} ABC steps)"))
-    if (folder / REGISTERS).exists():
+    if (folder / TOP).exists():
+        notes.append(Text(f"{VERILOG} has the design's module and ports, and can replace it."))
+    elif (folder / REGISTERS).exists():
         notes.append(
             Text(f"The top module, with the registers, is {REGISTERS}; it uses {VERILOG}.")
         )

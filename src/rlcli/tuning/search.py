@@ -50,7 +50,9 @@ class Search(NamedTuple):
         else:
             space = built_in_space(settings, given)
         out = out or folder.RUNS / f"{folder.name_for(settings)}-search"
-        return cls(request, resolved._replace(settings=settings), space, out, resolved.settings.epoch_steps)
+        return cls(
+            request, resolved._replace(settings=settings), space, out, resolved.settings.epoch_steps
+        )
 
     @property
     def default(self) -> Settings:

@@ -1,4 +1,4 @@
-"""Measure the tables of docs/synthesis.md: python docs/tools/synthesis.py COMMAND
+"""Measure the tables of docs/synthesis.md: python bench/circuits.py COMMAND
 
 train DESIGN [KEY=VALUE]...      a2c with no flags but these game arguments, beside the baselines
 greedy|random|detours DESIGN N   another search, of N ABC steps

@@ -1,4 +1,4 @@
-"""Measure the scripted players of the manual: PYTHONPATH=tests python docs/tools/scripted.py"""
+"""Measure the scripted players of the manual: PYTHONPATH=tests python bench/scripted.py"""
 
 import time
 
