@@ -18,8 +18,8 @@ from hypothesis import strategies as st
 import helpers
 import rlcli
 from helpers import read_csv
-from in_process import SHORT, SHORT_FLAGS, cli
-from probes import register
+from in_process import SHORT, SHORT_FLAGS, cli, make_game, working_in
+from probes import Outcome, ProbeEnv, register
 from rlcli import UserError
 from rlcli.cli.flags import parse_game_args
 from rlcli.cli.views.training_lines import greedy_lags
@@ -31,6 +31,7 @@ from rlcli.spaces.spec import EnvSpec
 from rlcli.spaces.stored import spec_from_json, spec_to_json
 from rlcli.training.game_check import check_game
 from rlcli.training.plan import make_plan
+from rlcli.training.resolution import resolve
 
 VALIDATED = SHORT | {"validation_episodes": 2, "epoch_steps": 8}
 
@@ -378,3 +379,31 @@ def test_check_reports_what_an_agent_would_see(tmp_path):
     report = json.loads(cli("check", "--game=Pendulum-v1", "--game-arg=g=5", "--json"))
     assert report["observation"][0]["shape"] == [3] and report["seed_repeats"]
     assert report["agents"] == ["a2c", "ppo", "td3", "sac"]
+
+
+def test_constants_and_wrapper_functions_count_among_a_games_sources(tmp_path):
+    (tmp_path / "params.py").write_text("BONUS = 1")
+    (tmp_path / "shape.py").write_text("from params import BONUS\ndef shaped(env): return env")
+    with working_in(tmp_path):
+        sources = make_game("CartPole-v1", wrappers=["shape.py:shaped"]).sources
+    assert sources.keys() == {"params.py", "shape.py"}
+
+
+class Lanes(ProbeEnv):
+    def __init__(self, config={"duration": 4, "lanes": 3}):  # noqa: B006
+        super().__init__(lambda *_: Outcome(0, config["lanes"]))
+
+
+def test_a_dotted_argument_keeps_the_other_keys_of_a_constructors_default():
+    game = resolve("a2c", {"game": Lanes, "game_args": {"config.duration": 3}}).game
+    assert game.args == {"config": {"duration": 3, "lanes": 3}}
+
+
+def test_an_offset_that_swallows_the_signal_is_named():
+    def make():
+        space = gymnasium.spaces.Box(-np.inf, np.inf, (4,), np.float64)
+        env = ProbeEnv(lambda _, action: Outcome(action, 0))
+        return gymnasium.wrappers.TransformObservation(env, lambda x: x.astype(float) + 1e9, space)
+
+    (notice,) = make_plan("a2c", {"game": make}).notices
+    assert "stays near 1e+09" in notice and "subtract its offset" in notice

@@ -6,16 +6,19 @@ import signal
 import subprocess
 import time
 from contextlib import suppress
+from threading import Thread
 
+import jax
 import psutil
 import pytest
 
 import rlcli
 from helpers import COMMAND, ENVIRONMENT
 from in_process import SHORT
-from probes import ProbeEnv
+from probes import Outcome, Probe, ProbeEnv, plan_for
 from rlcli import UserError
-from rlcli.training.interrupts import stop_on_signal
+from rlcli.training.collector import HostCollector
+from rlcli.training.interrupts import give_up_after, stop_on_signal
 
 GAME = """
 import time, gymnasium
@@ -121,6 +124,26 @@ def test_a_second_sigterm_ends_a_hung_game(tmp_path, start):
     process.stderr.readline()
     process.terminate()
     assert process.wait(60) == 143 and b"Left without saving" in process.stderr.read()
+
+
+def test_a_slow_game_is_not_taken_for_a_hung_one(monkeypatch):
+    steps, left = [], []
+    monkeypatch.setattr(os, "_exit", lambda code: left.append(len(steps)))
+    watchdog = Thread(target=give_up_after, args=(2, 143))
+
+    def rule(state, action):
+        if watchdog.is_alive():
+            steps.append(time.sleep(0.2))
+        return Outcome(0, 0)
+
+    plan = plan_for(Probe(rule), agent="a2c")
+    collector = HostCollector(plan.agent, plan.game.make_envs(1, 0), 1, 15, 0, plan.device)
+    weights = jax.jit(plan.agent.agent.init)(jax.random.key(0)).weights
+    collector.collect(weights)  # which compiles
+    watchdog.start()
+    collector.collect(weights)
+    watchdog.join()
+    assert left == [15]
 
 
 def test_a_games_exit_is_a_failure(tmp_path):

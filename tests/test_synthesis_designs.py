@@ -165,7 +165,9 @@ def test_mapped_verilog_replaces_a_design_of_several_files(tmp_path, monkeypatch
 def test_bench_and_pla_files_are_designs(tmp_path, name, text):
     (tmp_path / name).write_text(text)
     assert finish(game(tmp_path / name), tmp_path)["equivalent"]
-    assert re.search(r"\.names (3 2 1 5|x2 x1 x0 z0)\n011 1\n", (tmp_path / "best/mapped.blif").read_text())
+    assert re.search(
+        r"\.names (3 2 1 5|x2 x1 x0 z0)\n011 1\n", (tmp_path / "best/mapped.blif").read_text()
+    )
 
 
 def test_an_include_is_found_beside_the_design(tmp_path):

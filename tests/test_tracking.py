@@ -4,12 +4,15 @@ import json
 
 import numpy as np
 import pytest
+from gymnasium.spaces import Discrete
 
 import rlcli
 from helpers import read_csv
 from in_process import SHORT, cli
+from probes import register
 from rlcli import UserError
 from rlcli.runs.folder import record
+from test_export import MIXED, Noise
 from untrained import untrained
 
 pytestmark = pytest.mark.slow
@@ -104,6 +107,23 @@ def test_a_data_set_holds_the_tested_episodes_and_they_replay(tmp_path, datasets
     with pytest.raises(UserError, match=r"exists.*\nGive it a new version"):
         cli(*test, "--record", "own/random-v0")
     assert minari.load_dataset("own/random-v0").total_episodes == 3
+
+
+def test_a_game_registered_as_a_class_with_text_in_its_observation_is_recorded(tmp_path, datasets):
+    import minari
+
+    game = register(lambda: Noise(MIXED, Discrete(3)))
+    cli(
+        "test",
+        "--checkpoint",
+        untrained(tmp_path, "a2c", game),
+        "--episodes",
+        1,
+        "--record",
+        "t-v0",
+    )
+    (episode,) = minari.load_dataset("t-v0")
+    assert len(episode.observations["mission"]) == len(episode.observations["rest"][1]) == 11
 
 
 def test_pictures_are_recorded_without_loss(tmp_path, datasets):

@@ -14,8 +14,9 @@ from in_process import cli
 from rlcli import UserError
 from rlcli.agents.registry import AGENTS
 from rlcli.experiments.labels import setting_label
-from rlcli.runs import checkpoints
+from rlcli.runs import checkpoints, folder
 from rlcli.runs.folder import record
+from rlcli.training.resolution import resolve
 from rlcli.tuning import study as studies
 from rlcli.tuning.search import Search
 from rlcli.tuning.settings import Budget, Request
@@ -63,9 +64,9 @@ def search_of(tmp_path, agent="a2c", space=None, deadline=None, trials=1, **flag
     return Search.of(request, tmp_path / "search")
 
 
-def opened(folder):
+def opened(search):
     """The study, as Optuna's own tools open it."""
-    storage = JournalStorage(JournalFileBackend(str(folder / "study.log")))
+    storage = JournalStorage(JournalFileBackend(str(search / "study.log")))
     return optuna.load_study(study_name=None, storage=storage)
 
 
@@ -136,6 +137,32 @@ def test_a_folder_holds_one_search(tmp_path):
         studies.claimed(search_of(tmp_path)._replace(out=tmp_path)).__enter__()
 
 
+def test_a_trial_has_the_settings_that_its_best_toml_gives(tmp_path):
+    search = search_of(tmp_path, "ppo", space='network = ["lstm"]', game="MountainCar-v0")
+    with studies.claimed(search) as study:
+        _, trial = studies.ask(study, search), studies.ask(study, search)
+    search.write_best(trial)
+    again = resolve("ppo", {"seed": 5, "checkpoint_epochs": 0}, search.out / "best.toml").settings
+    assert again == search.final_settings(trial, seed=5) and again.envs != search.default.envs
+
+
+def test_a_trial_that_keeps_killing_its_worker_fails_and_the_search_goes_on(tmp_path):
+    def killed(settings, out, pruning):
+        out.mkdir(parents=True, exist_ok=True)
+        folder.create(out, settings)
+        raise SystemExit
+
+    search = search_of(tmp_path, trials=2)
+    with studies.claimed(search) as study:
+        study.tell(studies.ask(study, search).number, 1)
+        worker = Worker(search)
+        worker.trainer.train = killed
+        for _ in range(3):
+            with pytest.raises(SystemExit):
+                worker.work()
+        assert [trial.state.name for trial in study.trials] == ["COMPLETE", "FAIL", "RUNNING"]
+
+
 def test_only_intervals_that_lie_apart_beat_the_default():
     default, close = Finalist(0, [1, 2, 3, 4, 5], 0), Finalist(1, [2, 3, 4, 5, 6], 0)
     far, lucky = Finalist(2, [7, 8, 9, 8, 7], 0), Finalist(3, [99, 99, 99, 99], 1)
@@ -177,7 +204,7 @@ def test_a_trial_that_diverges_is_poor_and_a_late_search_ends_with_its_finalists
     with studies.claimed(search) as study:
         Worker(search).work()
         assert [trial.state for trial in study.trials] == [TrialState.COMPLETE, TrialState.PRUNED]
-        assert study.trials[1].user_attrs["diverged"] and study.best_trial.number == 0
+        assert study.trials[1].user_attrs["ending"] == "diverged" and study.best_trial.number == 0
         late = {"deadline": 1.0, "budget": search.request.budget.model_copy(update={"trials": 9})}
         Worker(search._replace(request=search.request.model_copy(update=late))).work()
         assert len(study.trials) == 2

@@ -28,6 +28,7 @@ HANG_UP = _UNIX[0] if _UNIX else signal.SIGTERM
 
 SHARE_GPUS = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}  # else JAX takes most of one as it starts
 trains_one_run = threading.Event()  # set where that is all that this process does
+stepped = threading.Event()  # set at each step of a game, which tells a slow one from a hung one
 
 
 def own_cores() -> list[int]:

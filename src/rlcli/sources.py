@@ -1,10 +1,12 @@
 """Digests of the user's source files, to tell whether they were edited while a run was stopped."""
 
+import ast
 import inspect
 import sys
 import zlib
 from collections.abc import Iterable
 from contextlib import suppress
+from importlib.util import resolve_name
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -12,10 +14,11 @@ from typing import Any
 VERSIONED = ("rlcli", "gymnasium", "flax", "jax", *sys.stdlib_module_names)
 
 
-def source_digests(classes: Iterable[type]) -> dict[str, int]:
-    """Return a checksum by name for the classes' files, and for the user's own that those use."""
+def source_digests(code: Iterable[Any]) -> dict[str, int]:
+    """Return a checksum for the file of each class or function, and for the user's that it uses."""
     digests: dict[str, int] = {}
-    waiting = [module for cls in classes for base in cls.__mro__ if (module := _module_of(base))]
+    parts = (part for each in code for part in getattr(each, "__mro__", [each]))
+    waiting = list(dict.fromkeys(filter(None, map(_module_of, parts))))
     seen = set(waiting)
     while waiting:
         module = waiting.pop()
@@ -23,11 +26,22 @@ def source_digests(classes: Iterable[type]) -> dict[str, int]:
         with suppress(OSError):
             name = path.parent.name if path.stem == "__init__" else path.name
             digests[name] = digests.get(name, 0) ^ zlib.crc32(path.read_bytes())
-        for used in () if _is_installed(module) else map(_module_of, list(vars(module).values())):
+        for used in () if _is_installed(module) else map(_module_of, _used_by(module)):
             if used and used not in seen and not _is_installed(used):
                 seen.add(used)
                 waiting.append(used)
     return digests
+
+
+def _used_by(module: ModuleType) -> list[Any]:
+    """Return what a module holds, and what it imports from: a constant does not tell its module."""
+    used = list(vars(module).values())
+    with suppress(OSError, SyntaxError, ImportError, ValueError):
+        for node in ast.walk(ast.parse(Path(str(module.__file__)).read_bytes())):
+            if isinstance(node, ast.ImportFrom):
+                name = resolve_name("." * node.level + (node.module or ""), module.__package__)
+                used.append(sys.modules.get(name))
+    return used
 
 
 def _module_of(value: Any) -> ModuleType | None:

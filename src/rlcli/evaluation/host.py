@@ -15,6 +15,7 @@ from rlcli.games.game import Game
 from rlcli.games.global_random import seed_globals
 from rlcli.games.interface import Env
 from rlcli.games.masks import mask_if_used
+from rlcli.process import stepped
 
 # The network always gets this many rows. Another batch size could round differently, and an
 # episode would then depend on how many are played beside it.
@@ -92,6 +93,7 @@ def play(
             [envs[row] for row in rows], [spec.actions.to_env(actions[row]) for row in rows]
         )
         for row, (seen, reward, terminated, truncated, info) in zip(rows, results, strict=True):
+            stepped.set()
             slot = slots[row]
             before = slot.observation, slot.mask
             observe(row, seen, info, ended=terminated or truncated)

@@ -18,7 +18,7 @@ from rlcli.runs import folder
 from rlcli.training.interrupts import give_up_after
 
 LOCK_SECONDS = 60  # the run's last worker may still be saving it
-PATIENCE_SECONDS = 60  # for a run that is told to stop, before its game is taken to hang
+PATIENCE_SECONDS = 60  # without a step, before the game of a run that is to stop is taken to hang
 
 
 def train(run: Path, named: dict[str, Any]) -> None:

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from itertools import groupby
 from operator import attrgetter
@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import Any
 
 import minari
+import numpy as np
 from gymnasium import Space
-from gymnasium.vector.utils import concatenate, create_empty_array
+from gymnasium.spaces import Dict, Text, Tuple
 from minari.data_collector import EpisodeBuffer
 from minari.dataset.minari_dataset import parse_dataset_id
 from minari.storage import get_dataset_path
@@ -25,6 +26,7 @@ from rlcli.games.game import Game
 from rlcli.games.gym import GymGame
 from rlcli.games.registry import Registration
 from rlcli.runs.durable import remove
+from rlcli.spaces.observations import LEAVES, named_spaces
 
 
 def dataset_folder(name: str) -> Path:
@@ -45,6 +47,9 @@ def dataset_folder(name: str) -> Path:
 def record(evaluation: Evaluation, name: str, on_episode: Callable[[], object]) -> list[Episode]:
     """Play the episodes into a new data set, with one in memory at a time. Return them."""
     game, saved, folder = evaluation.policy.game, evaluation.saved, dataset_folder(name)
+    for part, space in named_spaces(game.observation_space):
+        if not isinstance(space, (*LEAVES, Text)):
+            raise UserError(f"Minari cannot store {part}, which is a {type(space).__name__}.")
     episodes: list[Episode] = []
 
     def buffers(moments: Iterator[Moment]) -> Iterator[EpisodeBuffer]:
@@ -80,7 +85,10 @@ def record(evaluation: Evaluation, name: str, on_episode: Callable[[], object]) 
 def _registration(game: Game) -> Registration | None:
     """Return what makes the game for `recover_environment`, if Gymnasium alone can make it."""
     if isinstance(game, GymGame) and game.is_registered and not game.wrappers:
-        return replace(game.registration, kwargs={**game.registration.kwargs, **game.make_args})
+        with suppress(TypeError, ValueError):  # it holds a class, where Minari needs its name
+            made = replace(game.registration, kwargs={**game.registration.kwargs, **game.make_args})
+            made.to_json()
+            return made
     return None
 
 
@@ -100,5 +108,9 @@ def _buffer(evaluation: Evaluation, steps: Sequence[Moment]) -> EpisodeBuffer:
 
 
 def _stacked(space: Space[Any], values: Sequence[Any]) -> Any:
-    empty: Any = create_empty_array(space, len(values))
-    return concatenate(space, values, empty)
+    match space:
+        case Dict():
+            return {key: _stacked(part, [x[key] for x in values]) for key, part in space.items()}
+        case Tuple():
+            return tuple(_stacked(part, [x[n] for x in values]) for n, part in enumerate(space))
+    return list(values) if isinstance(space, Text) else np.array(values, space.dtype)

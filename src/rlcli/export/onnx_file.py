@@ -38,10 +38,18 @@ def export_policy(saved: SavedPolicy, path: Path) -> Exported:
     if path.suffix != ".onnx" or path.is_dir():
         raise UserError(f"{path} is no name for an ONNX file.\nGive one that ends in .onnx.")
     evaluation = Evaluation.of(saved, PlaySettings(episodes=CHECKED_STEPS, seed=0, greedy=True))
-    content = model.policy_model(evaluation).SerializeToString()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
-    session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
+    try:
+        content = model.policy_model(evaluation).SerializeToString()
+        session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
+    except UserError:
+        raise
+    except Exception as error:  # onnxruntime's errors have no narrower class in common
+        raise UserError(
+            f"onnxruntime cannot run this policy's network: {error}\n"
+            "docs/export.md lists what it can. `rlcli.load` runs any policy, with JAX."
+        ) from error
     steps = _check(session, evaluation)
     with writing(path), replacing(path) as draft:
         draft.write_bytes(content)

@@ -242,6 +242,8 @@ def _pool(operator: str, equation: Equation, window_dimensions: Any, **params: A
         raise NotImplementedError("dilated pooling")
     shape, strides, padding = equation.type_of(0).shape, params["window_strides"], params["padding"]
     pooled = [n for n in range(len(shape)) if max(window_dimensions[n], strides[n]) > 1]
+    if not pooled:
+        return equation.operand(0)
     order = [n for n in range(len(shape)) if n not in pooled] + pooled
     channels = math.prod(shape) // math.prod(shape[n] for n in pooled)
     maps = op(

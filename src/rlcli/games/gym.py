@@ -114,7 +114,8 @@ class GymGame(Game):
         # Only frames that reach the agent as the game stacked them can be stored once each.
         kept = _inside(env, KEEP_OBSERVATIONS if self.wrappers else PLUMBING)
         self.frames = getattr(kept, "stacked_frames", 0)
-        self.sources = source_digests(map(type, _layers(env)))
+        makers = registry.maker_of(self.registration), *(each.target for each in self.wrappers)
+        self.sources = source_digests([*map(type, _layers(env)), *makers])
         self.simulator = "mujoco" if mujoco.is_mujoco(env) else None
         meanings: Sequence[str] = getattr(env.unwrapped, "get_action_meanings", list)()
         if (len(set(meanings)),) == self.spec.actions.choices:

@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from copy import deepcopy
+from inspect import Parameter, signature
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -39,8 +41,14 @@ class FoundGame(NamedTuple):
 
     @property
     def default_args(self) -> Mapping[str, Any]:
-        """The arguments that it was registered with."""
-        return self.source.kwargs
+        """The arguments that it was registered with, over the defaults of what makes it."""
+        if isinstance(self.source, Plugin):
+            return self.source.kwargs
+        parameters: Mapping[str, Parameter] = {}
+        with suppress(TypeError, ValueError):  # not all that is callable tells its signature
+            parameters = signature(registry.maker_of(self.source)).parameters
+        tables = {name: x.default for name, x in parameters.items() if isinstance(x.default, dict)}
+        return tables | self.source.kwargs
 
     def make(
         self, args: Mapping[str, Any], metrics: Sequence[str] = (), wrappers: Sequence[Plugin] = ()

@@ -4,10 +4,12 @@ import inspect
 import re
 import warnings
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec as Registration
+from gymnasium.envs.registration import load_env_creator
 from gymnasium.error import DependencyNotInstalled
 
 from rlcli.errors import UserError
@@ -57,9 +59,18 @@ def registration_of(plugin: Plugin) -> Registration:
             env.unwrapped.render_mode = render_mode
         return env
 
+    vars(make)["maker"] = plugin.target
     return Registration(
         re.sub(r"\W", "", re.split(r"[:.]", plugin.name.partition("(")[0])[-1]), make
     )
+
+
+def maker_of(registration: Registration) -> Any:
+    """Return the class or function that makes the game, or None. `make` tells what is wrong."""
+    maker: Any = registration.entry_point
+    with suppress(*FAULTS):
+        return load_env_creator(maker) if isinstance(maker, str) else getattr(maker, "maker", maker)
+    return None
 
 
 def make(registration: Registration, args: Mapping[str, Any]) -> Env:

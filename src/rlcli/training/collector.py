@@ -12,6 +12,7 @@ from rlcli.errors import diverged
 from rlcli.evaluation.episodes import Episode
 from rlcli.evaluation.seeds import Stream
 from rlcli.games.interface import SavableEnvs, Steps
+from rlcli.process import stepped
 from rlcli.runs.states import Snapshot
 from rlcli.training.devices import COMPILER_OPTIONS
 
@@ -64,6 +65,7 @@ class HostCollector:
             if not np.isfinite(np.asarray(decision.scores).max() + action.sum() + value.sum()):
                 raise diverged("the network's output", self.step)
             steps = self._cut_off() if self.lost else self.envs.step(action)
+            stepped.set()
             transitions.append(self._transition(action, steps))
             values.append(value)
 

@@ -3,12 +3,11 @@
 import os
 import signal
 import threading
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
 
-from rlcli.process import ALWAYS_STOP, STOP_SIGNALS
+from rlcli.process import ALWAYS_STOP, STOP_SIGNALS, stepped
 from rlcli.runs import states
 
 
@@ -46,8 +45,10 @@ def stop_on_signal() -> Iterator[StopRequest]:
 
 
 def give_up_after(seconds: float, code: int, last_words: Callable[[], None] = lambda: None) -> None:
-    """End the process, as its game may hang. A save that is under way is finished first."""
-    time.sleep(seconds)
+    """End the process once its game has made no step for so long. A save is finished first."""
+    stepped.clear()
+    while stepped.wait(seconds):
+        stepped.clear()
     with states.saving:
         last_words()
         os._exit(code)

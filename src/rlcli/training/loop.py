@@ -77,9 +77,9 @@ class _Loop:
                         )
                 except Stopped:
                     pass
-                except UserError as error:
+                except Exception as error:  # the game's fault, or a lack of memory
                     failure = error
-            # A stop, or a game that fails in validation, cuts the epoch short. The state is from
+            # A stop, or a validation that fails, cuts the epoch short. The state is from
             # before that, so `resume` plays it out.
             if stopped := self.stop.is_set() or failure is not None:
                 yield from self._save()

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple, Self, TypeVar
 from rlcli import process, rl
 from rlcli.agents.adapter import AgentAdapter
 from rlcli.agents.check import check_agent
-from rlcli.errors import require_extra
 from rlcli.games.compiled.adapter import CompiledGame
 from rlcli.games.game import Game
 from rlcli.games.goals import goals_of
@@ -106,8 +105,6 @@ def plan_of(
     """Build the agent, and check it. Unless it is to train `here`, it need not fit this machine."""
     settings, kind, game, torso, start, callbacks, parts, _ = resolved
     refuse_64_bits()
-    for tracker in settings.track:
-        require_extra(tracker, f"--track {tracker}", tracker)
     device = pick_device(settings.device if here else "cpu")
     if getattr(settings, "hindsight", False):
         game.spec.goals = goals_of(game)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import jax
+import numpy as np
 
 from rlcli import plugins
 from rlcli.errors import UserError
@@ -14,6 +15,7 @@ from rlcli.training.resolution import Resolved
 
 STEPS, SECONDS = 100, 1
 TOO_LARGE = 1e17  # a batch of its squares overflows 32 bits
+PRECISION = 1e-6  # about that of 32 bits
 LARGE, SMALL = 1e3, 1e-3  # for a network's input, and for that input's deviation
 
 
@@ -61,7 +63,14 @@ def scale_notices(seen: SeenPart, settings: Settings) -> Iterator[str]:
         yield f"{seen.name} reaches {largest:.2g}, which a network learns badly from. Add {remedy}."
 
     deviations = values.std(axis=0)
-    deviations = deviations[deviations > 1e-6 * abs(values).max(axis=0)]  # the rest is rounding
+    sizes = abs(values).max(axis=0)
+    is_rounding = deviations <= PRECISION * sizes
+    if (size := sizes[is_rounding].max(initial=0)) * PRECISION > 1:
+        yield (
+            f"A number in {seen.name} stays near {size:.2g}, where 32 bits lose changes of less "
+            f"than {np.spacing(np.float32(size)):.0g}. If they matter, subtract its offset."
+        )
+    deviations = deviations[~is_rounding]
     if deviations.size:
         deviation = deviations.max() if is_image else deviations.min()
         unit = 10 * settings.input_floor if is_normalised else seen.part.full_scale

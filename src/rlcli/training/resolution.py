@@ -10,7 +10,7 @@ import jax
 
 from rlcli import plugins
 from rlcli.agents.registry import AGENTS, AgentKind, find_agent
-from rlcli.errors import UserError, unknown
+from rlcli.errors import UserError, require_extra, unknown
 from rlcli.games import arguments
 from rlcli.games.game import Game
 from rlcli.games.gym import GymGame
@@ -68,6 +68,8 @@ def resolve(agent: Any, flags: layers.Values, config: Path | None = None) -> Res
 
     # The preset has a say in the game, whose spaces then have a say in the preset.
     first = kind.settings.parse(_over_preset(chosen | names, kind, found, traits=()))
+    for tracker in first.track:
+        require_extra(tracker, f"--track {tracker}", tracker)
     start = None if first.init_from is None else Start.open(Path(first.init_from))
     args, metrics = (
         arguments.changed({}, first.game_args, found.default_args),

@@ -100,7 +100,7 @@ def _with_callbacks(plan: Plan, stop: StopRequest) -> Events:
     with ExitStack() as stack:
         callbacks = {}
         for seed, path in plan.folders.items():
-            built_in = [*plan.game.callbacks(), *trackers_of(plan.only(seed).settings)]
+            built_in = [*plan.game.callbacks(), *trackers_of(plan.only(seed).settings, stop)]
             callbacks[seed] = Callbacks(built_in, plan.callbacks, path, seed)
             stack.callback(callbacks[seed].close)
         yield {seed: Started(path, callbacks[seed]) for seed, path in plan.folders.items()}

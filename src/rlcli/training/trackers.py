@@ -3,8 +3,10 @@
 import logging
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from threading import Event
 from time import time
 from typing import Any, ClassVar
 
@@ -23,8 +25,9 @@ class Tracker(ABC):
 
     name: ClassVar[str]
 
-    def __init__(self, settings: Settings) -> None:
-        self.settings, self.works = settings.flat(), False
+    def __init__(self, settings: Settings, stop: Event) -> None:
+        self.settings, self.stop = settings.flat(), stop
+        self.is_open, self.has_failed, self.state = False, False, "failed"
 
     @abstractmethod
     def begin(self, run: Path, known_id: str | None) -> str:
@@ -37,32 +40,33 @@ class Tracker(ABC):
     def end(self, state: str) -> None: ...
 
     def on_start(self, run: Path) -> None:
-        def begin() -> None:
-            ids = folder.record(run).get("tracked", {})
+        ids = folder.record(run).get("tracked", {})
+        with self._never_failing():
             folder.update(run, tracked=ids | {self.name: self.begin(run, ids.get(self.name))})
-
-        self.works, self.state = True, "failed"
-        self._try(begin)
+            self.is_open = True
 
     def __call__(self, epoch: EpochEnd) -> None:
-        metrics = {name: value for name, value in epoch.metrics.items() if value is not None}
-        self._try(lambda: self.log(epoch.step, metrics))
+        if not self.has_failed:
+            with self._never_failing():
+                self.log(epoch.step, {k: v for k, v in epoch.metrics.items() if v is not None})
 
     def on_end(self) -> None:
-        self.state = "finished"
+        self.state = "killed" if self.stop.is_set() else "finished"
 
     def close(self) -> None:
-        self._try(lambda: self.end(self.state))
+        if self.is_open:
+            with self._never_failing():
+                self.end(self.state)
 
-    def _try(self, call: Callable[[], None]) -> None:
+    @contextmanager
+    def _never_failing(self) -> Iterator[None]:
         try:
-            if self.works:
-                call()
+            yield
         except Exception as error:
-            self.works = False
-            logging.getLogger("rlcli").warning(
-                "%s failed, and the run goes on without it: %s", self.name, error
-            )
+            if not self.has_failed:
+                message = "%s failed, and the run goes on without it: %s"
+                logging.getLogger("rlcli").warning(message, self.name, error)
+            self.has_failed = True
 
 
 class WeightsAndBiases(Tracker):
@@ -94,7 +98,7 @@ class MLflow(Tracker):
     name = "mlflow"
 
     def begin(self, run: Path, known_id: str | None) -> str:
-        from mlflow import MlflowClient
+        from mlflow import MlflowClient, MlflowException
         from mlflow.entities import Param
 
         logging.getLogger("mlflow").setLevel(logging.WARNING)
@@ -104,9 +108,11 @@ class MLflow(Tracker):
             self.client.update_run(known_id, status="RUNNING")
             return known_id
         name = os.environ.get("MLFLOW_EXPERIMENT_NAME", PROJECT)
-        found = self.client.get_experiment_by_name(name)
-        experiment = found.experiment_id if found else self.client.create_experiment(name)
-        self.id = self.client.create_run(experiment, run_name=_title(run)).info.run_id
+        if not self.client.get_experiment_by_name(name):
+            with suppress(MlflowException):  # another run has just made it
+                self.client.create_experiment(name)
+        experiment: Any = self.client.get_experiment_by_name(name)
+        self.id = self.client.create_run(experiment.experiment_id, run_name=_title(run)).info.run_id
         self.client.log_batch(self.id, params=[Param(k, str(v)) for k, v in self.settings.items()])
         return self.id
 
@@ -123,8 +129,8 @@ class MLflow(Tracker):
 TRACKERS: dict[str, type[Tracker]] = {"wandb": WeightsAndBiases, "mlflow": MLflow}
 
 
-def trackers_of(settings: Settings) -> list[Tracker]:
-    return [TRACKERS[name](settings) for name in dict.fromkeys(settings.track)]
+def trackers_of(settings: Settings, stop: Event) -> list[Tracker]:
+    return [TRACKERS[name](settings, stop) for name in dict.fromkeys(settings.track)]
 
 
 def _title(run: Path) -> str:

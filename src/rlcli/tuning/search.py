@@ -18,6 +18,7 @@ from rlcli.tuning.space import Space, built_in_space, read_space
 
 DEFAULT = 0  # the number of the trial that has the preset's values
 EPOCHS, VALIDATION_EPISODES = 5, 10  # the fewest that a trial has, unless the user says otherwise
+FOR_TRIALS = ("epoch_steps", "validation_episodes", "checkpoint_epochs")
 FRESH_SEEDS = 10_000  # after the first trial's seed; far more than a search has trials
 BEST, PICTURE = "best.toml", "search.png"
 
@@ -36,12 +37,14 @@ class Search(NamedTuple):
         """Check the settings and the space. No file is changed."""
         resolved = resolve(request.agent, request.flags, request.config)
         settings, given = resolved.settings, resolved.chosen
-        for_trials = {
-            "checkpoint_epochs": 0,
-            "epoch_steps": min(settings.epoch_steps, -(-settings.steps // EPOCHS)),
-            "validation_episodes": max(settings.validation_episodes, VALIDATION_EPISODES),
-        }
-        settings = settings.changed(**{k: v for k, v in for_trials.items() if k not in given})
+        epoch_steps = min(settings.epoch_steps, -(-settings.steps // EPOCHS))
+        wanted = epoch_steps, max(settings.validation_episodes, VALIDATION_EPISODES), 0
+        values = zip(FOR_TRIALS, wanted, strict=True)
+        settings = settings.changed(**{key: value for key, value in values if key not in given})
+        if settings.stop_at is not None or settings.best_by:
+            raise UserError(
+                "A trial's score is its last reward.\nLeave out --stop-at and --best-by."
+            )
         if not settings.validation_episodes:
             raise UserError("Trials are judged by validation.\nSet --validation-episodes above 0.")
         settings.changed(seed=settings.seed + FRESH_SEEDS + request.budget.seeds)
@@ -65,13 +68,16 @@ class Search(NamedTuple):
 
     def identity(self) -> dict[str, Any]:
         """Return what must stay the same for a search to go on, as JSON gives it back."""
-        space = {f"the space of {k}": distribution_to_json(v) for k, v in self.space.items()}
+        space = {key: distribution_to_json(values) for key, values in self.space.items()}
         settings = {k: v for k, v in self.default.flat().items() if k not in ("device", "track")}
-        return json.loads(json.dumps(settings | space))
+        return json.loads(json.dumps({"the space": space} | settings))
 
     def settings_of(self, trial: FrozenTrial) -> Settings:
-        """Return a trial's settings, with a seed of its own."""
-        return self.default.changed(**trial.params, seed=self.default.seed + trial.number)
+        """Return a trial's settings: those that `train` gives its values, and its own seed."""
+        request, default = self.request, self.default
+        settings = resolve(request.agent, request.flags | trial.params, request.config).settings
+        shared = default.model_dump(include={*FOR_TRIALS, "steps"})
+        return settings.changed(**shared, seed=default.seed + trial.number)
 
     def final_settings(self, trial: FrozenTrial, seed: int) -> Settings:
         return self.settings_of(trial).changed(seed=seed, epoch_steps=self.usual_epoch_steps)

@@ -21,7 +21,7 @@ BUILT_IN = Path(__file__).with_name("spaces.toml")
 # With these or a setting of validation varied, the trials' scores could not be compared.
 FIXED = (
     *("steps", "max_seconds", "seed", "epoch_steps", "save_seconds", "checkpoint_epochs"),
-    *("metrics", "track", "device", "workers"),
+    *("metrics", "track", "device", "workers", "init_from"),
 )
 FORMS = "Write a list of choices, or a range such as { low = 1e-4, high = 1e-2, log = true }."
 

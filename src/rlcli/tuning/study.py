@@ -17,6 +17,13 @@ from rlcli.tuning.search import DEFAULT, Search
 from rlcli.tuning.space import point_of
 
 JOURNAL, STUDY_NAME, LOCKS = "study.log", "rlcli", ".locks"
+# The attribute that says why a trial is not complete, and Optuna's state for each reason. The
+# sampler takes a pruned trial for a poor one. It ignores a failed one, which `--trials` does too.
+ENDING = "ending"
+STATES = {
+    **dict.fromkeys(("pruned", "diverged"), TrialState.PRUNED),
+    **dict.fromkeys(("failed", "out of time"), TrialState.FAIL),
+}
 STARTUP_TRIALS = 5  # that finish before any is pruned
 WARMUP_SHARE = 1 / 3  # of a trial's steps, before which it is not pruned
 
@@ -55,19 +62,16 @@ def claimed(search: Search) -> Iterator[optuna.Study]:
         study, identity = open_study(search), search.identity()
         if "search" not in study.user_attrs:
             study.set_user_attr("search", identity)
-        stored = study.user_attrs["search"]
-        for key in stored:  # a later release may have more settings
-            if stored[key] != identity.get(key) or search.space.keys() != _varied(stored):
-                what = key if stored[key] != identity.get(key) else "the space"
-                raise UserError(
-                    f"{out} holds another search: {what} differs.\n"
-                    "Choose another --out, or give the command that began it."
-                )
+        stored = study.user_attrs["search"]  # a later release may have more settings than these
+        for key in (key for key in stored if stored[key] != identity.get(key)):
+            raise UserError(
+                f"{out} holds another search: {key} differs.\n"
+                "Choose another --out, or give the command that began it."
+            )
         yield study
 
 
 def ended(study: optuna.Study) -> list[FrozenTrial]:
-    """Return the trials that count against `--trials`. One that failed does not."""
     return study.get_trials(deepcopy=False, states=(TrialState.COMPLETE, TrialState.PRUNED))
 
 
@@ -102,10 +106,6 @@ def finalists(study: optuna.Study, count: int) -> list[FrozenTrial]:
 
     complete = (trial for trial in others if trial.state == TrialState.COMPLETE)
     return [default, *sorted(complete, key=rank, reverse=True)[:count]]
-
-
-def _varied(identity: dict[str, object]) -> set[str]:
-    return {key.split()[-1] for key in identity if key.startswith("the space of ")}
 
 
 def _drop_torn_line(journal: Path) -> None:

@@ -10,15 +10,13 @@ from rlcli.runs import folder
 from rlcli.runs.table import read_columns
 from rlcli.tuning.search import Search
 
-DIVERGED = "diverged"  # marks such a trial, and such a finalist's `run.json`
-
 
 class Finalist(NamedTuple):
     """`scores` has the last validation of each fresh seed that has finished."""
 
     trial: FrozenTrial
     scores: list[float]
-    diverged: int
+    failed: int  # seeds, as by diverging
 
     @classmethod
     def read(cls, search: Search, trial: FrozenTrial) -> Self:
@@ -28,12 +26,13 @@ class Finalist(NamedTuple):
             float(read_columns(run / folder.PROGRESS, needed=("step", column))[column][-1])
             for run in filter(folder.has_finished, runs)
         ]
-        return cls(trial, scores, sum(DIVERGED in folder.record_if_begun(run) for run in runs))
+        states = [folder.record_if_begun(run).get("state") for run in runs]
+        return cls(trial, scores, states.count("failed"))
 
     @property
     def mean(self) -> Estimate | None:
-        """The mean over the seeds. One that diverged would be left out of it, so there is none."""
-        return estimate(self.scores) if self.scores and not self.diverged else None
+        """The mean over the seeds. One that failed would be left out of it, so there is none."""
+        return estimate(self.scores) if self.scores and not self.failed else None
 
 
 def winner_of(finalists: Sequence[Finalist]) -> Finalist:

@@ -22,11 +22,12 @@ from rlcli.training.callbacks import EpochEnd
 from rlcli.tuning import study as studies
 from rlcli.tuning.search import DEFAULT, Search
 from rlcli.tuning.settings import Request
+from rlcli.tuning.study import ENDING, STATES
 from rlcli.tuning.trainer import Trainer
-from rlcli.tuning.verdict import DIVERGED
 
 WAIT_SECONDS = 0.1
 MOST_FAILURES = 3  # in a row, after which the fault is taken to be in the game or the machine
+MOST_KILLS = 2  # of one trial's worker, after which the trial is taken to be their cause
 
 
 class Worker:
@@ -48,11 +49,9 @@ class Worker:
                     self._run_finalist(trial, seed)
 
     def _wants_trials(self) -> bool:
-        begun = len(studies.ended(self.study)) + len(studies.running(self.study))
-        return not begun or (begun < self.budget.trials and not self._is_late())
-
-    def _is_late(self) -> bool:
-        return time.time() > (self.search.request.deadline or math.inf)
+        trials = self.study.get_trials(deepcopy=False)
+        begun = sum(trial.state != TrialState.FAIL for trial in trials)
+        return not begun or (begun < self.budget.trials and not is_late(self.search))
 
     def _lock(self, name: object) -> FileLock:
         return FileLock(self.search.out / studies.LOCKS / str(name))
@@ -82,54 +81,70 @@ class Worker:
         return None, None
 
     def _run_trial(self, frozen: FrozenTrial) -> None:
-        """Train it, and tell the study. A trial that diverges is pruned, which counts as poor."""
+        """Train it, and tell the study how it ended."""
         number, out = frozen.number, self.search.trial_folder(frozen.number)
         trial = optuna.Trial(self.study, number)  # in a journal of one study, that is its id
         try:
-            self.trainer.train(self.search.settings_of(frozen), out, Pruning(trial, self))
+            _count_kills(trial, out)
+            self.trainer.train(self.search.settings_of(frozen), out, Pruning(trial, self.search))
         except DivergedError:
-            trial.set_user_attr(DIVERGED, True)
-            self.study.tell(number, state=TrialState.PRUNED)
+            trial.set_user_attr(ENDING, "diverged")
         except UserError as error:
             if number == DEFAULT:
                 raise
             trial.set_user_attr("error", str(error))
-            self.study.tell(number, state=TrialState.FAIL)
-            if (failures := self.failures + 1) == MOST_FAILURES:
-                raise UserError(
-                    f"{failures} trials in a row failed, the last with:\n{error}"
-                ) from error
-            self.failures = failures
+            trial.set_user_attr(ENDING, "failed")
+        if ending := trial.user_attrs.get(ENDING):
+            self.study.tell(number, state=STATES[ending])
         else:
-            self.failures, scores = 0, self.study.trials[number].intermediate_values
-            if trial.user_attrs.get("pruned"):
-                self.study.tell(number, state=TrialState.PRUNED)
-            else:
-                self.study.tell(number, scores[max(scores)])
+            scores = self.study.trials[number].intermediate_values
+            self.study.tell(number, scores[max(scores)])
+        self.failures = self.failures + 1 if ending == "failed" else 0
+        if self.failures == MOST_FAILURES:
+            cause = trial.user_attrs["error"]
+            raise UserError(f"{MOST_FAILURES} trials in a row failed, the last with:\n{cause}")
 
     def _run_finalist(self, trial: FrozenTrial, seed: int) -> None:
         out = self.search.final_folder(trial.number, seed)
-        if not (folder.has_finished(out) or folder.record_if_begun(out).get(DIVERGED)):
-            try:
+        try:
+            if not folder.has_finished(out):
                 self.trainer.train(self.search.final_settings(trial, seed), out)
-            except DivergedError:
-                folder.update(out, **{DIVERGED: True})
+        except UserError:
+            if folder.record_if_begun(out).get("state") != "failed":  # which the verdict shows
+                raise
 
 
 class Pruning:
     """The callback that reports each validation, and ends a trial that is poor or out of time."""
 
-    def __init__(self, trial: optuna.Trial, worker: Worker) -> None:
-        self.trial, self.worker = trial, worker
+    def __init__(self, trial: optuna.Trial, search: Search) -> None:
+        self.trial, self.search = trial, search
 
     def __call__(self, epoch: EpochEnd) -> bool:
-        trial, score = self.trial, epoch.metrics["validation_reward"]
+        trial, settings, score = self.trial, self.search.default, epoch.metrics["validation_reward"]
         assert score is not None
-        trial.report(score, epoch.step)
-        may_end = trial.number != DEFAULT and epoch.step < self.worker.search.default.steps
-        if ends := may_end and (self.worker._is_late() or trial.should_prune()):
-            trial.set_user_attr("pruned", True)
-        return ends
+        # The pruner compares equal steps, and an epoch ends only with a trial's own rollout.
+        is_last = epoch.step >= settings.steps
+        epochs = epoch.step // settings.epoch_steps
+        trial.report(score, settings.steps if is_last else epochs * settings.epoch_steps)
+        if trial.number == DEFAULT or is_last:
+            return False
+        ending = "pruned" if trial.should_prune() else "out of time" if is_late(self.search) else ""
+        if ending:
+            trial.set_user_attr(ENDING, ending)
+        return bool(ending)
+
+
+def is_late(search: Search) -> bool:
+    return time.time() > (search.request.deadline or math.inf)
+
+
+def _count_kills(trial: optuna.Trial, run: Path) -> None:
+    """Raise `UserError` if a trial keeps ending its worker, as by running out of memory."""
+    if folder.record_if_begun(run).get("state") in ("running", "failed"):
+        trial.set_user_attr("kills", kills := trial.user_attrs.get("kills", 0) + 1)
+        if kills >= MOST_KILLS and trial.number != DEFAULT:
+            raise UserError(f"Its worker died {kills} times.")
 
 
 def work(out: Path, request: dict[str, Any]) -> None:

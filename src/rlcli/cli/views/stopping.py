@@ -11,7 +11,7 @@ from rlcli.cli.views.console import console, errors, is_live
 from rlcli.process import STOP_SIGNALS
 from rlcli.training.interrupts import give_up_after
 
-# After a second signal: for Python to unwind, and for a run that is not hung to begin its save.
+# After a second signal: for Python to unwind, and for a game that is not hung to make a step.
 UNWIND_SECONDS, PATIENCE_SECONDS = 2, 10
 ANSWER = (
     "Stopping, and saving. Ctrl-C again leaves at once, and loses the steps since the last save."
@@ -39,6 +39,8 @@ def _answer(numbers: socket.socket, over: threading.Event) -> None:
         for count, number in enumerate(x for x in received if x in STOP_SIGNALS):
             if not count:
                 (console if is_live else errors).print(ANSWER, style="yellow")
+            elif number == getattr(signal, "SIGHUP", None):
+                continue  # one closed terminal sends several, and nobody is there to be impatient
             elif number != signal.SIGINT:
                 arguments = PATIENCE_SECONDS, 128 + number, _last_words
                 threading.Thread(target=give_up_after, args=arguments, daemon=True).start()

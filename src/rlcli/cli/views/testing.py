@@ -27,10 +27,10 @@ def run_test(
 
         with episode_bar(len(evaluation.seeds)) as advance:
             episodes = record(evaluation, dataset, advance)
-    if recording:
-        episodes = _film(evaluation, recording)
-    elif dataset is None:
-        episodes = episodes_with_bar(evaluation)
+        if recording:
+            _film(evaluation, recording)
+    else:
+        episodes = _film(evaluation, recording) if recording else episodes_with_bar(evaluation)
     if as_json:
         print(json.dumps(evaluation.report(episodes)))
     else:

@@ -20,15 +20,16 @@ from rlcli.cli.views.stopping import answering_signals
 from rlcli.errors import UserError
 from rlcli.experiments.labels import value_label
 from rlcli.experiments.settings import Resources
+from rlcli.experiments.statistics import ENOUGH_SEEDS
 from rlcli.training.interrupts import stop_on_signal
 from rlcli.training.plan import plan_of
 from rlcli.training.preflight import preflight
 from rlcli.tuning import study as studies
 from rlcli.tuning.search import BEST, DEFAULT, PICTURE, Search
-from rlcli.tuning.verdict import DIVERGED, Finalist, beats, winner_of
+from rlcli.tuning.verdict import Finalist, beats, winner_of
 
 WORKER, POLL_SECONDS = "rlcli.tuning.worker", 0.5
-STYLES = {"running": "cyan", "complete": "green", "failed": "bold red", DIVERGED: "yellow"}
+STYLES = {"running": "cyan", "complete": "green", "failed": "bold red", "diverged": "yellow"}
 AROUND_ROWS = 10  # lines of the screen that the headings and the summary take
 
 
@@ -47,14 +48,14 @@ def run_search(search: Search, resources: Resources) -> int:
         console.print(_title(search), style="bold")
         console.print(f"Search: {search.out}", *notices, sep="\n")
         request = search.request.model_dump(mode="json")
-        with closing(workers):
+        with closing(workers):  # they save while the folder is still held
             futures = [workers.submit(search.out, request) for _ in range(count)]
             _follow(search, study, _polls(futures, stop))
         if stop.cause:
             console.print("Give the same command again to go on.")
             return 128 + stop.cause
         finalists = _finalists(search, study)
-        if any(len(each.scores) + each.diverged < budget.seeds for each in finalists):
+        if any(len(each.scores) + each.failed < budget.seeds for each in finalists):
             cause = next(filter(None, (future.exception() for future in futures)))
             raise UserError(
                 f"The search has stopped. {getattr(cause, 'cause', cause)}\n"  # Ray wraps it
@@ -95,7 +96,7 @@ def _finals_line(search: Search, study: optuna.Study) -> str:
     if studies.running(study) or not study.get_trials(deepcopy=False):
         return ""
     finalists = _finalists(search, study)
-    done = sum(len(each.scores) + each.diverged for each in finalists)
+    done = sum(len(each.scores) + each.failed for each in finalists)
     total = len(finalists) * len(search.fresh_seeds)
     return f"Training the finalists on fresh seeds: {done} of {total} runs" if done else ""
 
@@ -107,9 +108,7 @@ def _title(search: Search) -> str:
 
 
 def _state(trial: FrozenTrial) -> str:
-    if trial.user_attrs.get(DIVERGED):
-        return DIVERGED
-    return "failed" if trial.state == TrialState.FAIL else trial.state.name.lower()
+    return trial.user_attrs.get(studies.ENDING, trial.state.name.lower())
 
 
 def _name(trial: FrozenTrial) -> str:
@@ -119,7 +118,7 @@ def _name(trial: FrozenTrial) -> str:
 def _line(search: Search, trial: FrozenTrial) -> str:
     values = " ".join(f"{k}={value_label(v)}" for k, v in search.values_of(trial).items())
     error = trial.user_attrs.get("error", "").partition("\n")[0]
-    outcome = f"trial {_name(trial):>7} {_state(trial):8} {number(trial.value):>8}"
+    outcome = f"trial {_name(trial):>7} {_state(trial):11} {number(trial.value):>8}"
     return f"{outcome}  {values} {error}".strip()
 
 
@@ -165,7 +164,7 @@ def _conclude(search: Search, study: optuna.Study, finalists: Sequence[Finalist]
         numbers=True,
     )
     for each in finalists:
-        fresh = (DIVERGED, f"{each.diverged} of {seeds}")
+        fresh = ("failed", f"{each.failed} of {seeds}")
         if mean := each.mean:
             fresh = number(mean.value, 1), f"{number(mean.low, 1)} to {number(mean.high, 1)}"
         values = map(value_label, search.values_of(each.trial).values())
@@ -179,6 +178,8 @@ def _conclude(search: Search, study: optuna.Study, finalists: Sequence[Finalist]
         f"Fresh: the mean over {seeds} new seeds of the last policy's {episodes} episodes."
     )
     console.print(_verdict(winner, default), style="bold")
+    if seeds < ENOUGH_SEEDS:
+        console.print(f"With {seeds} seeds the intervals are too narrow to trust.", style="yellow")
     console.print(f"Picture: {search.out / PICTURE}")
     agent, best = quoted(Path(search.request.agent)), quoted(search.out / BEST)
     console.print(f"  rlcli train {agent} --config {best}", style="cyan")
@@ -188,7 +189,7 @@ def _verdict(winner: Finalist, default: Finalist) -> str:
     if winner is default:
         return f"The default was not beaten, and {BEST} holds its values."
     if beats(winner, default):
-        how = "which diverged" if default.diverged else "with their intervals apart"
+        how = "which failed on a fresh seed" if default.failed else "with their intervals apart"
         return f"Trial {winner.trial.number} beats the default, {how}."
     return (
         f"The default was not clearly beaten. {BEST} holds trial {winner.trial.number}, whose mean "
