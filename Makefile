@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: install pong test test-quick check docs bench bench-quick
+.PHONY: install pong test test-all test-quick check docs bench bench-quick
 
 install: .venv/installed
 
@@ -23,6 +23,9 @@ pong: .venv/core
 
 # A third process works while the others wait for the disk or for a child.
 test: install
+	$(BIN)/pytest --numprocesses 3 --dist worksteal -m "not thorough"
+
+test-all: install
 	$(BIN)/pytest --numprocesses 3 --dist worksteal
 
 test-quick: install

@@ -1,6 +1,8 @@
 import os
 import signal
 import tempfile
+from fnmatch import fnmatchcase
+from pathlib import Path
 
 # Many tests, and the processes that they start, compile the same programs.
 COMPILED = tempfile.TemporaryDirectory()
@@ -28,6 +30,13 @@ tune()
 signal.signal(signal.SIGINT, signal.default_int_handler)  # which a background job ignores
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("quick")
+
+
+def pytest_collection_modifyitems(items):
+    patterns = Path(__file__).with_name("thorough.txt").read_text().replace("[", "[[]").splitlines()
+    for item in items:
+        if any(fnmatchcase(item.name, pattern) for pattern in patterns):
+            item.add_marker(pytest.mark.thorough)
 
 
 @pytest.fixture(scope="session")
