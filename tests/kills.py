@@ -39,7 +39,7 @@ CASES = [
     "td3 --game Pendulum-v1 --steps 24000",
     "ppo --game Taxi --action-masks --network lstm --steps 40000",
 ]
-KILLS_A_RUN = 10
+KILLS_A_RUN = 16
 SIGNALS = [signal.SIGKILL, signal.SIGKILL, signal.SIGHUP, signal.SIGTERM]
 CLOCKED = ("steps_per_second", "seconds", "validation_seconds")
 
