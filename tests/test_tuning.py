@@ -185,7 +185,7 @@ def test_a_trial_on_another_trials_program_is_the_run_that_train_makes(tmp_path,
     trainer.train(search.default, tmp_path / "first")
     trainer.train(search.default.changed(**other), tmp_path / "second")
     (plan,) = trainer.plans.values()
-    program = plan.programs["train" if compiled else "explore", plan.cores]
+    program = plan.programs["train" if compiled else "explore", plan.cores, 1]
     assert program._cache_size() == 1
     rlcli.train("a2c", config=tmp_path / "second/config.toml", out=tmp_path / "alone")
     first, second, alone = (

@@ -42,7 +42,7 @@ class Plan(NamedTuple):
     room: int = 1  # how many like it the free memory holds
     notices: Sequence[str] = ()  # of what may keep the game from being learned
     keeps_traces: bool = False  # only where no user's code can have patched rlcli's
-    programs: dict[tuple[str, int], Any] | None = None  # see `shared`
+    programs: dict[tuple[str, int, int], Any] | None = None  # see `shared`
 
     @property
     def seeds(self) -> Sequence[int]:
@@ -65,11 +65,8 @@ class Plan(NamedTuple):
         Runs that differ only in their seed and their agent's `hyperparameters` have the same
         `programs`, and so trace nothing again.
         """
-        return (
-            program
-            if self.programs is None
-            else self.programs.setdefault((name, self.cores), program)
-        )
+        key = name, self.cores, len(self.seeds)  # the last two decide its devices
+        return program if self.programs is None else self.programs.setdefault(key, program)
 
     def only(self, seed: int) -> Self:
         """Return the plan for one of its seeds, as an ordinary run in that seed's folder."""
