@@ -14,7 +14,7 @@ from rlcli.evaluation.actor import EvalMode
 from rlcli.evaluation.policy import Policy
 from rlcli.networks.convolution import Conv, filters_of
 from rlcli.networks.dense import Dense
-from rlcli.networks.torso import key_name
+from rlcli.networks.torso import branch_name, key_name
 from rlcli.rl.normalisers import LARGEST_INPUT, Moments
 from rlcli.user_code import user_code
 
@@ -76,7 +76,7 @@ def network_inputs(policy: Policy, batch: rl.Observation) -> Arrays:
             array = image.reshape(-1, *image.shape[-2:])
         else:
             array = np.asarray(part).ravel()
-        inputs[_branch_name(path)] = array
+        inputs[branch_name(path)] = array
     return inputs
 
 
@@ -96,12 +96,8 @@ def normaliser_arrays(policy: Policy) -> Arrays:
             values = np.zeros(part.shape), 1 / part.full_scale, np.inf
         if part.kind != "category":
             for name, value in zip(("mean", "scale", "limit"), values, strict=True):
-                arrays[f"normaliser.{_branch_name(path)}.{name}"] = np.asarray(value, np.float32)
+                arrays[f"normaliser.{branch_name(path)}.{name}"] = np.asarray(value, np.float32)
     return arrays
-
-
-def _branch_name(path: Any) -> str:
-    return "-".join(["torso", *map(key_name, path)])
 
 
 def _layers_in(stored: Mapping[str, np.ndarray]) -> dict[str, Layer]:

@@ -62,4 +62,9 @@ def run_all(jobs: Sequence[Job], workers: Workers, stop: Event) -> Iterator[list
 def _ended(job: Job, error: BaseException | None) -> RunStatus:
     if error is None:
         return RunStatus.of(job, "finished")
-    return RunStatus.of(job, "failed", str(getattr(error, "cause", error)))  # Ray wraps it
+    return RunStatus.of(job, "failed", problem_of(error))
+
+
+def problem_of(error: BaseException) -> str:
+    """Return the message of a worker's error, which Ray wraps in one of its own."""
+    return str(getattr(error, "cause", error))

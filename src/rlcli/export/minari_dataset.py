@@ -1,7 +1,7 @@
 """Episodes as a Minari data set, for offline learning and imitation."""
 
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 from itertools import groupby
@@ -51,14 +51,6 @@ def record(evaluation: Evaluation, name: str, on_episode: Callable[[], object]) 
         if not isinstance(space, (*LEAVES, Text)):
             raise UserError(f"Minari cannot store {part}, which is a {type(space).__name__}.")
     episodes: list[Episode] = []
-
-    def buffers(moments: Iterator[Moment]) -> Iterator[EpisodeBuffer]:
-        for _, group in groupby(moments, attrgetter("number")):
-            steps = list(group)
-            episodes.append(steps[-1].episode)
-            yield _buffer(evaluation, steps)
-            on_episode()
-
     agent, step = plugins.short(saved.settings.agent), saved.checkpoint.step
     protocol = game.protocol.replace(game.name, plugins.short(game.name))
     try:
@@ -74,8 +66,11 @@ def record(evaluation: Evaluation, name: str, on_episode: Callable[[], object]) 
                     description=f"{plugins.short(game.name)}: {protocol}; {evaluation.policy.mode}",
                     jpeg_encoding=False,
                 )
-            for buffer in buffers(moments):
-                dataset.update_dataset_from_buffer([buffer])
+            for _, group in groupby(moments, attrgetter("number")):
+                steps = list(group)
+                episodes.append(steps[-1].episode)
+                dataset.update_dataset_from_buffer([_buffer(evaluation, steps)])
+                on_episode()
     except BaseException:
         remove(folder)
         raise

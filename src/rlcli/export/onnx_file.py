@@ -19,7 +19,7 @@ from rlcli.evaluation.settings import PlaySettings
 from rlcli.export import policy_model as model
 from rlcli.runs.durable import replacing
 from rlcli.spaces.actions import BoxActions
-from rlcli.spaces.observations import map_parts
+from rlcli.spaces.observations import map_parts, observed_spaces
 
 CHECKED_STEPS, BATCH_SIZE = 500, 50
 TOLERANCE = 1e-3  # for another order of sums: of an action's range, or of the largest score
@@ -82,7 +82,7 @@ def _check(session: onnxruntime.InferenceSession, evaluation: Evaluation) -> int
 def _inputs(policy: Policy, moment: Moment) -> dict[str, Any]:
     space = policy.spec.observation_space
     parts = map_parts(lambda leaf, x: np.asarray(x, leaf.dtype), space, moment.observation)
-    named = zip(model.observed_spaces(policy.spec), jax.tree.leaves(parts), strict=True)
+    named = zip(observed_spaces(space), jax.tree.leaves(parts), strict=True)
     return dict(named) | {model.MASK: moment.mask}
 
 

@@ -16,8 +16,7 @@ from rlcli.evaluation.evaluation import Evaluation
 from rlcli.evaluation.policy import Policy
 from rlcli.export.tensors import INPUT, Port, Tensor, cast, model_of, needed_for, op
 from rlcli.export.translation import translate
-from rlcli.spaces.observations import is_observable, named_spaces
-from rlcli.spaces.spec import EnvSpec
+from rlcli.spaces.observations import observed_spaces
 from rlcli.user_code import user_code
 
 MASK, STATE, ACTION, NEXT_STATE = "mask", "state", "action", "next_state"
@@ -26,7 +25,8 @@ MASK, STATE, ACTION, NEXT_STATE = "mask", "state", "action", "next_state"
 def policy_model(evaluation: Evaluation) -> onnx.ModelProto:
     policy = evaluation.policy
     spec, agent = policy.spec, policy.actor.agent
-    parts = {name: _input(name, x.dtype, x.shape) for name, x in observed_spaces(spec).items()}
+    spaces = observed_spaces(spec.observation_space)
+    parts = {name: _input(name, space.dtype, space.shape) for name, space in spaces.items()}
     mask = _input(MASK, bool, (spec.actions.size,))
     state = _input(STATE, np.float32, initial_state(policy).shape)
     # Pixels are floats from the start: ONNX cannot move bytes as words, as our convolutions do.
@@ -51,11 +51,6 @@ def policy_model(evaluation: Evaluation) -> onnx.ModelProto:
     return model
 
 
-def observed_spaces(spec: EnvSpec) -> dict[str, Any]:
-    """Return the space of each part that the policy sees, by the name of its input."""
-    return {name: x for name, x in named_spaces(spec.observation_space) if is_observable(x)}
-
-
 def initial_state(policy: Policy) -> np.ndarray:
     return as_state(policy.actor.agent.initial_carry(1))
 
@@ -73,7 +68,7 @@ def _decide(policy: Policy, *arrays: jax.Array) -> tuple[jax.Array, jax.Array]:
         x = x - space.start if isinstance(space, Discrete | MultiDiscrete) else x
         return x[None] if spec.frames else x[None, None]
 
-    leaves = map(as_batch, parts, observed_spaces(spec).values())
+    leaves = map(as_batch, parts, observed_spaces(spec.observation_space).values())
     batch = jax.tree.unflatten(jax.tree.structure(spec.parts), leaves)
     batch = spec.with_mask(batch, mask[None] if spec.masked else None)
     carry, zero = ravel_pytree(policy.actor.agent.initial_carry(1))[1](state), jnp.zeros(1, "u4")

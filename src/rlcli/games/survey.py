@@ -15,7 +15,7 @@ from rlcli.games.game import Game
 from rlcli.games.global_random import seeded_globals
 from rlcli.games.random_play import RandomStep, random_play
 from rlcli.spaces.masks import without_mask
-from rlcli.spaces.observations import ObservationPart, is_observable, named_spaces
+from rlcli.spaces.observations import ObservationPart, is_observable, named_spaces, observed_spaces
 
 COMPARED_STEPS = 20
 
@@ -43,7 +43,7 @@ class Survey(NamedTuple):
             while len(played) < 2 or (len(played) < steps and perf_counter() - start < seconds):
                 played.append(next(play))
             seconds = perf_counter() - start
-        named = [each for each in named_spaces(game.observation_space) if is_observable(each[1])]
+        named = observed_spaces(game.observation_space).items()
         columns = zip(*(jax.tree.leaves(without_mask(x.observation)) for x in played), strict=True)
         parts = [
             SeenPart(name, space, part, np.array([frames[-1].ravel() for frames in column]))

@@ -54,8 +54,8 @@ class Torso:
         inputs = without_mask(inputs)
         if self.module is not None:
             return _call_own(self.module, _as_observed(self.spec.observation_space, inputs), train)
-        features = [  # a branch is named for the place of its part, as in `torso-camera`
-            Branch(self, name="-".join(["torso", *map(key_name, path)]))(part)
+        features = [
+            Branch(self, name=branch_name(path))(part)
             for path, part in jax.tree.leaves_with_path(inputs, lambda x: isinstance(x, Image))
         ]
         return jnp.concatenate(features, axis=1)
@@ -114,6 +114,11 @@ def max_pool(maps: Maps) -> Float[Array, "batch _ _ filters"]:
     batch, rows, columns, filters = maps.shape
     maps = jnp.pad(maps, ((0, 0), (0, rows % 2), (0, columns % 2), (0, 0)))
     return maps.reshape(batch, (rows + 1) // 2, 2, (columns + 1) // 2, 2, filters).max(axis=(2, 4))
+
+
+def branch_name(path: Any) -> str:
+    """A branch is named for the place of its part, as in `torso-camera`."""
+    return "-".join(["torso", *map(key_name, path)])
 
 
 def key_name(key: Any) -> str:

@@ -78,6 +78,11 @@ def named_spaces(space: Space[Any], name: str = "observation") -> Iterator[tuple
         yield from named_spaces(parts[key], f"{name}.{key}")
 
 
+def observed_spaces(space: Space[Any]) -> dict[str, Space[Any]]:
+    """Return those of the `named_spaces` that a network can take."""
+    return {name: part for name, part in named_spaces(space) if is_observable(part)}
+
+
 def usual_images(space: Space[Any]) -> Images:
     """Return the setting `images` for a game. A small array with no bounds is a table of numbers.
 

@@ -19,6 +19,7 @@ from rlcli.cli.views.running import workers_for
 from rlcli.cli.views.stopping import answering_signals
 from rlcli.errors import UserError
 from rlcli.experiments.labels import value_label
+from rlcli.experiments.running import problem_of
 from rlcli.experiments.settings import Resources
 from rlcli.experiments.statistics import ENOUGH_SEEDS
 from rlcli.training.interrupts import stop_on_signal
@@ -58,7 +59,7 @@ def run_search(search: Search, resources: Resources) -> int:
         if any(len(each.scores) + each.failed < budget.seeds for each in finalists):
             cause = next(filter(None, (future.exception() for future in futures)))
             raise UserError(
-                f"The search has stopped. {getattr(cause, 'cause', cause)}\n"  # Ray wraps it
+                f"The search has stopped. {problem_of(cause)}\n"
                 "Give the same command again to go on."
             )
         _conclude(search, study, finalists)
