@@ -36,7 +36,8 @@ def page() -> Iterator[str]:
             yield "The agent comes first, and each of its [settings](settings.md) is a flag too.\n"
             settings = {setting.name for setting in AGENTS["dqn"].settings.settings()}
             settings -= {"max_seconds"} if name == "tune" else set()
-            options = [o for o in commands[name].commands["dqn"].params if o.name not in settings]
+            command = commands[name].get_command(None, "dqn")
+            options = [option for option in command.params if option.name not in settings]
         else:
             options = commands[name].params
         yield "| option | value | meaning |\n|---|---|---|"

@@ -27,28 +27,28 @@ def agent_commands(
     """
     command_class = type("AgentCommand", (Command,), {"most_used": most_used})
 
-    def add(app: typer.Typer, name: str, kind: AgentKind) -> None:
-        command = _with_settings(command_for(name), kind, own_flags)
+    def build(name: str, kind: AgentKind) -> Any:
         note = "In brackets: the default preset's values."
         note += " `rlcli list presets` names tuned games." * kind.is_built_in
         texts: Any = {"help": f"{kind.summary}\n\n{note}", "short_help": kind.summary}
-        app.command(name, cls=command_class, **texts)(command)
+        alone = typer.Typer(add_completion=False, rich_markup_mode=None)
+        command = _with_settings(command_for(name), kind, own_flags)
+        alone.command(name, cls=command_class, **texts)(command)
+        return typer.main.get_command(alone)
 
     class Agents(Group):
-        """Makes the command of a user's agent when it is asked for."""
+        """Builds an agent's command when it is asked for: all their flags would slow each start."""
 
         def get_command(self, ctx: Any, cmd_name: str) -> Any:
             if cmd_name.endswith(".py"):
                 raise UserError(f"Name the agent's class too, as in {cmd_name}:MyAgent.")
-            if not plugins.is_name(cmd_name):
-                return super().get_command(ctx, cmd_name)
-            own = typer.Typer(add_completion=False, rich_markup_mode=None)
-            add(own, cmd_name, find_agent(cmd_name))
-            return typer.main.get_command(own)
+            if cmd_name in AGENTS or plugins.is_name(cmd_name):
+                return build(cmd_name, find_agent(cmd_name))
+            return None
 
     app = typer.Typer(cls=Agents, no_args_is_help=True, **help_texts)
-    for each in AGENTS.values():
-        add(app, each.name, each)
+    for each in AGENTS.values():  # only for the list in the help, and to answer a misspelt name
+        app.command(each.name, short_help=each.summary)(lambda: None)
     return app
 
 
