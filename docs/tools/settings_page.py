@@ -13,15 +13,20 @@ OPENING = """\
 
 `make docs` writes this page from the definitions in `src/rlcli/settings/` and each agent's folder.
 
-A setting has one name: `--learning-rate` as a flag, `learning_rate` in a `--config` file and in
-`rlcli.train`. A step is one decision in one environment, and periods count steps over all
-environments.
+A setting is written `--learning-rate` as a flag, and `learning_rate` in a `--config` file and in
+`rlcli.train`. A step is one action in one environment. All periods count steps summed over the
+parallel environments.
 
-The base value applies where the preset gives none. The
-presets are a TOML file in [each agent's folder](../src/rlcli/agents), and `rlcli train AGENT
---help` shows the default one's values. A preset's tables apply from the widest to the narrowest:
-`any`; `atari` or `gymnasium`; for Gymnasium, `images`, `continuous`, `mujoco`, `goals` and `lstm`
-where they apply; the game's own name; and that name with such a word, as in `FlappyBird images`."""
+The column *base* has the value that applies if the preset gives none. Each agent's presets are in
+a TOML file in [its folder](../src/rlcli/agents), and `rlcli train AGENT --help` shows the values of
+the default one. All of a preset's tables that match a run apply, and a later one in this list
+overrides an earlier one:
+
+1. `any`;
+2. `atari` or `gymnasium`;
+3. for Gymnasium, `images`, `continuous`, `mujoco`, `goals` and `lstm`, where they describe the run;
+4. the game's name;
+5. the game's name with one of those words, as in `FlappyBird images`."""
 
 
 def row(setting: Setting, *more: str) -> str:
