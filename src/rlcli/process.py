@@ -61,7 +61,10 @@ def lacks_screen() -> bool:
 
 
 def tune() -> None:
-    """For a process that is all rlcli's."""
+    """Set up a process that runs nothing but rlcli.
+
+    XLA's CPU flags and JAX's asynchronous dispatch keep their defaults: no other choice is faster.
+    """
     os.environ.update(SHARE_GPUS | dict(os.environ))
     os.environ.pop("JAX_ENABLE_X64", None)  # rlcli computes in 32 bits
     # Importing JAX and tracing make millions of objects that stay. Searching them for garbage,
