@@ -128,6 +128,15 @@ def test_with_no_screen_a_robot_is_filmed_or_the_message_names_a_package(robot, 
         assert np.array(Image.open(tmp_path / "a.gif").convert("L"))[:200, :200].std() > 5
 
 
+@pytest.mark.parametrize(
+    ("args", "follows"), [({}, True), ({"default_camera_config": {"distance": 9}}, False)]
+)
+def test_the_camera_follows_a_robot_unless_one_is_chosen(robot, monkeypatch, args, follows):
+    monkeypatch.setattr(mujoco, "choose_backend", lambda: None)
+    env = rlcli.load(robot, game_args=args).make_env("rgb_array").unwrapped
+    assert (env.mujoco_renderer.camera_id == env.model.camera("track").id) == follows
+
+
 def test_with_no_backend_the_message_says_what_to_install(robot, monkeypatch):
     monkeypatch.setattr(mujoco, "BACKENDS", ("absent",))
     monkeypatch.setattr(mujoco, "lacks_screen", lambda: True)

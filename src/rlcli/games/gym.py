@@ -89,6 +89,7 @@ class GymGame(Game):
         env = registry.make(self.registration, args)
         if env.render_mode and mujoco.is_mujoco(env):
             mujoco.choose_backend()
+            mujoco.follow_robot(env, args)
         for wrapper in self.wrappers:
             with user_code(f"The wrapper {wrapper.name}", "as it was made"):
                 env = wrapper(env)

@@ -1,9 +1,10 @@
-"""What MuJoCo needs: a place for its warnings, and a way to draw with no screen."""
+"""What MuJoCo needs: a place for its warnings, a camera, and a way to draw with no screen."""
 
 import os
 import subprocess
 import sys
 import warnings
+from collections.abc import Collection
 from contextlib import suppress
 
 from rlcli.errors import UserError
@@ -11,6 +12,7 @@ from rlcli.games.interface import Env
 from rlcli.process import lacks_screen
 
 BACKENDS = ("egl", "osmesa")
+FREE_CAMERA = -1  # also the id of a name that the model lacks
 TRIAL = "import mujoco; mujoco.GLContext(8, 8).make_current()"
 
 
@@ -25,6 +27,18 @@ def redirect_warnings(entry_point: str) -> None:
             import mujoco
 
             mujoco.set_mju_user_warning(mujoco.get_mju_user_warning() or warnings.warn)
+
+
+def follow_robot(env: Env, args: Collection[str]) -> None:
+    """Film through the model's tracking camera, unless a game argument chooses a camera.
+
+    Gymnasium 1.4 defaults to a camera that stands still, so a robot soon runs out of the picture.
+    """
+    import mujoco
+
+    renderer = getattr(env.unwrapped, "mujoco_renderer", None)
+    if renderer and renderer.camera_id == FREE_CAMERA and not any("camera" in key for key in args):
+        renderer.camera_id = mujoco.mj_name2id(renderer.model, mujoco.mjtObj.mjOBJ_CAMERA, "track")
 
 
 def choose_backend() -> None:
