@@ -63,7 +63,7 @@ def lacks_screen() -> bool:
 def tune() -> None:
     """Set up a process that runs nothing but rlcli.
 
-    XLA's CPU flags and JAX's asynchronous dispatch keep their defaults: no other choice is faster.
+    XLA's CPU flags and JAX's dispatch keep their defaults: on two cores, others gain nothing.
     """
     os.environ.update(SHARE_GPUS | dict(os.environ))
     os.environ.pop("JAX_ENABLE_X64", None)  # rlcli computes in 32 bits

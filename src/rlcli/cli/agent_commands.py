@@ -27,7 +27,8 @@ def agent_commands(
     """
     command_class = type("AgentCommand", (Command,), {"most_used": most_used})
 
-    def build(name: str, kind: AgentKind) -> Any:
+    def build(name: str) -> Any:
+        kind = find_agent(name)
         note = "In brackets: the default preset's values."
         note += " `rlcli list presets` names tuned games." * kind.is_built_in
         texts: Any = {"help": f"{kind.summary}\n\n{note}", "short_help": kind.summary}
@@ -42,9 +43,7 @@ def agent_commands(
         def get_command(self, ctx: Any, cmd_name: str) -> Any:
             if cmd_name.endswith(".py"):
                 raise UserError(f"Name the agent's class too, as in {cmd_name}:MyAgent.")
-            if cmd_name in AGENTS or plugins.is_name(cmd_name):
-                return build(cmd_name, find_agent(cmd_name))
-            return None
+            return build(cmd_name) if cmd_name in AGENTS or plugins.is_name(cmd_name) else None
 
     app = typer.Typer(cls=Agents, no_args_is_help=True, **help_texts)
     for each in AGENTS.values():  # only for the list in the help, and to answer a misspelt name
