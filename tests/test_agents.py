@@ -37,6 +37,7 @@ EXAMPLES = {
     **{"images": "Avoid", "continuous": "MountainCarContinuous-v0"},
     **{"mujoco": "Hopper-v5", "goals": "test_hindsight:Point"},
 }
+NOT_INSTALLED = {"highway-fast-v0": "CartPole-v1", "FetchReach-v4": "Pendulum-v1"}  # and stand-ins
 
 
 @pytest.mark.slow
@@ -47,7 +48,7 @@ def test_every_table_of_every_preset_is_valid(agent):
     if agent in CONTINUOUS_AGENTS:
         examples = EXAMPLES | {"any": "Pendulum-v1", "images": "CarRacing-v3"}
     for name, preset in AGENTS[agent].presets.items():
-        for scope in preset.keys() - {"summary", "highway-fast-v0"}:  # which is not installed
+        for scope in preset.keys() - {"summary"}:
             flags = {
                 "game": examples.get(scope, scope.split()[0]),
                 "preset": name,
@@ -56,6 +57,8 @@ def test_every_table_of_every_preset_is_valid(agent):
             } | small
             if scope == "lstm":
                 flags = {"game": "MountainCar-v0", "network": "lstm"}
+            if scope in NOT_INSTALLED:
+                flags = preset[scope] | flags | {"game": NOT_INSTALLED[scope]}
             settings = make_plan(agent, flags).settings.model_dump(mode="json")
             narrower = preset.get(f"{scope} images", {})
             given = preset[scope].keys() - flags.keys() - narrower.keys() - {"game_args"}
