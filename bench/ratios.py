@@ -108,7 +108,12 @@ def cheetah(quick: bool) -> Iterator[Row]:
 def pendulum(quick: bool) -> Iterator[Row]:
     work = Work("sac", "Pendulum-v1", {"steps": 10_000}, episodes=20, settled=1_000)
     theirs = "--hidden=64,64", "--batch-size=100", "--initial-temperature=0.5", "--replay-size=1e4"
-    yield from rates("SAC on Pendulum, at rl-tools' settings", ["rl-tools"], work, *theirs)
+    title = "SAC on Gymnasium's Pendulum, at rl-tools' settings"
+    try:
+        yield from rates(title, ["rl-tools"], work, "--no-compiled", *theirs)
+    except SystemExit as failure:  # it compiles C++ on first use, which not every machine can
+        print(failure, file=sys.stderr)
+        yield [title, "rl-tools", "", "", "failed to run"]
 
 
 def tune(quick: bool) -> Iterator[Row]:

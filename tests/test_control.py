@@ -15,10 +15,11 @@ from pytest import approx
 import rlcli
 from helpers import COMMAND, ENVIRONMENT, read_csv
 from in_process import cli, make_game
-from probes import STATES, Outcome, Probe, observe, register, trained
+from probes import STATES, Outcome, Probe, ProbeEnv, observe, register, trained
 from rlcli import UserError
 from rlcli.games import mujoco
 from rlcli.training.plan import make_plan
+from rlcli.training.resolution import resolve
 
 pytestmark = pytest.mark.slow
 LOW, HIGH = np.array([10, -1], "f"), np.array([20, 0], "f")
@@ -55,7 +56,7 @@ def aim(state, action):
     ("game", "changes"),
     [
         (lambda: Probe(aim, 2, Box(LOW, HIGH)), {"agent": "sac", "normalise_input": True}),
-        (lambda: make_game(register(Aim.as_env)), {"agent": "sac", "quantiles": 5, "n_step": 3}),
+        (lambda: make_game(register(Aim.as_env)), {"agent": "sac", "quantiles": 5}),
         (lambda: make_game(register(Aim.as_env)), {"agent": "td3", "reward": "scale"}),
     ],
     ids=["sac from Python", "tqc compiled", "td3 compiled"],
@@ -106,6 +107,21 @@ def test_a_dict_with_an_image_is_learned_inspected_and_displayed(agent, tmp_path
 def test_a_discrete_game_is_refused_naming_an_agent_that_fits(agent):
     with pytest.raises(UserError, match=r"needs a bounded Box(.|\n)*Use ppo or"):
         make_plan(agent, {"game": "CartPole-v1"})
+
+
+@pytest.mark.parametrize("agent", ["sac", "td3", "ppo"])
+def test_all_robots_have_one_recipe_which_other_games_lack(agent):
+    hopper, ant, other = (
+        resolve(agent, {"game": game}).settings.model_dump(exclude={"game", "steps", "epoch_steps"})
+        for game in ("Hopper-v5", "Ant-v5", register(lambda: ProbeEnv(aim, 2, Box(LOW, HIGH))))
+    )
+    assert hopper == ant != other
+
+
+def test_a_run_that_ends_within_its_warm_up_is_told_so():
+    (notice,) = make_plan("sac", {"game": "Pendulum-v1", "steps": 400}).notices
+    assert "ends within its warm-up of 500 steps" in notice
+    assert not make_plan("sac", {"game": "Pendulum-v1", "steps": 600}).notices
 
 
 @pytest.fixture(scope="module")

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from pytest import approx
 from scipy import integrate, stats
 
-from probes import ONE_LEVER, agent_for
+from probes import ONE_LEVER, agent_for, rollout_of
 from rlcli import UserError, rl
 
 SEEN = jnp.zeros((1, 1, 1))
@@ -106,6 +106,18 @@ def test_only_the_critics_loss_moves_the_critics(name):
     first, delayed, moved = (mean(state.weights.variables) for state in states)
     assert first == delayed == 0 != moved
     assert mean(states[2].target) == approx(0.25 * moved)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["sac", "td3"])
+def test_an_update_learns_n_step_returns(name):
+    """The rewards are 1 and then 2, so both steps have a return of 2. The critics begin at 0."""
+    once = {"envs": 1, "warmup_steps": 0, "update_steps": 2, "policy_delay": 1}
+    agent = agent_for(ONE_LEVER, name, n_step=2, gamma=0.5, **once).agent
+    rollout = rollout_of([[0], [0]], [[1], [2]], terminated=[[False], [True]])
+    rollout = rollout._replace(action=np.zeros((2, 1, 1), "f"))
+    _, figures = jax.jit(agent.update)(agent.init(jax.random.key(0)), rollout, 0)
+    assert figures["value_loss"] == approx(2**2)
 
 
 @given(st.floats(-2, 2), st.floats(-2, 0))

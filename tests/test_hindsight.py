@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from pytest import approx
 
 import rlcli
-from probes import register, settings_with
+from probes import agent_for, register, rollout_of, settings_with
 from rlcli import UserError, rl
 from rlcli.spaces.goals import Goals
 from rlcli.training.plan import make_plan
@@ -60,6 +60,21 @@ def test_a_goal_comes_from_later_in_the_same_episode(data, rollouts):
     assert (goal == end).any() and (goal == here + 1).any()
     first, second = (np.where(relabelled, here + n - goal, 7) for n in (1, 2))
     assert batch.reward == approx(first + 0.5 * second * (end > here + 1))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["sac", "td3"])
+def test_an_update_learns_from_the_new_rewards(name):
+    """The one step paid 0, and would pay 1 for any goal. The critics begin at 0."""
+    spec = rl.EnvSpec(SPEC.observation_space, Box(-1, 1, (1,)))
+    spec.goals = Goals(lambda achieved, desired: jnp.ones(achieved.shape[:2]), horizon=1)
+    once = {"envs": 1, "warmup_steps": 0, "update_steps": 1, "policy_delay": 1}
+    agent = agent_for(spec, name, hindsight=True, batch_size=DRAWS, **once).agent
+    step = rollout_of([[0]], [[0]])
+    seen = dict.fromkeys(SPEC.observation_space, step.observation)
+    step = step._replace(observation=seen, action=np.zeros((1, 1, 1), "f"), next_observation=seen)
+    _, figures = jax.jit(agent.update)(agent.init(jax.random.key(0)), step, 0)
+    assert figures["value_loss"] == approx(0.8, abs=0.03)
 
 
 class BitFlip(gymnasium.Env):
@@ -124,6 +139,19 @@ def test_seeds_learn_together_on_a_compiled_goal_game(tmp_path):
     settings |= {"validation_episodes": 0, "gamma": 0.5, "learning_rate": 5e-3, "n_step": 1}
     rlcli.train("td3", Point, out=tmp_path, seeds=2, hindsight=True, **settings)
     assert rlcli.test(tmp_path / "seed-1", episodes=20)["mean"] > -3  # and -5 without reaching it
+
+
+class NumPyPoint(Point):
+    def step(self, state, action, key):
+        return state, Point.compute_reward(self, *state, {}), False
+
+    def compute_reward(self, achieved_goal, desired_goal, info):
+        return -1.0 * (np.linalg.norm(achieved_goal - desired_goal, axis=-1) > 0.2)
+
+
+def test_a_jax_game_must_compute_its_reward_in_jax():
+    with pytest.raises(UserError, match=r"compute_reward\(\), which a JAX game must write in JAX"):
+        make_plan("sac", {"game": NumPyPoint, "hindsight": True})
 
 
 def bit_flip_with(**members):

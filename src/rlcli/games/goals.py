@@ -59,7 +59,7 @@ class GoalReward:
         )
 
     def check(self) -> None:
-        """Raise `UserError` unless it gives the rewards of some real steps."""
+        """Raise `UserError` unless it gives the rewards of some real steps, and can be traced."""
         with seeded_globals(0), closing(self.game.make_env()) as env:
             steps = list(islice(random_play(env, self.game.spec, seed=0), CHECKED_STEPS))
         achieved, desired = (
@@ -74,6 +74,8 @@ class GoalReward:
                 f"{computed[step]:g} for that step's goals.\nFor --hindsight the two must agree: "
                 "leave out any wrapper that changes rewards or goals."
             )
+        with user_code(self.game.name, "in compute_reward(), which a JAX game must write in JAX"):
+            jax.eval_shape(self, achieved[None], desired[None])
 
     def __getstate__(self) -> dict[str, Any]:
         return {"game": self.game, "space": self.space}

@@ -25,6 +25,11 @@ def preflight(resolved: Resolved) -> list[str]:
     notices = list(space_notices(game))
     if game.offers_mask and not settings.action_masks:
         notices.append("The game offers an action mask, which only --action-masks uses.")
+    if settings.total_steps <= (warmup := getattr(settings, "warmup_steps", 0)):
+        notices.append(
+            f"The run ends within its warm-up of {warmup:,} steps, so it learns nothing. "
+            "Raise --steps, or lower --warmup-steps."
+        )
     kinds = {part.kind for part in jax.tree.leaves(game.spec.parts)}
     if (
         resolved.chosen.get("normalise_input")
