@@ -104,7 +104,7 @@ def baselines(
     settings = ZOO[agent, game] | ({"learning_starts": warmup_steps} if warmup_steps else {})
     envs = make(settings.pop("envs", 1), seed)
     policy = "CnnPolicy" if game == "Pong" else "MlpPolicy"
-    model = algorithm(policy, envs, seed=seed, device="cpu", **settings)
+    model = algorithm(policy, envs, seed=seed, **settings)
     began, marks = time.time(), []
 
     def mark(*_: Any) -> bool:

@@ -21,6 +21,12 @@ MODULES = {
     "Rejax": "rejax",
     "rl-tools": "rltools",
 }
+HIDDEN_GPUS = {"JAX_PLATFORMS": "cpu", "CUDA_VISIBLE_DEVICES": ""}
+device = "cpu"  # where every program's networks run; `ratios.py --gpu` changes it
+
+
+class PeerError(Exception):
+    """A peer did not run to its end."""
 
 
 class Work(NamedTuple):
@@ -44,7 +50,8 @@ class Measured(NamedTuple):
 
 
 def rlcli(work: Work, cache: Path, *flags: str) -> Measured:
-    settings = [f"--{key.replace('_', '-')}={value}" for key, value in work.settings.items()]
+    values = work.settings | {"device": device}
+    settings = [f"--{key.replace('_', '-')}={value}" for key, value in values.items()]
     with tempfile.TemporaryDirectory() as out:
         train = [*RLCLI, "train", work.agent, "--game", work.game, "--out", out, *settings, *flags]
         launched = time.time()
@@ -110,7 +117,7 @@ def _run(command: list[Any], cache: Path) -> tuple[str, float]:
         "JAX_COMPILATION_CACHE_DIR": str(cache),
         "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
         "XDG_CACHE_HOME": str(cache / "others"),
-        "JAX_PLATFORMS": "cpu",
+        **(HIDDEN_GPUS if device == "cpu" else {}),
     }
     with (
         tempfile.TemporaryFile("w+") as errors,
@@ -119,5 +126,6 @@ def _run(command: list[Any], cache: Path) -> tuple[str, float]:
         output, (_, status, usage) = child.stdout.read(), os.wait4(child.pid, 0)
         if status:
             errors.seek(0)
-            sys.exit(f"{' '.join(map(str, command))} failed:\n{errors.read()}")
+            failure = PeerError if command[0] == PEERS else SystemExit
+            raise failure(f"{' '.join(map(str, command))} failed:\n{errors.read()}")
     return output, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9

@@ -1,4 +1,6 @@
-"""rlcli beside its peers, in turn, on the same cores: python bench/ratios.py [--quick] [WORK...]
+"""rlcli beside its peers, in turn, on the same cores.
+
+    python bench/ratios.py [--quick] [--gpu] [WORK...]
 
 A ratio is the median of three pairs of runs. It prints Markdown, and writes it to runs/bench.md.
 `make bench` installs the peers first.
@@ -111,7 +113,7 @@ def pendulum(quick: bool) -> Iterator[Row]:
     title = "SAC on Gymnasium's Pendulum, at rl-tools' settings"
     try:
         yield from rates(title, ["rl-tools"], work, "--no-compiled", *theirs)
-    except SystemExit as failure:  # it compiles C++ on first use, which not every machine can
+    except programs.PeerError as failure:  # it compiles C++, which not every machine can
         print(failure, file=sys.stderr)
         yield [title, "rl-tools", "", "", "failed to run"]
 
@@ -169,6 +171,9 @@ def report(names: list[str], quick: bool) -> Iterator[str]:
     facts = Path("/proc/cpuinfo").read_text() if sys.platform == "linux" else ""
     model = re.search(r"model name\s*: (.*)", facts)
     yield f"{cores()} cores of {model[1] if model else platform.processor()}."
+    if programs.device == "gpu":
+        query = ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader", "--id=0"]
+        yield f"One {subprocess.check_output(query, text=True).strip()}."
     ours = programs.versions(sys.executable, "rlcli", "jax")
     yield f"Python {platform.python_version()}, {ours}."
     peers = ("stable-baselines3", "torch", "sbx-rl", "rejax", "gymnax", "jax", "rltools")
@@ -184,10 +189,12 @@ def report(names: list[str], quick: bool) -> Iterator[str]:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="shorter runs, and no races")
+    parser.add_argument("--gpu", action="store_true", help="run both sides' networks on a GPU")
     parser.add_argument("works", nargs="*", metavar="WORK", help=f"of {', '.join(WORKS)}")
     arguments = parser.parse_args()
     if unknown := set(arguments.works) - WORKS.keys():
         parser.error(f"there is no work {min(unknown)}")
+    programs.device = "gpu" if arguments.gpu else "cpu"
     # The first import reads PyTorch from the disk, which must not count against a peer.
     subprocess.check_call([programs.PEERS, "-c", "import stable_baselines3, torch._dynamo"])
     OUT.parent.mkdir(exist_ok=True)

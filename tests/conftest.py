@@ -2,6 +2,7 @@ import os
 import signal
 import tempfile
 from fnmatch import fnmatchcase
+from importlib.metadata import version
 from pathlib import Path
 
 # Many tests, and the processes that they start, compile the same programs.
@@ -10,9 +11,10 @@ os.environ["JAX_COMPILATION_CACHE_DIR"] = COMPILED.name
 os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
 # Their runs are so short that compiling quickly saves more than fast code would.
 os.environ["XLA_FLAGS"] = (
-    "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false "
-    "--xla_cpu_parallel_codegen_split_count=1"
+    "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
 )
+if version("jaxlib").startswith("0.10."):  # later versions abort at this flag
+    os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
 os.environ["OPENBLAS_NUM_THREADS"] = "1"  # its idle threads spin in every new process
 os.environ["XDG_CACHE_HOME"] = COMPILED.name + "/.cache"
 # The trackers stay on this machine, and report to nobody.
