@@ -118,6 +118,15 @@ def test_all_robots_have_one_recipe_which_other_games_lack(agent):
     assert hopper == ant != other
 
 
+def test_a_robot_seen_through_a_camera_has_the_small_replay_of_images():
+    def blank_frames(env):
+        frames = Box(0, 255, (64, 64, 3), np.uint8)
+        return gymnasium.wrappers.TransformObservation(env, lambda _: frames.low, frames)
+
+    settings = resolve("sac", {"game": "Hopper-v5", "wrappers": [blank_frames]}).settings
+    assert (settings.replay_size, settings.n_step) == (30_000, 2)
+
+
 def test_a_run_that_ends_within_its_warm_up_is_told_so():
     (notice,) = make_plan("sac", {"game": "Pendulum-v1", "steps": 400}).notices
     assert "ends within its warm-up of 500 steps" in notice

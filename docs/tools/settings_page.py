@@ -24,7 +24,7 @@ overrides an earlier one:
 
 1. `any`;
 2. `atari` or `gymnasium`;
-3. for Gymnasium, `images`, `continuous`, `mujoco`, `goals` and `lstm`, where they describe the run;
+3. for Gymnasium, `mujoco`, `images`, `continuous`, `goals` and `lstm`, where they describe the run;
 4. the game's name;
 5. the game's name with one of those words, as in `FlappyBird images`."""
 

@@ -136,9 +136,9 @@ def _check_best_by(settings: Settings, game: Game) -> None:
 def _traits(game: Game, settings: Settings) -> list[str]:
     """Return the words for a game's spaces, its simulator and the network that presets know."""
     traits = {
+        "mujoco": game.simulator == "mujoco",  # first, so that images keep their smaller replay
         "images": any(part.kind == "image" for part in jax.tree.leaves(game.spec.parts)),
         "continuous": game.spec.actions.continuous,
-        "mujoco": game.simulator == "mujoco",
         "goals": has_goals(game.observation_space),
         "lstm": getattr(settings, "network", None) == "lstm",
     }
