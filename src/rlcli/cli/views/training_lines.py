@@ -24,7 +24,7 @@ def mean_validation(epochs: Iterable[Epoch]) -> float | None:
 def opening(plan: Plan, started: Mapping[int, Started]) -> Text:
     settings, first, last = plan.settings, min(started), max(started)
     validation = (
-        f"{settings.validation_episodes} episodes every {settings.epoch_steps:,} steps, "
+        f"{_episodes(settings.validation_episodes)} every {settings.epoch_steps:,} steps, "
         f"{EvalMode.of(settings)}, {length_limit(settings.validation_max_steps, plan.game)}"
     )
     seeds = f"seed {first}" if first == last else f"seeds {first} to {last}"
@@ -105,8 +105,8 @@ def closing(
             metric = number(record.get("best_validation_metric"))
             by = f", with {best_by.removeprefix('-')} {metric}," if best_by else ""
             text.append(
-                f"Best validation: {number(score)}{by} over {record['best_validation_episodes']} "
-                f"episodes, at step {record['best_step']:,}."
+                f"Best validation: {number(score)}{by} over "
+                f"{_episodes(record['best_validation_episodes'])}, at step {record['best_step']:,}."
             )
         text.rstrip()
         text.append("\n")
@@ -163,3 +163,7 @@ def _outcome(plan: Plan, record: Mapping[str, Any]) -> str:
     if stop_at is None:
         return "Finished"
     return f"Finished without confirming a score of {stop_at:g}"
+
+
+def _episodes(count: int) -> str:
+    return "1 episode" if count == 1 else f"{count} episodes"
