@@ -5,6 +5,7 @@ import json
 import re
 import subprocess
 import tomllib
+from types import SimpleNamespace
 
 import gymnasium
 import jax
@@ -213,6 +214,13 @@ def test_a_trace_is_kept_only_for_what_cannot_have_changed():
     others = [key(max_gradient_norm=7), key(game_args={"max_episode_steps": 9})]
     assert len({key(), *others}) == 3
     assert key(COUNT) is key(callbacks=[print]) is None
+
+
+def test_a_trace_is_exported_under_the_name_that_jax_lowers_for(monkeypatch):
+    monkeypatch.setattr(jax.export, "default_export_platform", lambda: "cuda")
+    on_cpu = make_plan("a2c", {"game": "CartPole-v1", "device": "cpu"})
+    on_gpu = on_cpu._replace(device=SimpleNamespace(platform="gpu"))
+    assert [Traces.of(plan).platform for plan in (on_cpu, on_gpu)] == ["cpu", "cuda"]
 
 
 @pytest.mark.slow

@@ -26,7 +26,8 @@ class Traces(NamedTuple):
     def of(cls, plan: Plan) -> Self:
         """Only rlcli's own code is known not to have changed, so a user's is always traced."""
         assert plan.compiled
-        settings, platform = plan.settings, plan.device.platform
+        settings, on_cpu = plan.settings, plan.device.platform == "cpu"
+        platform = "cpu" if on_cpu else jax.export.default_export_platform()  # "cuda", never "gpu"
         is_ours = type(plan.compiled.rules).__module__.startswith("rlcli.")
         is_ours &= plan.agent.kind.is_built_in and not (settings.torso or plan.callbacks)
         if not (
