@@ -50,7 +50,8 @@ def export_policy(saved: SavedPolicy, path: Path) -> Exported:
             f"onnxruntime cannot run this policy's network: {error}\n"
             "docs/export.md lists what it can. `rlcli.load` runs any policy, with JAX."
         ) from error
-    steps = _check(session, evaluation)
+    with jax.default_matmul_precision("highest"):  # a GPU's TF32 rounds by as much as TOLERANCE
+        steps = _check(session, evaluation)
     with writing(path), replacing(path) as draft:
         draft.write_bytes(content)
     return Exported(evaluation, session.get_inputs(), session.get_outputs(), steps)
