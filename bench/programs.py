@@ -79,7 +79,7 @@ def peer(name: str, work: Work, cache: Path) -> Measured:
     settings = json.dumps(work.settings | {"episodes": work.episodes})
     command = [PEERS, Path(__file__).with_name("peer.py"), MODULES[name], work.agent, work.game]
     launched = time.time()
-    result = json.loads(_run([*command, settings], cache)[0].splitlines()[-1])
+    result = json.loads(_run([*command, settings], cache, PeerError)[0].splitlines()[-1])
     (since, first), *_, (until, last) = (
         mark for mark in result["marks"] if mark[1] >= work.settled or len(result["marks"]) == 2
     )
@@ -111,7 +111,7 @@ def versions(python: str | Path, *packages: str) -> str:
     return ", ".join(f"{name} {number}" for name, number in zip(packages, numbers, strict=True))
 
 
-def _run(command: list[Any], cache: Path) -> tuple[str, float]:
+def _run(command: list[Any], cache: Path, failure: type = SystemExit) -> tuple[str, float]:
     """Its output, and its peak memory in GB. Every JAX program compiles into `cache`."""
     environment = os.environ | {
         "JAX_COMPILATION_CACHE_DIR": str(cache),
@@ -126,6 +126,5 @@ def _run(command: list[Any], cache: Path) -> tuple[str, float]:
         output, (_, status, usage) = child.stdout.read(), os.wait4(child.pid, 0)
         if status:
             errors.seek(0)
-            failure = PeerError if command[0] == PEERS else SystemExit
             raise failure(f"{' '.join(map(str, command))} failed:\n{errors.read()}")
     return output, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9

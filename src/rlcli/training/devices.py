@@ -11,6 +11,7 @@ from rlcli.training.plan import Plan
 # Parameters times rows. Below this, a gradient step is faster on one thread than on several.
 SMALL_UPDATE = 3_000_000
 MEDIUM_UPDATE = 25_000_000  # the same, where the game needs the only other core
+SHORT_ROLLOUT = 4  # steps that take less time to play than the weights take to copy to an actor
 COMPILER_OPTIONS = {
     "xla_cpu_prefer_vector_width": 512,  # where the processor has them
     "xla_gpu_deterministic_ops": True,  # so that a seed repeats a run there too
@@ -25,6 +26,11 @@ class HostDevices(NamedTuple):
     busy_cores: int = 0
 
 
+def takes_turns(plan: Plan) -> bool:
+    """Return whether the actor waits for each update, and does not play during it."""
+    return plan.agent.on_policy or plan.settings.rollout_size <= SHORT_ROLLOUT
+
+
 def host_devices(plan: Plan) -> HostDevices:
     """Return the devices for a game that is stepped in Python.
 
@@ -33,7 +39,7 @@ def host_devices(plan: Plan) -> HostDevices:
     if plan.device.platform != "cpu":
         return HostDevices(plan.device, plan.device)
     size, (one_thread,) = _update_size(plan), cpu_devices(1, "learner")
-    if plan.agent.on_policy:
+    if takes_turns(plan):
         device = one_thread if size <= SMALL_UPDATE else _all_threads(plan)
         return HostDevices(device, device)
     (actor,) = cpu_devices(1, "actor")

@@ -10,20 +10,20 @@ from rlcli import rl
 from rlcli.errors import diverged
 from rlcli.evaluation.seeds import Stream
 from rlcli.runs.states import Snapshot
-from rlcli.training.devices import COMPILER_OPTIONS, HostDevices
+from rlcli.training.devices import COMPILER_OPTIONS, HostDevices, takes_turns
 from rlcli.training.engine import Report
 from rlcli.training.figures import FigureSums, added, sums_of
 from rlcli.training.plan import Plan
 
 
 class Learner:
-    """`actor` holds the weights to act with: up to date if the agent is on-policy, and else exactly
+    """`actor` holds the weights to act with: up to date if the two take turns, and else exactly
     one rollout behind. So timing never changes a run's result.
     """
 
     def __init__(self, plan: Plan, devices: HostDevices) -> None:
         agent, seed = plan.agent, np.uint32(Stream.AGENT.seed(plan.settings.seed))
-        self.agent, self.devices = agent, devices
+        self.agent, self.devices, self.takes_turns = agent, devices, takes_turns(plan)
         self.hyperparameters = jax.device_put(agent.hyperparameters, devices.learner)
         init = jax.jit(
             lambda values, seed, start: agent.init(values, jax.random.key(seed), start),
@@ -39,7 +39,7 @@ class Learner:
 
     def submit(self, rollout: rl.Rollout, step: int) -> FigureSums:
         """Learn from a rollout that began at `step`. Return the figures of finished updates."""
-        if self.agent.on_policy:
+        if self.takes_turns:
             self._learn_from(rollout, step)
             self.actor = self.state.weights
             return self._take_figures()
