@@ -1,41 +1,38 @@
 """Measure the tables of docs/synthesis.md: python bench/circuits.py COMMAND
 
-train DESIGN [KEY=VALUE]...      a2c with no flags but these game arguments, beside the baselines
-greedy|random|detours DESIGN N   another search, of N ABC steps
-speed DESIGN                     steps a second, beside restart-and-replay
+train DESIGN [FLAG]...     a2c with no flags but these, beside the baselines
+deepsyn DESIGN SECONDS     ABC's &deepsyn on one core, and the best mapping that meets the limit
+speed DESIGN               steps a second, beside restart-and-replay
 """
 
 import json
+import re
 import subprocess
 import sys
 import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from functools import partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 
 from rlcli.synthesis import Synthesis
-from rlcli.synthesis.circuit import Circuit, Flow
-from rlcli.synthesis.settings import CLASSIC
+from rlcli.synthesis.abc_pool import MAPPED_FIGURES
+from rlcli.synthesis.recipes import CLASSIC
 
 ENVS = 8
+MAPPINGS = (
+    "if -K 6 -D {limit}; mfs2",
+    "dch; if -K 6 -D {limit}; mfs2",
+    "&get -n; &dch; &if -K 6 -D {limit}; &put; mfs2; lutpack",
+)
 command, design, *rest = sys.argv[1:]
 
 
-def fresh(**args: object) -> Synthesis:
-    """Make the game. Like a run, another search starts from resyn2's circuit as its best."""
-    game = Synthesis({"design": design, **args})
-    game.search.try_resyn2()
-    return game
-
-
 def train() -> None:
-    pairs = [f"design={design}", *rest]
     with tempfile.TemporaryDirectory() as run:
-        flags = ["--game", "Synthesis", "--out", run, *(f"--game-arg={pair}" for pair in pairs)]
+        flags = ["--game", "Synthesis", "--out", run, f"--game-arg=design={design}", *rest]
         start = time.perf_counter()
         subprocess.check_output([sys.executable, "-m", "rlcli", "train", "a2c", *flags])
         seconds = time.perf_counter() - start
@@ -46,27 +43,23 @@ def train() -> None:
     print(f"| {Path(design).stem} | {' | '.join(cells)} |", flush=True)
 
 
-def random_search(steps: int, **args: object) -> Circuit:
-    game, random = fresh(**args), np.random.default_rng(0)
-    with closing(game.make_envs(ENVS, 0)) as envs:
-        envs.reset(np.ones(ENVS, bool), range(ENVS))
-        while game.search.pool.steps < steps:
-            envs.reset(envs.step(random.integers(game.action_space.n, size=ENVS)).terminated)
-    return game.search.best.end
-
-
-def greedy_search(steps: int) -> Circuit:
-    """Try every action, and go on from the best circuit that it has not yet gone on from."""
-    game = fresh()
-    search, pool = game.search, game.search.pool
-    waiting, visited = [Flow((pool.initial,))], set()
-    with closing(pool), ThreadPoolExecutor(4) as threads:
-        while waiting and pool.steps < steps:
-            if (flow := waiting.pop()).end not in visited:
-                visited.add(flow.end)
-                flows = threads.map(partial(search.extend, flow), game.options.commands)
-                waiting += sorted(flows, key=lambda r: r.rank(pool.limit), reverse=True)
-    return search.best.end
+def deepsyn() -> None:
+    """&deepsyn takes no limit on depth. If no mapping of its AIG meets ours, map the design too."""
+    pool, forever = Synthesis({"design": design}).search.pool, 1e6
+    with closing(pool):
+        script = f"&get -n; &deepsyn -T {rest[0]}; &put; write_aiger deep.aig"
+        pool.run(f"read_aiger design.aig; {script}", forever)
+        found = []
+        for aig, mapping in product(("deep.aig", "design.aig"), MAPPINGS):
+            if aig == "design.aig" and min(found)[0] == 0:
+                break
+            script = f"read_aiger {aig}; {mapping.format(limit=pool.limit)}; print_stats"
+            output = pool.run(script, forever)
+            luts, levels = map(int, re.findall(MAPPED_FIGURES["fpga"], output)[-1])
+            found.append((max(levels - pool.limit, 0), luts, levels, aig))
+    for aig in dict.fromkeys(each[-1] for each in found):
+        _, luts, levels, _ = min(each for each in found if each[-1] == aig)
+        print(f"{Path(design).stem}, {aig}: {luts:,}/{levels:,} (limit {pool.limit:,})", flush=True)
 
 
 def speed() -> None:
@@ -90,12 +83,4 @@ def speed() -> None:
     print(f"ABC ran {pool.steps} of our {actions.size} steps")
 
 
-searches = {
-    "greedy": greedy_search,
-    "random": partial(random_search, detours=0),
-    "detours": random_search,
-}
-if command in searches:
-    print(command, Path(design).stem, searches[command](int(rest[0])).area)
-else:
-    {"train": train, "speed": speed}[command]()
+{"train": train, "deepsyn": deepsyn, "speed": speed}[command]()

@@ -70,7 +70,10 @@ def is_training(run):
 def trial(case, kills, seed, folder, as_experiment=False):
     """Counts of the kills, of those in a save, and of the runs that came out the same or not."""
     words, chance = case.split(), random.Random(seed)
-    words += ["--game-arg", f"design={ALU}"] * ("Synthesis" in words)
+    if "Synthesis" in words:  # without what follows the clock
+        words += [
+            f"--game-arg={arg}" for arg in (f"design={ALU}", "polish_seconds=0", "pace=false")
+        ]
     steps = int(words[words.index("--steps") + 1])
     train = [
         "train",

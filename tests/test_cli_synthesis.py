@@ -13,10 +13,12 @@ import pytest
 import rlcli as api
 from helpers import COMMAND, ENVIRONMENT, read_csv, rlcli
 from rlcli.synthesis.programs import abc_program
+from rlcli.synthesis.recipes import RESTRUCTURINGS
 from synthesis import ALU, CIRCUITS, result_of
 
 pytestmark = pytest.mark.slow
 TRAIN = ["train", "a2c", "--game", "Synthesis", "--out", "run", "--game-arg", "length=6"]
+TRAIN += ["--game-arg=polish_seconds=0", "--game-arg=pace=false"]  # these two follow the clock
 
 
 @pytest.fixture(scope="module")
@@ -37,7 +39,7 @@ def test_a_run_hands_back_the_smallest_circuit_that_it_saw(trained):
     assert best["area"] < result["baselines"]["resyn2"]["area"]
     assert best["delay"] <= initial["delay"] == result["limit"]
     assert result["limit_met"] and result["equivalent"]
-    assert 0 < result["abc_steps"] < 96
+    assert 0 < result["abc_steps"] <= 96 + 1 + len(RESTRUCTURINGS)
     rows = {line.split()[0]: line.split()[1] for line in shown.splitlines() if " yes" in line}
     areas = [initial["area"], result["baselines"]["resyn2"]["area"], best["area"]]
     assert rows == dict(zip(["unoptimised", "resyn2", "ours"], map(str, areas), strict=True))
@@ -45,7 +47,7 @@ def test_a_run_hands_back_the_smallest_circuit_that_it_saw(trained):
 
 
 def test_a_seed_repeats_a_run_and_each_seed_has_its_own_search(trained, tmp_path):
-    args = {"design": ALU, "length": 6}
+    args = {"design": ALU, "length": 6, "polish_seconds": 0, "pace": False}
     api.train("a2c", "Synthesis", game_args=args, steps=96, seeds=2, out=tmp_path / "both")
     alone = api.train("a2c", "Synthesis", game_args=args, steps=96, seed=1, out=tmp_path / "one")
     for run, twin in ((trained[0] / "run", "seed-0"), (alone, "seed-1")):
@@ -71,7 +73,7 @@ def test_a_policy_plays_another_circuit_and_display_shows_each_step(trained):
     [*((agent, "default") for agent in ("dddqn", "a3c", "pg", "ppo")), ("a2c", "original")],
 )
 def test_every_agent_plays_and_learns(agent, preset, tmp_path):
-    args = {"design": CIRCUITS / "counter.v", "length": 4}
+    args = {"design": CIRCUITS / "counter.v", "length": 4, "polish_seconds": 0}
     run = api.train(agent, "Synthesis", preset=preset, game_args=args, steps=160, out=tmp_path)
     assert read_csv(run / "progress.csv")[-1]["loss"]
     assert result_of(run)["equivalent"]
@@ -80,8 +82,8 @@ def test_every_agent_plays_and_learns(agent, preset, tmp_path):
 def test_a_time_limit_ends_the_run_with_its_circuit_proved(tmp_path):
     run = api.train("a2c", "Synthesis", game_args={"design": ALU}, max_seconds=1e-3, out=tmp_path)
     record = json.loads((run / "run.json").read_text())
-    assert (record["state"], record["step"]) == ("finished", 16)
-    assert result_of(run)["equivalent"]
+    assert (record["state"], record["step"]) == ("finished", 8)
+    assert result_of(run)["equivalent"] and result_of(run)["best"]["mapping"]
 
 
 def test_a_wrong_circuit_is_the_runs_problem_and_fails_the_command(tmp_path):

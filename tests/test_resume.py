@@ -84,7 +84,8 @@ def test_an_interrupted_run_ends_the_same(agent, settings, kind, seeds, tmp_path
 
 def test_synthesis_ends_the_same_without_its_design(tmp_path):
     design = shutil.copy(ALU, tmp_path)
-    settings = {"game": "Synthesis", "steps": 128, "game_args": {"design": design, "length": 5}}
+    args = {"design": design, "length": 5, "polish_seconds": 0, "pace": False}
+    settings = {"game": "Synthesis", "steps": 128, "game_args": args}
     alone = api.train("a2c", out=tmp_path / "alone", **settings)
     stop_at(48, tmp_path / "run", "a2c", settings)
     os.remove(design)  # noqa: PTH107

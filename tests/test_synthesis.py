@@ -19,7 +19,7 @@ from rlcli.games.lookup import find_game
 from rlcli.synthesis import Synthesis, rewards
 from rlcli.synthesis.circuit import Circuit, Flow
 from rlcli.synthesis.programs import abc_program
-from rlcli.synthesis.settings import CLASSIC, USUAL
+from rlcli.synthesis.recipes import CLASSIC, USUAL
 from synthesis import CELLS, LIBRARY, TOGGLE, abcs, finish, game, result_of
 
 slow = pytest.mark.slow  # it starts ABC
@@ -84,7 +84,7 @@ def test_the_nine_counts_and_the_luts_of_a_circuit_worked_by_hand(tmp_path):
 def test_threads_that_ask_for_the_same_step_share_one_computation(monkeypatch):
     with closing(game().search.pool) as pool:
         asked, run = [], pool.run
-        monkeypatch.setattr(pool, "run", lambda line: asked.append(line) or run(line))
+        monkeypatch.setattr(pool, "run", lambda line, _: asked.append(line) or run(line))
         with ThreadPoolExecutor(4) as threads:
             (result,) = set(threads.map(pool.transform, [pool.initial] * 8, ["dc2"] * 8))
         assert (len(asked), pool.steps) == (2, 1)  # a transformation and a mapping
@@ -216,11 +216,11 @@ def test_it_is_found_by_its_short_name_and_as_an_outsider_is(name):
 
 
 def test_presets_give_each_agent_only_the_settings_that_it_has():
-    length = {"steps": 100_000, "max_seconds": 120, "epoch_steps": 1_000, "validation_episodes": 0}
+    length = {"steps": 100_000, "max_seconds": 105, "epoch_steps": 1_000, "validation_episodes": 0}
     own, dqn, ppo = (Synthesis.preset(agent, "default") for agent in ("my:Agent", "dqn", "ppo"))
-    assert own == length | {"game_args": {}}
-    assert dqn.items() >= (length | {"envs": 8, "n_step": 3}).items() and "test_sample" not in dqn
-    assert ppo.items() >= (length | {"envs": 8, "test_sample": True}).items()
+    assert own == length | {"game_args": dqn["game_args"]}
+    assert dqn.items() >= (length | {"envs": 4, "n_step": 3}).items() and "test_sample" not in dqn
+    assert ppo.items() >= (length | {"envs": 4, "test_sample": True}).items()
     assert "n_step" not in ppo
     assert Synthesis.preset("a2c", "original")["game_args"]["transformations"] == list(CLASSIC)
     assert not Synthesis.preset("a3c", "original") and not Synthesis.preset("dqn", "nature")

@@ -10,7 +10,7 @@ import pytest
 from rlcli import UserError
 from rlcli.synthesis.programs import yosys_command
 from rlcli.synthesis.proof import prove
-from rlcli.synthesis.settings import RECIPES, USUAL
+from rlcli.synthesis.recipes import RECIPES, USUAL
 from synthesis import ALU, CELLS, CIRCUITS, LIBRARY, TOGGLE, abcs, finish, game
 
 pytestmark = pytest.mark.slow

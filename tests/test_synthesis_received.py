@@ -17,7 +17,7 @@ from rlcli.cli.app import app
 from rlcli.received import Received
 from rlcli.synthesis import Synthesis
 from rlcli.synthesis.programs import abc_program
-from rlcli.synthesis.settings import USUAL
+from rlcli.synthesis.recipes import USUAL
 from synthesis import ALU, result_of
 
 slow = pytest.mark.slow

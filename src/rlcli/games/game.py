@@ -50,6 +50,7 @@ class Game(ABC):
     family: ClassVar[str] = "gymnasium"  # the table of each agent's presets that suits it
     Args: ClassVar[type[Model] | None] = None  # its game arguments, for `rlcli list games`
     wrappable: ClassVar[bool] = True  # whether `make_env` is all that training needs of it
+    inherited_args: ClassVar[tuple[str, ...]] = ()  # those that `--init-from` takes from a policy
 
     def __init__(self, args: Mapping[str, Any]) -> None:
         self.args = args

@@ -3,6 +3,7 @@
 import hashlib
 import re
 import threading
+import time
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future
 from contextlib import closing
@@ -13,7 +14,7 @@ from typing import Any, TypeVar
 from rlcli.errors import UserError
 from rlcli.synthesis.circuit import Circuit
 from rlcli.synthesis.design import DESIGN, LIBRARY, read_design, read_library
-from rlcli.synthesis.programs import Abc, AbcError, AbcLostError, abc_program
+from rlcli.synthesis.programs import Abc, AbcError, AbcLostError, AbcTimeoutError, abc_program
 from rlcli.synthesis.scratch import scratch_folder
 from rlcli.synthesis.settings import SynthesisArgs
 
@@ -52,27 +53,47 @@ class AbcPool:
                 read_library(args, reader)
         design = (self.folder / DESIGN).read_bytes()
         with closing(self):
-            self.initial = self._cached(file_name(design), lambda: self._measure(DESIGN))
+            start = time.monotonic()
+            self.initial = self._measure(DESIGN)
+            self.mapping_seconds = time.monotonic() - start
+            self.limit = args.max_levels or args.clock_period or self.initial.delay
+            if args.use_slack and not args.library:
+                self.mapping = f"if -K {args.lut_inputs} -D {self.limit}; print_stats"
+                if self.limit > self.initial.delay:
+                    self.initial = self._measure(DESIGN)
+            self._cached(file_name(design), lambda: self.initial)
             for commands in args.commands:  # what ABC cannot run is refused now
                 self._write(TINY, commands).unlink()
         if not self.initial.gates:
             raise UserError(f"{args.design_name} has no logic to optimise.")
         self.has_latches = design.split(maxsplit=4)[3] != b"0"
-        self.limit = args.max_levels or args.clock_period or self.initial.delay
 
     @property
     def steps(self) -> int:
         """The number of transformations that ABC has really run."""
         return sum(isinstance(key, tuple) for key in list(self._cache))
 
-    def transform(self, circuit: Circuit, commands: str) -> Circuit:
-        """Return the circuit that the commands make of this one."""
-        if self.has_latches and "&" in commands:  # they would change the latches' first values
+    def may_run(self, commands: str) -> bool:
+        """Return False for commands with `&` if there are latches, whose start they change."""
+        return not (self.has_latches and "&" in commands)
+
+    def knows(self, circuit: Circuit, commands: str) -> bool:
+        """Return whether `transform` would answer at once."""
+        future = self._cache.get((circuit.file, commands))
+        return not self.may_run(commands) or (future is not None and future.done())
+
+    def transform(self, circuit: Circuit, commands: str, seconds: float | None = None) -> Circuit:
+        """Return the circuit that the commands make of this one.
+
+        Raise `AbcTimeoutError` if they, or the mapping, take more than `seconds`.
+        """
+        if not self.may_run(commands):
             return circuit
-        return self._cached((circuit.file, commands), lambda: self._transform(circuit, commands))
+        key = circuit.file, commands
+        return self._cached(key, lambda: self._transform(circuit, commands, seconds))
 
     def run(self, commands: str, seconds: float | None = None) -> str:
-        """Run commands on an idle ABC. Without `seconds`, retry once if it dies or hangs."""
+        """Run commands on an idle ABC. Retry once if it dies, or hangs without `seconds`."""
         with self._lock:
             if not self._idle:
                 self._all.append(Abc(self.program, self.folder, self.setup))
@@ -80,10 +101,10 @@ class AbcPool:
             abc = self._idle.pop()
         try:
             return abc.run(commands, seconds or self.args.step_seconds)
-        except AbcLostError:
-            if seconds:
+        except AbcLostError as error:
+            if seconds and isinstance(error, AbcTimeoutError):
                 raise
-            return abc.run(commands, self.args.step_seconds)
+            return abc.run(commands, seconds or self.args.step_seconds)
         finally:
             with self._lock:
                 self._idle += [] if abc.closed else [abc]
@@ -106,35 +127,39 @@ class AbcPool:
                 ours.set_exception(error)
         return future.result()
 
-    def _transform(self, circuit: Circuit, commands: str) -> Circuit:
-        draft = self._write(f"read_aiger {circuit.file}", commands)
-        name = file_name(draft.read_bytes())
-        result = self._cached(name, lambda: self._measure(draft.rename(self.folder / name).name))
+    def _transform(self, circuit: Circuit, commands: str, seconds: float | None) -> Circuit:
+        draft = self._write(f"read_aiger {circuit.file}", commands, seconds)
+        file = self.folder / file_name(draft.read_bytes())
+        result = self._cached(file.name, lambda: self._measure(draft.rename(file).name, seconds))
         draft.unlink(missing_ok=True)
         return result
 
-    def _write(self, reading: str, commands: str) -> Path:
+    def _write(self, reading: str, commands: str, seconds: float | None = None) -> Path:
         draft = self.folder / f"draft{next(self._numbers)}.aig"
         try:
-            output = self.run(f"{reading}; {commands}; write_aiger -s {draft.name}")
+            output = self.run(f"{reading}; {commands}; write_aiger -s {draft.name}", seconds)
             if not draft.exists():
                 raise AbcError(output)
         except AbcError as error:
+            if seconds and isinstance(error, AbcTimeoutError):
+                raise
             raise UserError(
                 f"The transformation {commands!r} failed: {error}\nIt must be ABC's, and leave an "
                 "AIG. Change --game-arg transformations, or step_seconds if it is slow."
             ) from error
         return draft
 
-    def _measure(self, file: str) -> Circuit:
+    def _measure(self, file: str, seconds: float | None = None) -> Circuit:
         try:
-            output = self.run(f"read_aiger {file}; print_stats; {self.mapping}")
+            output = self.run(f"read_aiger {file}; print_stats; {self.mapping}", seconds)
             aig, mapped = (
                 re.search(p, output) for p in (AIG_FIGURES, MAPPED_FIGURES[self.args.target])
             )
             if not (aig and mapped):
                 raise AbcError(output)
         except AbcError as error:
+            if seconds and isinstance(error, AbcTimeoutError):
+                raise
             onto = self.args.library or "LUTs"
             raise UserError(
                 f"ABC cannot map {self.args.design_name} onto {onto}:\n{error}"

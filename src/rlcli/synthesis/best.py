@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,9 +13,10 @@ from pydantic import BaseModel
 from rlcli.errors import UserError, file_access
 from rlcli.runs.durable import replacing
 from rlcli.synthesis.abc_pool import AbcPool
-from rlcli.synthesis.circuit import Figure, Flow
+from rlcli.synthesis.circuit import Figure, Flow, rank
 from rlcli.synthesis.design import DESIGN, LIBRARY
 from rlcli.synthesis.elaboration import REGISTERS, TOP
+from rlcli.synthesis.polish import Polisher, through_blif
 from rlcli.synthesis.proof import Proof, prove
 from rlcli.synthesis.search import Search
 from rlcli.synthesis.top_module import MODULE
@@ -22,14 +24,19 @@ from rlcli.synthesis.top_module import MODULE
 AIG, NETLIST, BLIF, VERILOG = f"{MODULE}.aig", f"{MODULE}.v", "mapped.blif", "mapped.v"
 SCRIPT, RESULT, PROOF_LOG = "rebuild.abc", "result.json", "proof.log"
 INPUTS, OUTPUTS = (DESIGN, LIBRARY, REGISTERS, TOP), (AIG, BLIF, VERILOG, SCRIPT)
+MODEL = re.compile(rb"#.*\n\.model .*")  # the head of a BLIF file, which names it twice
 
 
 class Saved(BaseModel):
-    """The circuit that is in the folder, as `result.json` describes it."""
+    """The circuit that is in the folder, as `result.json` describes it.
+
+    `sequence` leads to its AIG. `mapping` leads on to its netlist, if that was polished.
+    """
 
     area: Figure
     delay: Figure
     sequence: tuple[str, ...]
+    mapping: tuple[str, ...] = ()
 
 
 class BestFolder:
@@ -55,33 +62,56 @@ class BestFolder:
 
     def update(self) -> None:
         """Write the search's best circuit, unless the folder holds it or a better one."""
-        pool, best, saved = self.pool, self.search.best, self._saved
+        pool, best = self.pool, self.search.best
         if best is self._last_seen:
             return
-        on_disk = best.end._replace(area=saved.area, delay=saved.delay) if saved else best.end
+        circuit = Saved(**best.end._asdict(), sequence=best.sequence)
         with file_access(f"write to {self.folder}"):
-            if best.end.rank(pool.limit) <= on_disk.rank(pool.limit):
+            if self._is_no_worse(circuit):
                 shutil.copyfile(pool.folder / best.end.file, pool.folder / AIG)
                 pool.run(f"read_aiger {AIG}; {_map_and_write(pool)}")
-                (pool.folder / SCRIPT).write_text(rebuild_script(pool, best.sequence))
-                parts = (path for name in (NETLIST, TOP) if (path := pool.folder / name).exists())
-                (pool.folder / VERILOG).write_bytes(b"".join(map(Path.read_bytes, parts)))
-                for name in (NETLIST, *OUTPUTS):
-                    self._publish(name)
-                self._saved = Saved(**best.end._asdict(), sequence=best.sequence)
+                self._save(circuit)
             self._last_seen = best
             self._write_result("not tried")
 
     def finish(self) -> Proof:
-        """Check the folder's netlist against the design, and record and return the verdict."""
+        """Polish the netlist, check it against the design, and record and return the verdict."""
         self.update()
         with file_access(f"write to {self.folder}"):
+            if self.pool.args.polish_seconds and self.pool.args.target == "fpga":
+                self._polish()
             shutil.copyfile(self.folder / BLIF, self.pool.folder / BLIF)
             proof, output = prove(self.pool, BLIF)
             (self.pool.folder / PROOF_LOG).write_text(f"{output}\n", "utf-8")
             self._publish(PROOF_LOG)
             self._write_result(proof)
         return proof
+
+    def _polish(self) -> None:
+        pool = self.pool
+        if netlist := Polisher(pool).best(self.search.finalists):
+            circuit = Saved(**netlist._asdict(), sequence=netlist.flow.sequence)
+            if self._is_no_worse(circuit):
+                shutil.copyfile(pool.folder / netlist.flow.end.file, pool.folder / AIG)
+                blif = (pool.folder / netlist.file).read_bytes()  # its model is named by a hash
+                (pool.folder / BLIF).write_bytes(MODEL.sub(f".model {MODULE}".encode(), blif, 1))
+                pool.run(f"read_blif {BLIF}; write_verilog {NETLIST}")
+                self._save(circuit)
+                self._write_result("not tried")
+
+    def _is_no_worse(self, circuit: Saved) -> bool:
+        limit = self.pool.limit
+        return not self._saved or rank(circuit, limit) <= rank(self._saved, limit)
+
+    def _save(self, circuit: Saved) -> None:
+        """Publish the AIG and the netlist that are in the pool's folder."""
+        pool = self.pool
+        (pool.folder / SCRIPT).write_text(rebuild_script(pool, circuit.sequence, circuit.mapping))
+        parts = (path for name in (NETLIST, TOP) if (path := pool.folder / name).exists())
+        (pool.folder / VERILOG).write_bytes(b"".join(map(Path.read_bytes, parts)))
+        for name in (NETLIST, *OUTPUTS):
+            self._publish(name)
+        self._saved = circuit
 
     def _write_result(self, proof: Proof) -> None:
         assert self._saved
@@ -117,7 +147,7 @@ def refuse_links(folder: Path) -> None:
                 )
 
 
-def rebuild_script(pool: AbcPool, sequence: Sequence[str]) -> str:
+def rebuild_script(pool: AbcPool, sequence: Sequence[str], mapping: Sequence[str]) -> str:
     """Return the ABC script that makes the folder's circuit from the design."""
     through_a_file = f"write_aiger -s {AIG}; read_aiger {AIG}"
     lines = [
@@ -126,7 +156,8 @@ def rebuild_script(pool: AbcPool, sequence: Sequence[str]) -> str:
         pool.setup,
         f"read_aiger {DESIGN}; {through_a_file}",
         *(f"{commands}; {through_a_file}" for commands in sequence),
-        _map_and_write(pool),
+        *(through_blif(commands, BLIF) for commands in mapping),
+        f"print_stats; write_verilog {NETLIST}" if mapping else _map_and_write(pool),
     ]
     return "".join(f"{line}\n" for line in lines if line)
 

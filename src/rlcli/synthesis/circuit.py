@@ -1,11 +1,23 @@
 """A circuit's figures, the flow that leads to it, and which of two is better."""
 
-from typing import Annotated, NamedTuple, Self
+from typing import Annotated, NamedTuple, Protocol, Self
 
 from pydantic import Field, NonNegativeInt
 
 # LUTs and levels stay whole numbers when they are read back from JSON.
 Figure = Annotated[int | float, Field(ge=0, lt=1e30)]
+
+
+class Mapped(Protocol):
+    @property
+    def area(self) -> float: ...
+    @property
+    def delay(self) -> float: ...
+
+
+def rank(circuit: Mapped, limit: float) -> tuple[float, float]:
+    """Return a sort key, lowest best: by how much it misses the limit, then its area."""
+    return max(circuit.delay - limit, 0), circuit.area
 
 
 class Circuit(NamedTuple):
@@ -16,10 +28,6 @@ class Circuit(NamedTuple):
     delay: Figure
     gates: NonNegativeInt
     levels: NonNegativeInt
-
-    def rank(self, limit: float) -> tuple[float, float]:
-        """Return a sort key, lowest best: by how much it misses the limit, then its area."""
-        return max(self.delay - limit, 0), self.area
 
 
 class Flow(NamedTuple):
@@ -42,4 +50,4 @@ class Flow(NamedTuple):
     def rank(self, limit: float) -> tuple[object, ...]:
         """Return a sort key with no ties, so the best flow does not depend on which came first."""
         end = self.end
-        return *end.rank(limit), end.gates, end.delay, len(self.sequence), self.sequence
+        return *rank(end, limit), end.gates, end.delay, len(self.sequence), self.sequence

@@ -12,7 +12,8 @@ from rlcli.games.interface import Steps
 from rlcli.process import cores
 from rlcli.synthesis import observations, rewards
 from rlcli.synthesis.chart import chart
-from rlcli.synthesis.circuit import Circuit, Flow
+from rlcli.synthesis.circuit import Circuit, Flow, rank
+from rlcli.synthesis.pace import Pace
 from rlcli.synthesis.search import Search
 from rlcli.synthesis.snapshot import EnvState, Snapshot
 
@@ -23,14 +24,21 @@ WATCHED = ("area_now", "delay_now")
 class SynthesisEnv(gymnasium.Env[np.ndarray, Any]):
     """One circuit, transformed step by step.
 
-    A share `detours` of its episodes are short ones that start from the search's best circuit.
+    In training, a share `detours` of its episodes are short ones that start from the search's base.
     """
 
     metadata = {"render_modes": ["rgb_array"]}  # noqa: RUF012
 
-    def __init__(self, search: Search, render_mode: str | None = None, detours: float = 0) -> None:
+    def __init__(
+        self,
+        search: Search,
+        render_mode: str | None = None,
+        *,
+        training: bool = False,
+        pace: Pace | None = None,
+    ) -> None:
         self.search, self.pool, self.args = search, search.pool, search.pool.args
-        self.render_mode, self.detours = render_mode, detours
+        self.render_mode, self.training, self.pace = render_mode, training, pace
         self.observation_space = observations.space(self.args)
         self.action_space = gymnasium.spaces.Discrete(len(self.args.transformations))
 
@@ -39,8 +47,10 @@ class SynthesisEnv(gymnasium.Env[np.ndarray, Any]):
     ) -> tuple[np.ndarray, dict[str, Any]]:
         super().reset(seed=seed)
         self.flow, self.length = Flow((self.pool.initial,)), self.args.length
-        if self.np_random.random() < self.detours:
-            self.flow, self.length = self.search.best, min(self.args.detour_length, self.length)
+        if self.training and self.np_random.random() < self.args.detours:
+            self.flow, self.length = self.search.base, min(self.args.detour_length, self.length)
+        elif self.training and len(starts := self.search.starts) > 1:
+            self.flow = starts[self.np_random.integers(len(starts))]
         self.best = self.flow.end
         self.history: list[Circuit] = [self.best]
         self.actions: list[int] = []
@@ -52,9 +62,13 @@ class SynthesisEnv(gymnasium.Env[np.ndarray, Any]):
             raise ValueError(f"{action!r} is not in {self.action_space}.")
         initial, limit = self.pool.initial, self.pool.limit
         before, best_before = self.flow.end, self.best
-        self.flow = self.search.extend(self.flow, self.args.commands[action])
+        commands = self.args.commands[action]
+        if self.pace:
+            self.flow = self.search.extend_at_pace(self.flow, commands, self.pace)
+        else:
+            self.flow = self.search.extend(self.flow, commands)
         after = self.flow.end
-        self.best = min(self.best, after, key=lambda circuit: circuit.rank(limit))
+        self.best = min(self.best, after, key=lambda circuit: rank(circuit, limit))
         self.history.append(after)
         self.actions.append(int(action))
         self.no_ops[action] = 1
@@ -65,6 +79,12 @@ class SynthesisEnv(gymnasium.Env[np.ndarray, Any]):
             old, new = (rewards.score(each, initial, limit) for each in (best_before, self.best))
             reward = new - old
         return self.observe(), reward, len(self.actions) >= self.length, False, self._info()
+
+    def is_hopeless(self) -> bool:
+        """Return whether it is far behind the best. A whole episode first gets a detour's steps."""
+        grace = self.args.detour_length
+        had_its_chance = self.length <= grace or len(self.actions) >= grace
+        return had_its_chance and self.search.is_hopeless(self.flow.end)
 
     def observe(self) -> Float[np.ndarray, "features"]:
         pool, now, last = self.pool, self.history[-1], self.history[-2:][0]
@@ -111,7 +131,8 @@ class SynthesisEnvs:
 
     def __init__(self, search: Search, count: int) -> None:
         self.search, self.pool = search, search.pool
-        self.envs = [SynthesisEnv(search, detours=self.pool.args.detours) for _ in range(count)]
+        pace = Pace(self.pool.mapping_seconds) if self.pool.args.pace else None
+        self.envs = [SynthesisEnv(search, training=True, pace=pace) for _ in range(count)]
         self.threads = ThreadPoolExecutor(2 * cores())
 
     def reset(
@@ -126,6 +147,9 @@ class SynthesisEnvs:
         observation, reward, terminated, truncated, infos = map(
             np.array, zip(*results, strict=True)
         )
+        # Only now is the search's best the same, whichever thread came first.
+        self.search.walk_on(env.flow for env in self.envs)
+        terminated |= [env.is_hopeless() for env in self.envs]
         metrics = {name: np.array([info[name] for info in infos], float) for name in METRICS}
         discount = (~terminated).astype(np.float32)
         return Steps(observation[:, None], reward, terminated, truncated, discount, metrics)

@@ -36,6 +36,7 @@ class Synthesis(Game):
     Args = SynthesisArgs
     wrappable = False  # its environments share one search
     metric_names, watched = env.METRICS, env.WATCHED
+    inherited_args = ("transformations", "observation")
     steps_per_second = 4.0
     renders = thread_safe = True
 
@@ -76,6 +77,8 @@ class Synthesis(Game):
         """Begin a new search. Each ABC is a process already, so `workers` is not needed."""
         self._search = search = Search(self.search.pool)
         search.try_resyn2()
+        if self.options.restructure:
+            search.try_restructurings()
         return env.SynthesisEnvs(search, count)
 
     def callbacks(self) -> Sequence[KeepBestCircuit]:

@@ -17,6 +17,9 @@ from rlcli.errors import UserError, file_access
 PYOSYS = "import sys, pyosys.libyosys as yosys; yosys.run_pass(f'script {sys.argv[-1]}')"
 OK, END = "+ok ", "+end "  # ABC's echo adds the space, so these never match the command itself
 QUIET = {"INPUTRC": os.devnull, "TERM": "dumb", "COLUMNS": "100000"}  # for an ABC with readline
+# ABC frees and allocates large tables at every command. It is up to 1.5 times as fast if glibc
+# keeps that memory.
+KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**28)}
 
 
 def abc_program(own: str | None) -> str:
@@ -54,6 +57,10 @@ class AbcLostError(AbcError):
     """ABC died or hung. The next command starts another."""
 
 
+class AbcTimeoutError(AbcLostError):
+    """ABC was stopped, because its time ran out."""
+
+
 class Abc:
     """An ABC process in `folder`. It starts at the first command, and runs `setup` before it."""
 
@@ -84,7 +91,7 @@ class Abc:
             self.process = subprocess.Popen(
                 [self.program, "-s"],  # no abc.rc, whose aliases would change the results
                 cwd=self.folder,
-                env=os.environ | QUIET,
+                env=KEEP_MEMORY | os.environ | QUIET,
                 stdin=subprocess.PIPE,  # which closes, and so ends ABC, even if rlcli is killed
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
@@ -101,7 +108,7 @@ class Abc:
             process.stdin.write("".join(lines).encode())
         while END not in output:
             if not select.select([process.stdout], [], [], max(deadline - time.monotonic(), 0))[0]:
-                raise AbcLostError(f"ABC gave no answer in {seconds:g} seconds.")
+                raise AbcTimeoutError(f"ABC gave no answer in {seconds:g} seconds.")
             if not (chunk := process.stdout.read(65_536)):
                 raise AbcLostError(f"ABC died. {_cleaned(output, lines)}".strip())
             output += chunk.decode(errors="replace")

@@ -1,4 +1,8 @@
-"""The game arguments of Synthesis, and the transformations that have names."""
+"""The game arguments of Synthesis.
+
+A stored run has the default of any argument that it does not name. So the defaults never change,
+and presets.toml has the values that a new run trains with.
+"""
 
 import os
 import re
@@ -9,21 +13,8 @@ from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_v
 
 from rlcli.settings.fields import Fraction, Model, PathText, Positive, Real, setting
 from rlcli.settings.layers import as_list
+from rlcli.synthesis.recipes import RECIPES, USUAL
 
-RECIPES = {
-    "resyn2": "balance; rewrite; refactor; balance; rewrite; rewrite -z; balance; refactor -z; "
-    "rewrite -z; balance",
-    "resub-wide": "resub -K 10 -N 2",
-    "resub-deep": "resub -K 8 -N 2 -z -l",
-    "remap": "if -K 6; mfs2 -C 50; strash",
-    "remap-area": "if -K 4 -a; mfs2 -a -C 50; strash",
-    "remap-choices": "dch; if -K 4; strash",
-    "xor-balance": "&get -n; &b; &put",
-    "syn3": "&get -n; &syn3; &put",
-    "sop-balance": "if -g; strash",
-}
-CLASSIC = ("rewrite", "rewrite -z", "refactor", "refactor -z", "resub", "resub -z", "balance")
-USUAL = (*CLASSIC, "dc2", "ifraig", *(name for name in RECIPES if name != "resyn2"))
 DEFINE = r"[A-Za-z_][A-Za-z0-9_$]*(=[^\r\n]*)?"
 AFTER_A_FILE = re.compile(r"(?i)(?:(?<=\.[vf])|(?<=\.sv|\.vh)|(?<=\.svh)), *")
 
@@ -106,6 +97,22 @@ class SynthesisArgs(Model):
         0.8, "", "0..1", "Share of training episodes that start from the best circuit so far."
     )
     detour_length: Positive = setting(12, "", "STEPS", "Of those episodes.", le=10_000)
+    tolerance: Fraction = setting(
+        0.0, "", "0..1", "Detours also start from circuits that are this much larger than the best."
+    )
+    give_up: Fraction = setting(
+        0.0, "", "0..1", "End a training episode that is this much larger than the best; 0 never."
+    )
+    restructure: bool = setting(
+        False, "", "", "Also start from restructured circuits, such as the collapsed design."
+    )
+    pace: bool = setting(False, "", "", "In training, rest slow transformations that gain little.")
+    use_slack: bool = setting(
+        False, "", "", "fpga: map for the fewest LUTs within the limit, not for the fewest levels."
+    )
+    polish_seconds: Real = setting(
+        0.0, "", "SECONDS", "fpga: time to improve the best circuit's netlist.", ge=0, le=1e6
+    )
     abc: Program | None = setting(None, "", "PROGRAM", "Your own ABC, in place of pyosys's.")
     yosys: Program | None = setting(None, "", "PROGRAM", "Your own Yosys, likewise.")
     step_seconds: Real = setting(

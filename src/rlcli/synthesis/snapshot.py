@@ -15,8 +15,9 @@ from rlcli.errors import UserError
 from rlcli.synthesis.abc_pool import file_name
 from rlcli.synthesis.circuit import Circuit, Flow
 from rlcli.synthesis.design import DESIGN
+from rlcli.synthesis.recipes import RECIPES, RESTRUCTURINGS
 from rlcli.synthesis.search import Search
-from rlcli.synthesis.settings import RECIPES, SynthesisArgs
+from rlcli.synthesis.settings import SynthesisArgs
 
 
 class EnvState(BaseModel):
@@ -38,13 +39,14 @@ class Snapshot(BaseModel):
     best: Flow
     steps: NonNegativeInt
     files: dict[str, str]
+    base: Flow | None = None  # None stands for `best`
 
     @classmethod
     def take(cls, search: Search, envs: list[EnvState]) -> Self:
-        best = search.best  # read once: validation may replace it meanwhile
-        names = sorted({flow.end.file for flow in (best, *(env.route for env in envs))})
+        best, base = search.best, search.base  # read once: validation may replace them meanwhile
+        names = sorted({flow.end.file for flow in (best, base, *(env.route for env in envs))})
         files = {n: b64encode((search.pool.folder / n).read_bytes()).decode() for n in names}
-        return cls(envs=envs, best=best, steps=search.steps, files=files)
+        return cls(envs=envs, best=best, steps=search.steps, files=files, base=base)
 
     @classmethod
     def read(cls, saved: Mapping[str, Any], args: SynthesisArgs, env_count: int) -> Self:
@@ -65,11 +67,11 @@ class Snapshot(BaseModel):
     def restore(self, search: Search) -> None:
         for name in self.files.keys() - {DESIGN}:
             (search.pool.folder / name).write_bytes(b64decode(self.files[name]))
-        search.restore(self.best, self.steps)
+        search.restore(self.best, self.base or self.best, self.steps)
 
     def _is_consistent(self, args: SynthesisArgs) -> bool:
-        flows = [self.best, *(env.route for env in self.envs)]
-        commands = {*args.commands, RECIPES["resyn2"]}
+        flows = [self.best, self.base or self.best, *(env.route for env in self.envs)]
+        commands = {*args.commands, RECIPES["resyn2"], *RESTRUCTURINGS}
         # Only the end of a flow is ever read, or named in a command.
         return (
             all(name in (DESIGN, file_name(b64decode(text))) for name, text in self.files.items())

@@ -71,10 +71,9 @@ def resolve(agent: Any, flags: layers.Values, config: Path | None = None) -> Res
     for tracker in first.track:
         require_extra(tracker, f"--track {tracker}", tracker)
     start = None if first.init_from is None else Start.open(Path(first.init_from))
-    args, metrics = (
-        arguments.changed({}, first.game_args, found.default_args),
-        _metrics(first, found),
-    )
+    kept = start.inherited_args(found, chosen["game_args"]) if start else {}
+    args = arguments.changed({}, first.game_args | kept, found.default_args)
+    metrics = _metrics(first, found)
     game = found.make(args, metrics, wrappers)
     _check_actions(kind, game)
     _check_best_by(first, game)

@@ -1,6 +1,6 @@
 """The checkpoint that `--init-from` names."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -10,8 +10,10 @@ from pydantic.fields import FieldInfo
 
 from rlcli import rl
 from rlcli.agents.adapter import AgentAdapter
+from rlcli.games.lookup import FoundGame
 from rlcli.rl.normalisers import Moments
 from rlcli.runs import checkpoints
+from rlcli.runs.folder import received
 from rlcli.runs.weights import fitted
 from rlcli.spaces.observations import ObservationPart
 
@@ -37,6 +39,14 @@ class Start(NamedTuple):
         stored = self.checkpoint.settings
         keys = known.keys() & {*OPTIONAL_LAYERS, *(stored.keys() & INHERITED)}
         return {key: stored.get(key, known[key].default) for key in keys}
+
+    def inherited_args(self, game: FoundGame, chosen: Collection[str]) -> dict[str, Any]:
+        """Return the game arguments that the policy's spaces depend on, less those `chosen`."""
+        stored = self.checkpoint.settings
+        args = stored.get("game_args", {}) if stored["game"] == game.name else {}
+        kept = {key: args[key] for key in game.cls.inherited_args if key in args.keys() - chosen}
+        game.cls.check_stored(kept, received(self.folder))
+        return kept
 
     def weights(self, agent: AgentAdapter) -> rl.Weights:
         """Return the weights for a new run, with the statistics that still hold for it.

@@ -63,7 +63,7 @@ def _games() -> None:
         summary = (cls.__doc__ or "").strip().partition("\n")[0]
         console.print(f"{title}. {summary}", style="bold")
         if cls.Args:
-            _game_args(cls.Args, {})
+            _game_args(cls.Args, cls.preset("", "default").get("game_args", {}))
     console.print(
         "Gymnasium, module:Id-v0 or file.py:Class. A --game-arg goes to gymnasium.make.\n",
         style="bold",
