@@ -246,6 +246,17 @@ def test_a_stored_config_of_built_in_parts_is_an_experiment(tmp_path):
     assert job.settings == settings_of(tmp_path / "pendulum-ppo")
 
 
+def test_a_run_that_is_older_than_a_game_argument_is_still_the_experiments(tmp_path):
+    design = ROOT / "tests/circuits/toggle.blif"
+    text = '[run]\nagent = "a2c"\ngame = "Synthesis"\npreset = "original"\n'
+    text += f'game_args.design = "{design}"'
+    (job,) = schedule(tmp_path, text).jobs
+    older = {key: value for key, value in job.settings.game_args.items() if key != "pace"}
+    job.folder.mkdir(parents=True)
+    create(job.folder, job.settings.model_copy(update={"game_args": older}))
+    assert schedule(tmp_path, text).jobs == [job]
+
+
 def test_a_begun_run_that_names_other_code_is_refused_unread(tmp_path):
     (job,) = schedule(tmp_path, PPO).jobs
     job.folder.mkdir(parents=True)

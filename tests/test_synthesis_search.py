@@ -53,11 +53,13 @@ def test_a_step_past_its_deadline_changes_nothing_and_is_not_tried_again_at_once
     monkeypatch.setattr(pacing, "SHORTEST_DEADLINE", 0.2)
     monkeypatch.setattr(pacing, "SHORTEST_SLOW", 0.1)
     search, pace, endless = game().search, pacing.Pace(0.001), "&get -n; &deepsyn -T 99; &put"
+    monkeypatch.setattr("rlcli.synthesis.search.BUILT_IN", {endless})
     with closing(search.pool):
         start = search.best
         assert search.extend_at_pace(start, endless, pace) == start
         assert pace.is_resting(endless)
-        assert search.extend_at_pace(start, "dc2", pacing.Pace(10)).sequence == ("dc2",)
+        own = "dc2; sleep -N 1"
+        assert search.extend_at_pace(start, own, pacing.Pace(0.001)).sequence == (own,)
 
 
 @slow
@@ -94,7 +96,7 @@ def test_a_design_that_cannot_be_collapsed_has_the_other_starts(tmp_path):
 @slow
 def test_slack_is_traded_for_luts(tmp_path):
     design = tmp_path / "x.v"
-    design.write_text("module x(input [7:0] a, b, output [15:0] y); assign y = a * b; endmodule")
+    design.write_text("module x(input [31:0] a, b, output y); assign y = a < b; endmodule")
     tight, slack = (game(design, max_levels=30, use_slack=use) for use in (False, True))
     tight, slack = tight.search.pool.initial, slack.search.pool.initial
     assert slack.area < tight.area and tight.delay < slack.delay <= 30
@@ -118,6 +120,13 @@ def test_a_polished_netlist_is_proved_and_rebuilt_by_abc_alone(design, inputs, t
     assert netlists() == ours
     luts = re.findall(r"\.names (.*)", ours[0].replace("\\\n", ""))
     assert len(luts) == best["area"] and max(len(lut.split()) for lut in luts) <= inputs + 1
+
+
+@slow
+def test_a_polished_netlist_that_is_wrong_never_replaces_the_plain_one(tmp_path, monkeypatch):
+    monkeypatch.setattr("rlcli.synthesis.polish.MAPPINGS", ["zeropo -N 0; if -K 6"])
+    result = finish(game(polish_seconds=60), tmp_path)
+    assert result["equivalent"] and not result["best"]["mapping"]
 
 
 @slow

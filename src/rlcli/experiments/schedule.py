@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 from rlcli.errors import UserError, file_access
 from rlcli.experiments.grid import GridPoint, read_grid
 from rlcli.experiments.labels import PARTS, part_label
+from rlcli.games.lookup import find_game
 from rlcli.received import Received
 from rlcli.runs import folder
 from rlcli.runs.parts import Parts, check_stored, settings_of
@@ -118,6 +119,9 @@ def _check_folder(job: Job, path: Path) -> None:
             folder.check_free(job.folder)
         return
     stored, wanted = (each.flat() for each in (settings_of(job.folder), job.settings))
+    if args := find_game(job.settings.game).cls.Args:  # a run may be older than an argument
+        defaults = {f"game_args.{arg.name}": arg.default for arg in args.settings()}
+        stored, wanted = defaults | stored, defaults | wanted
     for key in stored | wanted:
         if stored.get(key) != wanted.get(key):
             old, new = (as_flag_value(values.get(key)) or "none" for values in (stored, wanted))

@@ -24,7 +24,7 @@ from rlcli.synthesis.top_module import MODULE
 AIG, NETLIST, BLIF, VERILOG = f"{MODULE}.aig", f"{MODULE}.v", "mapped.blif", "mapped.v"
 SCRIPT, RESULT, PROOF_LOG = "rebuild.abc", "result.json", "proof.log"
 INPUTS, OUTPUTS = (DESIGN, LIBRARY, REGISTERS, TOP), (AIG, BLIF, VERILOG, SCRIPT)
-MODEL = re.compile(rb"#.*\n\.model .*")  # the head of a BLIF file, which names it twice
+MODEL = re.compile(rb"#.*\n\.model .*")  # the head of a BLIF file, with the name of its AIG
 
 
 class Saved(BaseModel):
@@ -78,26 +78,34 @@ class BestFolder:
         """Polish the netlist, check it against the design, and record and return the verdict."""
         self.update()
         with file_access(f"write to {self.folder}"):
-            if self.pool.args.polish_seconds and self.pool.args.target == "fpga":
-                self._polish()
-            shutil.copyfile(self.folder / BLIF, self.pool.folder / BLIF)
-            proof, output = prove(self.pool, BLIF)
+            proof, output = self._polish() or self._prove()
             (self.pool.folder / PROOF_LOG).write_text(f"{output}\n", "utf-8")
             self._publish(PROOF_LOG)
             self._write_result(proof)
         return proof
 
-    def _polish(self) -> None:
+    def _prove(self) -> tuple[Proof, str]:
+        shutil.copyfile(self.folder / BLIF, self.pool.folder / BLIF)
+        return prove(self.pool, BLIF)
+
+    def _polish(self) -> tuple[Proof, str] | None:
+        """Save a polished netlist and return its proof, if one is no worse and can be proved."""
         pool = self.pool
-        if netlist := Polisher(pool).best(self.search.finalists):
-            circuit = Saved(**netlist._asdict(), sequence=netlist.flow.sequence)
-            if self._is_no_worse(circuit):
-                shutil.copyfile(pool.folder / netlist.flow.end.file, pool.folder / AIG)
-                blif = (pool.folder / netlist.file).read_bytes()  # its model is named by a hash
-                (pool.folder / BLIF).write_bytes(MODEL.sub(f".model {MODULE}".encode(), blif, 1))
-                pool.run(f"read_blif {BLIF}; write_verilog {NETLIST}")
-                self._save(circuit)
-                self._write_result("not tried")
+        wanted = pool.args.polish_seconds and pool.args.target == "fpga"
+        if not (wanted and (netlist := Polisher(pool).best(self.search.finalists))):
+            return None
+        circuit = Saved(**netlist._asdict(), sequence=netlist.flow.sequence)
+        if not self._is_no_worse(circuit):
+            return None
+        blif = (pool.folder / netlist.file).read_bytes()
+        (pool.folder / BLIF).write_bytes(MODEL.sub(f".model {MODULE}".encode(), blif, 1))
+        proof, output = prove(pool, BLIF)
+        if proof != "proved":
+            return None
+        shutil.copyfile(pool.folder / netlist.flow.end.file, pool.folder / AIG)
+        pool.run(f"read_blif {BLIF}; write_verilog {NETLIST}")
+        self._save(circuit)
+        return proof, output
 
     def _is_no_worse(self, circuit: Saved) -> bool:
         limit = self.pool.limit

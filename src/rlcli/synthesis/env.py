@@ -82,8 +82,8 @@ class SynthesisEnv(gymnasium.Env[np.ndarray, Any]):
 
     def is_hopeless(self) -> bool:
         """Return whether it is far behind the best. A whole episode first gets a detour's steps."""
-        grace = self.args.detour_length
-        had_its_chance = self.length <= grace or len(self.actions) >= grace
+        is_detour = self.length < self.args.length
+        had_its_chance = is_detour or len(self.actions) >= self.args.detour_length
         return had_its_chance and self.search.is_hopeless(self.flow.end)
 
     def observe(self) -> Float[np.ndarray, "features"]:

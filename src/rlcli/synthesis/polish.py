@@ -4,6 +4,7 @@ import re
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from itertools import count, product
 from typing import NamedTuple
 
@@ -16,7 +17,7 @@ from rlcli.synthesis.programs import AbcError
 MAPPINGS = (
     "if -K {inputs} -D {levels}",
     "if -K {inputs} -D {levels} -C 20 -F 2 -A 3",
-    "&get -n; &if -K {inputs} -D {levels}; &put",
+    "if -K {inputs} -F 2",  # on some multipliers, slack misleads the mapper
     "dch; if -K {inputs} -D {levels}",
     "&get -n; &dch; &if -K {inputs} -D {levels}; &put",
     "&get -n; &synch2; &if -K {inputs} -D {levels}; &put",
@@ -51,11 +52,16 @@ class Polisher:
 
     def best(self, flows: Sequence[Flow]) -> Netlist | None:
         """Return the best netlist, or None if the time was too short for any."""
-        with ThreadPoolExecutor(cores()) as threads:
+        # ABC is ended before the threads are joined, so that Ctrl-C need not wait for it.
+        with ThreadPoolExecutor(cores()) as threads, closing(self):
             netlists = filter(
                 None, threads.map(lambda job: self._polished(*job), product(flows, MAPPINGS))
             )
             return min(netlists, key=lambda each: rank(each, self.pool.limit), default=None)
+
+    def close(self) -> None:
+        self.deadline = 0
+        self.pool.close()
 
     def _polished(self, flow: Flow, mapping: str) -> Netlist | None:
         """Map the flow's AIG, and go round the improvements until none of them gains."""

@@ -15,13 +15,14 @@ RECIPES = {
     "syn4": "&get -n; &syn4; &put",
     "remap-synch2": "&get -n; &synch2; &if -K 6; &put; mfs2 -a -C 50; strash",
     "remap-dch": "dch; if -K 6 -a; mfs2 -a -C 50; strash",
-    "extract": "if -K 6 -a; sop; fx; strash",
+    "factor": "if -K 6 -a; sop; fx; strash",
 }
 CLASSIC = ("rewrite", "rewrite -z", "refactor", "refactor -z", "resub", "resub -z", "balance")
 USUAL = (
     *(*CLASSIC, "dc2", "ifraig", "resub-wide", "resub-deep", "remap", "remap-area"),
     *("remap-choices", "xor-balance", "syn3", "sop-balance"),
 )
+BUILT_IN = {*USUAL, *RECIPES.values()}
 
 # Further starting points. The first merges equivalent gates, which large circuits are full of.
 # The others forget the design's structure, and build it anew from its BDDs.

@@ -10,7 +10,7 @@ from rlcli.synthesis.abc_pool import AbcPool
 from rlcli.synthesis.circuit import Circuit, Flow
 from rlcli.synthesis.pace import Pace
 from rlcli.synthesis.programs import AbcTimeoutError
-from rlcli.synthesis.recipes import RECIPES, RESTRUCTURINGS, SWEEP
+from rlcli.synthesis.recipes import BUILT_IN, RECIPES, RESTRUCTURINGS, SWEEP
 
 MOST_GATES_TO_COLLAPSE = 10_000
 MOST_FINALISTS, STEPS_PER_FINALIST = 32, 100
@@ -71,14 +71,17 @@ class Search:
         return flow
 
     def extend_at_pace(self, flow: Flow, commands: str, pace: Pace) -> Flow:
-        """Like `extend`, but a transformation that rests or takes too long changes nothing."""
+        """Like `extend`, but a transformation that rests or takes too long changes nothing.
+
+        A user's own commands may be slow on purpose, and have all of `step_seconds`.
+        """
         if self.pool.knows(flow.end, commands):
             return self.extend(flow, commands)
         if pace.is_resting(commands):
             return flow
         before, start = flow.end, time.monotonic()
         with suppress(AbcTimeoutError):
-            flow = self.extend(flow, commands, min(pace.deadline, self.pool.args.step_seconds))
+            flow = self.extend(flow, commands, pace.deadline if commands in BUILT_IN else None)
         pace.record(commands, time.monotonic() - start, 1 - flow.end.area / max(before.area, 1))
         return flow
 
