@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.flatten_util import ravel_pytree
 from pytest import approx
 
 from helpers import read_csv
@@ -23,6 +24,7 @@ from rlcli.settings import Settings
 from rlcli.training.collector import HostCollector
 from rlcli.training.events import Epoch
 from rlcli.training.forecast import Forecast
+from rlcli.training.host_engine import HostEngine
 from rlcli.training.run import run
 from rlcli.training.validation import Validator
 
@@ -72,6 +74,20 @@ def test_the_collector_ends_episodes_cleanly():
     assert rollout.next_observation[:, 0].argmax(-1).ravel().tolist() == [3, 1]
     assert (rollout.done[:, 0].tolist(), rollout.terminated.any()) == ([True, False], False)
     assert episodes == [(6, Episode(score=6, length=3, truncated=True, metrics={}))] * 2
+
+
+@pytest.mark.parametrize(("envs", "lag"), [(4, 0), (5, 1)])
+def test_the_actor_is_one_rollout_behind_unless_rollouts_are_short(envs, lag):
+    plan = plan_for(PAYS_RIGHT, envs=envs, rollout_steps=1, warmup_steps=8, update_steps=1)
+    learned = []
+    with closing(HostEngine(plan)) as engine:
+        for _ in range(8):
+            engine.advance(plan.settings.steps)
+            state = engine.learner.snapshot().arrays
+            learned.append(np.array(ravel_pytree(state["agent"].weights)[0]))
+        acting, _ = ravel_pytree(jax.device_get(state["actor"]))
+    assert not np.array_equal(learned[-1], learned[-2])
+    assert np.array_equal(acting, learned[-1 - lag])
 
 
 def test_a_policy_remembers_until_it_is_reset():

@@ -56,6 +56,7 @@ def page() -> Iterator[str]:
     for game, model in GAME_ARGS.items():
         yield from (row(setting, game) for setting in model.settings())
     yield "\n## Game arguments of Synthesis\n"
+    yield "The [default preset](../src/rlcli/synthesis/presets.toml) overrides several of these.\n"
     yield "| name | unit | base | meaning |\n|---|---|---|---|"
     yield from map(row, SynthesisArgs.settings())
 
