@@ -2,6 +2,7 @@
 
 train DESIGN [FLAG]...     a2c with no flags but these, beside the baselines
 deepsyn DESIGN SECONDS     ABC's &deepsyn on one core, and the best mapping that meets the limit
+learning DESIGN POLICY     short searches with random actions, a new policy, and a trained one
 speed DESIGN               steps a second, beside restart-and-replay
 """
 
@@ -14,6 +15,7 @@ import time
 from contextlib import closing
 from itertools import product
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -30,13 +32,17 @@ MAPPINGS = (
 command, design, *rest = sys.argv[1:]
 
 
-def train() -> None:
+def search(*flags: str) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as run:
-        flags = ["--game", "Synthesis", "--out", run, f"--game-arg=design={design}", *rest]
-        start = time.perf_counter()
-        subprocess.check_output([sys.executable, "-m", "rlcli", "train", "a2c", *flags])
-        seconds = time.perf_counter() - start
-        result = json.loads(Path(run, "best/result.json").read_text())
+        game = ["--game", "Synthesis", "--out", run, f"--game-arg=design={design}"]
+        subprocess.check_output([sys.executable, "-m", "rlcli", "train", "a2c", *game, *flags])
+        return json.loads(Path(run, "best/result.json").read_text())
+
+
+def train() -> None:
+    start = time.perf_counter()
+    result = search(*rest)
+    seconds = time.perf_counter() - start
     circuits = [*result["baselines"].values(), result["best"]]
     cells = [f"{circuit['area']:,}/{circuit['delay']:,}" for circuit in circuits]
     cells += [f"{result['abc_steps']:,}", f"{seconds:.0f}", result["proof"]]
@@ -62,6 +68,17 @@ def deepsyn() -> None:
         print(f"{Path(design).stem}, {aig}: {luts:,}/{levels:,} (limit {pool.limit:,})", flush=True)
 
 
+def learning() -> None:
+    """A new policy is uniform, and stays so with a learning rate of nearly 0."""
+    short = "--max-seconds=30", "--game-arg=polish_seconds=5"
+    variants = ["--learning-rate=1e-12"], [], ["--init-from", rest[0]]
+    cells = []
+    for flags in variants:
+        results = [search(*short, *flags, f"--seed={seed}") for seed in (101, 102, 103)]
+        cells.append(", ".join(f"{result['best']['area']:,}" for result in results))
+    print(f"| {Path(design).stem} | {' | '.join(cells)} |", flush=True)
+
+
 def speed() -> None:
     """Random episodes of the seven classic transformations, with nothing known beforehand."""
     game = Synthesis({"design": design, "transformations": CLASSIC, "detours": 0})
@@ -83,4 +100,4 @@ def speed() -> None:
     print(f"ABC ran {pool.steps} of our {actions.size} steps")
 
 
-{"train": train, "deepsyn": deepsyn, "speed": speed}[command]()
+{"train": train, "deepsyn": deepsyn, "learning": learning, "speed": speed}[command]()
