@@ -32,14 +32,6 @@ def test_moments_are_those_of_all_that_was_added(batches):
     assert list(map(float, moments)) == approx(expected, rel=1e-4, abs=1e-2)
 
 
-@pytest.mark.parametrize(("spared", "expected"), [(False, 0.375 / 0.2165), (True, 0.375)])
-def test_an_input_that_is_mostly_zero_can_be_left_unmagnified(spared, expected):
-    normaliser = normaliser_for(VECTOR, normalise_input=True, sparse_inputs=spared)
-    normaliser = normaliser.update_observations(seen([0.0, 0], [0, 0], [0, 1], [0.5, 1]))
-    found = normaliser.observations(seen([0.5, 1])[:, 0])
-    np.testing.assert_allclose(found, [[expected, 1]], rtol=1e-3)
-
-
 def test_vectors_are_standardised_with_a_floor_on_the_variance_and_clipped():
     normaliser = normaliser_for(VECTOR, normalise_input=True)
     normaliser = normaliser.update_observations(seen([1.0, 7], [5, 7]))

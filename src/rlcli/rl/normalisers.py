@@ -34,14 +34,6 @@ class Moments(NamedTuple):
         between = share * (1 - share) * shift**2
         return type(self)(self.seen + new, self.mean + share * shift, within + between)
 
-    def spare_sparse(self, batch: Shaped[Array, "time env *shape"]) -> Self:
-        """Give a variance of at least 1 to each input that is 0 in most of the batch.
-
-        Such an input has a small variance, by which its rare values would drown the other inputs.
-        """
-        is_sparse = (batch == 0).mean(axis=(0, 1)) > 0.5
-        return self._replace(variance=jnp.maximum(self.variance, is_sparse))
-
     def std(self, floor: float = 0.1) -> Float[Array, "*shape"]:
         return jnp.sqrt(jnp.maximum(self.variance, floor**2))
 
@@ -64,7 +56,6 @@ class Normaliser(struct.PyTreeNode):
     input_gain: float = struct.field(pytree_node=False)
     reward_mode: str = struct.field(pytree_node=False)
     input_floor: float = struct.field(pytree_node=False, default=0.1)
-    sparse_inputs: bool = struct.field(pytree_node=False, default=False)
 
     @classmethod
     def from_settings(cls, settings: Settings, spec: EnvSpec) -> Self:
@@ -79,7 +70,6 @@ class Normaliser(struct.PyTreeNode):
             input_gain=settings.input_gain,
             reward_mode=settings.reward,
             input_floor=settings.input_floor,
-            sparse_inputs=settings.sparse_inputs,
         )
 
     @property
@@ -129,8 +119,7 @@ class Normaliser(struct.PyTreeNode):
                 wanted = moments.seen < self.centre_steps
                 return jax.lax.cond(wanted, moments.add, lambda _: moments, newest_frames)
             if part.kind == "vector" and self.normalise_input:
-                moments = moments.add(newest_frames)
-                return moments.spare_sparse(newest_frames) if self.sparse_inputs else moments
+                return moments.add(newest_frames)
             return moments
 
         inputs = jax.tree.map(add, self.spec.parts, self.inputs, without_mask(observation))

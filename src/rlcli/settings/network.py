@@ -105,6 +105,3 @@ class NetworkSettings(Model):
     input_floor: Real = setting(
         0.1, NETWORK, "NUMBER", "The smallest deviation that it divides by.", gt=0
     )
-    sparse_inputs: bool = setting(
-        False, NETWORK, "", "Never magnify an input that is mostly 0, such as a contact force."
-    )

@@ -23,7 +23,7 @@ INHERITED = (
     *("value_limit", "input_floor"),
 )
 # A checkpoint that does not name these has a network without them, which a preset must not change.
-OPTIONAL_LAYERS = ("layer_norm", "shared_streams", "value_bins", "images", "sparse_inputs")
+OPTIONAL_LAYERS = ("layer_norm", "shared_streams", "value_bins", "images")
 
 
 class Start(NamedTuple):
