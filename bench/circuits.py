@@ -13,7 +13,6 @@ import sys
 import tempfile
 import time
 from contextlib import closing
-from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -50,22 +49,19 @@ def train() -> None:
 
 
 def deepsyn() -> None:
-    """&deepsyn takes no limit on depth. If no mapping of its AIG meets ours, map the design too."""
+    """&deepsyn takes no limit on depth. If no mapping meets ours, give the one that is closest."""
     pool, forever = Synthesis({"design": design}).search.pool, 1e6
     with closing(pool):
         script = f"&get -n; &deepsyn -T {rest[0]}; &put; write_aiger deep.aig"
         pool.run(f"read_aiger design.aig; {script}", forever)
         found = []
-        for aig, mapping in product(("deep.aig", "design.aig"), MAPPINGS):
-            if aig == "design.aig" and min(found)[0] == 0:
-                break
-            script = f"read_aiger {aig}; {mapping.format(limit=pool.limit)}; print_stats"
+        for mapping in MAPPINGS:
+            script = f"read_aiger deep.aig; {mapping.format(limit=pool.limit)}; print_stats"
             output = pool.run(script, forever)
             luts, levels = map(int, re.findall(MAPPED_FIGURES["fpga"], output)[-1])
-            found.append((max(levels - pool.limit, 0), luts, levels, aig))
-    for aig in dict.fromkeys(each[-1] for each in found):
-        _, luts, levels, _ = min(each for each in found if each[-1] == aig)
-        print(f"{Path(design).stem}, {aig}: {luts:,}/{levels:,} (limit {pool.limit:,})", flush=True)
+            found.append((max(levels - pool.limit, 0), luts, levels))
+    _, luts, levels = min(found)
+    print(f"{Path(design).stem}: {luts:,}/{levels:,} (limit {pool.limit:,})", flush=True)
 
 
 def learning() -> None:
