@@ -119,7 +119,7 @@ def _check_folder(job: Job, path: Path) -> None:
             folder.check_free(job.folder)
         return
     stored, wanted = (each.flat() for each in (settings_of(job.folder), job.settings))
-    if args := find_game(job.settings.game).cls.Args:  # a run may be older than an argument
+    if args := find_game(job.named["game"]).cls.Args:  # a run may be older than an argument
         defaults = {f"game_args.{arg.name}": arg.default for arg in args.settings()}
         stored, wanted = defaults | stored, defaults | wanted
     for key in stored | wanted:
