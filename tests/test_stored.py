@@ -99,3 +99,23 @@ def test_a_run_of_format_2_answers_and_ends_as_it_did(tmp_path, name):
     assert [int(row["length"]) for row in read_csv(run / "episodes.csv")] == released["lengths"]
     losses = [float(row["loss"]) for row in read_csv(run / "progress.csv")]
     assert losses == pytest.approx(released["loss"], rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("pendulum-sac", "pendulum-tqc", "pendulum-td3"),
+        *("cartpole-ppo-lstm", "taxi-ppo-masked", "taxi-dqn-unmasked"),
+    ],
+)
+def test_every_kind_of_run_of_format_2_answers_and_ends_as_it_did(tmp_path, name):
+    """Each was interrupted at step 192 of 384."""
+    shutil.unpack_archive(STORED / "format-2-agents.zip", tmp_path)
+    run, released = tmp_path / name, json.loads((tmp_path / "left-alone.json").read_text())[name]
+    returns = rlcli.test(run, episodes=3, max_steps=40, epsilon=0.2)["returns"]
+    assert returns == pytest.approx(released["test"], rel=1e-4)
+    rlcli.resume(run)
+    returns = [float(row["return"]) for row in read_csv(run / "episodes.csv")]
+    assert returns == pytest.approx(released["returns"], rel=1e-4)
+    losses = [float(row["loss"]) for row in read_csv(run / "progress.csv")]
+    assert losses == pytest.approx(released["loss"], rel=1e-3)
