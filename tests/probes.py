@@ -88,7 +88,7 @@ OWN = {
     **{name: {"warmup_steps": 300, "tau": 0.05} for name in CONTINUOUS_AGENTS},
     "a2c": {"activation": "tanh"},
     "pg": {"episode_steps": 8, "update_episodes": 8},
-    "ppo": {"passes": 2, "batch_size": 16},
+    "ppo": {"update_epochs": 2, "batch_size": 16},
 }
 
 

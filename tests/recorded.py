@@ -28,10 +28,10 @@ CASES = {  # the agent, its spaces, and its settings
     "a3c-lstm": ("a3c", VECTOR, CHOICE, SCALED | {"network": "lstm", "lstm_size": 4}),
     "pg": ("pg", VECTOR, CHOICE, EPISODES | {"epsilon": 0.2, "sum_losses": True}),
     "pg-baseline": ("pg", VECTOR, CHOICE, EPISODES | {"baseline": True, "reward": "scale"}),
-    "ppo": ("ppo", VECTOR, CHOICE, {"batch_size": 18, "passes": 3, "clip_decay": 1}),
+    "ppo": ("ppo", VECTOR, CHOICE, {"batch_size": 18, "update_epochs": 3, "clip_decay": 1}),
     "ppo-continuous": (
         *("ppo", VECTOR, FORCE),
-        SCALED | {"batch_size": 4, "passes": 2, "standardise": True, "initial_std": 0.5},
+        SCALED | {"batch_size": 4, "update_epochs": 2, "standardise": True, "initial_std": 0.5},
     ),
 }
 

@@ -160,7 +160,7 @@ QUICK = {"envs": 4, "hidden": 8, "learning_rate": 0.02, "validation_episodes": 2
     ("agent", "own"),
     [
         ("dddqn", {"warmup_steps": 99, "replay_size": 999, "value_bins": 11, "value_limit": 4}),
-        ("ppo", {"rollout_steps": 8, "batch_size": 16, "passes": 2, "workers": 1}),
+        ("ppo", {"rollout_steps": 8, "batch_size": 16, "update_epochs": 2, "workers": 1}),
         ("pg", {"episode_steps": 2, "epsilon": 0.2}),
     ],
 )

@@ -31,7 +31,7 @@ def test_the_records(run):
     assert (config["game"], config["steps"], config["hidden"]) == ("Breakout", 1200, [8])
     assert config["game_args"]["sticky_actions"] == 0
     record = json.loads((run / "run.json").read_text())
-    assert (record["format"], record["state"], record["step"]) == (2, "finished", 1200)
+    assert (record["format"], record["state"], record["step"]) == (3, "finished", 1200)
     assert record["command"][:3] == ["rlcli", "train", "dddqn"]
     assert record["versions"]["rlcli"] == __version__
     kept = {path.name for path in (run / "checkpoints").iterdir()}

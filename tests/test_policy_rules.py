@@ -181,22 +181,22 @@ def test_a3c_shares_its_rmsprop_statistics():
 def test_ppo_stops_moving_once_the_ratio_is_clipped():
     # The first pass takes the logits to 0.5 and -0.5, so p from 0.5 to 0.731: a ratio of 1.46.
     rollout, p = rollout_of([[0]], [[1]]), 1 / (1 + math.exp(-1))
-    assert after(rollout, agent="ppo", passes=2, clip_range=0.4) == approx((0.5, 1, 2))
-    unclipped, *_ = after(rollout, agent="ppo", passes=2, clip_range=0.5)
+    assert after(rollout, agent="ppo", update_epochs=2, clip_range=0.4) == approx((0.5, 1, 2))
+    unclipped, *_ = after(rollout, agent="ppo", update_epochs=2, clip_range=0.5)
     assert unclipped == approx(0.5 + p * (1 - p) / 0.5, 1e-5)
 
 
 @pytest.mark.parametrize(("target_kl", "updates"), [(0.054, 1), (0.056, 3)])
 def test_ppo_ends_its_updates_past_the_target_kl(target_kl, updates):
     # After one pass the ratio is 1.462, and 0.462 - ln 1.462 = 0.0822 is 1.5 times 0.0548.
-    changes = {"passes": 3, "clip_range": 0.4, "target_kl": target_kl, "value_weight": 0.25}
+    changes = {"update_epochs": 3, "clip_range": 0.4, "target_kl": target_kl, "value_weight": 0.25}
     found = after(rollout_of([[0]], [[1]]), agent="ppo", **changes)
     assert found == approx((0.5, 1 - 0.5**updates, updates))
 
 
 def test_ppo_reports_means_over_its_minibatches():
     # As above. The first pass has a ratio of 1 and a value of 0, the second is clipped and has 1.
-    _, figures = updated(rollout_of([[0]], [[1]]), agent="ppo", passes=2, clip_range=0.4)
+    _, figures = updated(rollout_of([[0]], [[1]]), agent="ppo", update_epochs=2, clip_range=0.4)
     p = 1 / (1 + math.exp(-1))
     entropy = (math.log(2) - p * math.log(p) - (1 - p) * math.log(1 - p)) / 2
     expected = {

@@ -36,6 +36,7 @@ SHORT = {"steps": 1536, "epoch_steps": 512, "envs": 4, "validation_episodes": 1,
 REPLAY = {"warmup_steps": 100, "replay_size": 600, "priority_exponent": 0.5}
 CONTROL = {"game": "Pendulum-v1", "warmup_steps": 100, "replay_size": 600, "batch_size": 8}
 HOST = SHORT | {"game": "CartPole-v1", "compiled": False}
+STATE = "checkpoints/state-1/state.json"
 
 
 def stop_at(step, out, agent, settings, kind=Progress, seeds=None):
@@ -215,17 +216,17 @@ def edit(path, old, new):
     [
         (lambda run: largest_file(run).unlink(), "is damaged"),
         (lambda run: os.truncate(largest_file(run), 100), "is damaged"),
-        (lambda run: os.truncate(run / "checkpoints/state-1/state.json", 9), "is damaged"),
+        (lambda run: os.truncate(run / STATE, 9), "is damaged"),
         (
-            lambda run: edit(
-                run / "checkpoints/state-1/state.json", '"agent.key": ', '"agent.key": 1'
-            ),
+            lambda run: edit(run / STATE, '"agent.key": ', '"agent.key": 1'),
             "not what was saved",
         ),
+        (lambda run: edit(run / STATE, '"step": 704', '"step": 7040'), "not what was saved"),
+        (lambda run: edit(run / STATE, '"epochs": 1', '"epochs": 0'), "not what was saved"),
         (lambda run: shutil.rmtree(run / "checkpoints/state-1"), "has no full state"),
         (lambda run: os.truncate(run / "episodes.csv", 30), "has lost some"),
         (lambda run: edit(run / "progress.csv", ",", ";"), "commas between cells"),
-        (lambda run: edit(run / "run.json", '"format": 2', '"format": 3'), "Upgrade rlcli"),
+        (lambda run: edit(run / "run.json", '"format": 3', '"format": 4'), "Upgrade rlcli"),
         (
             lambda run: edit(run / "config.toml", "replay_size = 600", "replay_size = 900"),
             "not fit",

@@ -12,7 +12,6 @@ from hypothesis import strategies as st
 from probes import settings_with
 from rlcli import UserError
 from rlcli.agents.registry import AGENTS
-from rlcli.cli.flags import flags_of
 from rlcli.evaluation.settings import DisplaySettings
 from rlcli.games.atari import roms
 from rlcli.games.atari.settings import AtariArgs
@@ -39,27 +38,10 @@ def test_layers(tmp_path):
     assert [settings.game_args[key] for key in ("frame_size", "stack", "noops")] == [[84, 84], 2, 3]
 
 
-@pytest.mark.parametrize("key", ["passes", "update_epochs", "update-epochs"])
-def test_a_setting_answers_to_its_alias_and_is_stored_under_its_first_name(tmp_path, key):
-    (config := tmp_path / "a.toml").write_text(f"game = 'CartPole-v1'\n{key} = 3")
-    stored = resolution.resolve("ppo", {}, config).settings.model_dump()
-    assert stored["passes"] == 3 and "update_epochs" not in stored
-    for flag in ("passes", "update_epochs"):
-        assert resolution.resolve("ppo", {flag: "5"}, config).settings.passes == 5
-
-
-def test_a_setting_under_both_its_names_is_refused():
-    with pytest.raises(UserError, match="passes is given twice"):
-        resolution.resolve("ppo", {"game": "CartPole-v1", "passes": 2, "update_epochs": 3})
-
-
-def test_every_alias_is_a_flag_and_hides_no_setting():
-    for model in MODELS:
-        for setting, flag in zip(model.settings(), flags_of(model, {}, {}), strict=True):
-            assert setting.also not in model.model_fields
-            option = flag.annotation.__metadata__[0]
-            names = [each.split("/")[0] for each in (option.default, *option.param_decls)]
-            assert names == [f"--{n.replace('_', '-')}" for n in (setting.name, setting.also) if n]
+def test_a_setting_under_two_spellings_is_refused():
+    flags = {"game": "CartPole-v1", "optimiser": "sgd", "optimizer": "adam"}
+    with pytest.raises(UserError, match="optimiser is given twice"):
+        resolution.resolve("ppo", flags)
 
 
 def test_atari_games_differ_only_in_length():

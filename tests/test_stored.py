@@ -9,7 +9,8 @@ import pytest
 
 import rlcli
 from helpers import contents, read_csv
-from rlcli.runs import folder
+from rlcli.evaluation.loading import SavedPolicy
+from rlcli.runs import folder, parts
 from rlcli.training.events import Epoch, Ready
 from rlcli.training.plan import make_plan
 from rlcli.training.resuming import resumption
@@ -67,7 +68,7 @@ def test_a_run_of_format_1_ends_as_that_release_ended_it_and_keeps_its_rows(tmp_
     rows = read_csv(rlcli.resume(run, steps=512) / "progress.csv")
     assert list(rows[0].items())[: len(first_row)] == list(first_row.items())
     assert [bool(row["gradient_norm"]) for row in rows] == [False, True, True, True]
-    assert folder.record(run)["format"] == 2
+    assert folder.record(run)["format"] == 3
 
 
 def test_a_policy_of_format_1_starts_a_new_run_with_its_rewards_scale(tmp_path):
@@ -119,3 +120,22 @@ def test_every_kind_of_run_of_format_2_answers_and_ends_as_it_did(tmp_path, name
     assert returns == pytest.approx(released["returns"], rel=1e-4)
     losses = [float(row["loss"]) for row in read_csv(run / "progress.csv")]
     assert losses == pytest.approx(released["loss"], rel=1e-3)
+
+
+def test_a_stored_ppo_run_keeps_its_update_epochs_wherever_it_is_read(tmp_path):
+    shutil.unpack_archive(STORED / "format-2-agents.zip", tmp_path)
+    run = tmp_path / "cartpole-ppo-lstm"
+    assert "passes = 3" in (run / "config.toml").read_text()
+    again = make_plan("ppo", {}, config=run / "config.toml").settings
+    read = parts.settings_of(run), SavedPolicy(run, parts.Parts()).settings, again
+    assert [settings.update_epochs for settings in read] == [3, 3, 3]
+
+
+def test_a_stored_state_with_another_step_is_refused(tmp_path):
+    shutil.unpack_archive(STORED / "format-2-agents.zip", tmp_path)
+    (path,) = tmp_path.glob("pendulum-sac/checkpoints/state-*/state.json")
+    state = json.loads(path.read_text())
+    state["facts"]["engine"]["step"] = 384
+    path.write_text(json.dumps(state))
+    with pytest.raises(rlcli.UserError, match="is damaged"):
+        rlcli.resume(tmp_path / "pendulum-sac")

@@ -31,8 +31,7 @@ overrides an earlier one:
 
 def row(setting: Setting, *more: str) -> str:
     unit = setting.unit.lower().replace("|", ", ")
-    names = ", ".join(f"`{name}`" for name in (setting.name, setting.also) if name)
-    cells = [names, unit, as_flag_value(setting.default), setting.description, *more]
+    cells = [f"`{setting.name}`", unit, as_flag_value(setting.default), setting.description, *more]
     return f"| {' | '.join(cells)} |"
 
 

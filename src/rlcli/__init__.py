@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from rlcli.training.callbacks import EpochEnd
 
 __all__ = ["EpochEnd", "Game", "JaxGame", "Policy", "UserError", "load", "resume", "test", "train"]
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 _HOMES = {
     "EpochEnd": "rlcli.training.callbacks",

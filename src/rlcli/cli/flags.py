@@ -149,14 +149,14 @@ def flags_of(
 ) -> Iterator[Parameter]:
     """Yield a flag for each setting. Values stay text: the model reads and checks them."""
     for setting in model.settings():
-        flags = [name.replace("_", "-") for name in (setting.name, setting.also) if name]
+        flag = setting.name.replace("_", "-")
         is_switch = isinstance(setting.default, bool)
         value, atari = (
             as_flag_value(preset.get(setting.name, setting.default)) for preset in (usual, on_atari)
         )
         shown = value if value == atari else f"{value or 'none'}; Atari {atari}"
         option = Option(
-            *(f"--{flag}/--no-{flag}" if is_switch else f"--{flag}" for flag in flags),
+            f"--{flag}/--no-{flag}" if is_switch else f"--{flag}",
             metavar=setting.unit or " ",
             help=setting.description + (f" ({shown})" if shown else ""),
             rich_help_panel=setting.group,

@@ -7,7 +7,7 @@ from typing import Any
 from rlcli.errors import UserError, file_access
 from rlcli.runs.durable import write_whole
 
-FORMAT = 2
+FORMAT = 3
 
 
 def write_record(path: Path, record: dict[str, Any]) -> None:

@@ -1,4 +1,4 @@
-"""Reading format 1 as the present format. Nothing here changes a file."""
+"""Reading earlier formats as the present one. Nothing here changes a file."""
 
 import json
 import re
@@ -33,6 +33,19 @@ _EVERY_AGENT = {
 }
 # Format 1 had no dropout, and acting never reads the moments of the returns.
 _NEW = r"(agent\.weights|actor)\.dropout_seed|actor\.normaliser\.(returns\..*|running_return)"
+
+
+def settings(stored: Mapping[str, Any], known: Collection[str]) -> dict[str, Any]:
+    """Return a run's settings under the `known` names. Up to format 2, PPO's had `passes`."""
+    is_renamed = "update_epochs" in known and "passes" not in known
+    names = {"passes": "update_epochs"} if is_renamed else {}
+    return {names.get(key, key): value for key, value in stored.items()}
+
+
+def steps_agree(facts: Mapping[str, Any]) -> bool:
+    """Return whether a state's two counts of its steps agree. Up to format 2 it had no checksum."""
+    seeds = facts["epoch_stats"] if "epoch_stats" in facts else facts["tallies"]
+    return facts["engine"]["step"] == max((seed["step"] for seed in seeds), default=None)
 
 
 def policy_arrays(stored: Mapping[str, np.ndarray], step: int, envs: int) -> dict[str, np.ndarray]:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rlcli.agents.adapter import AgentAdapter
-from rlcli.agents.registry import AGENTS, find_agent
+from rlcli.agents.registry import AGENTS, AgentKind, find_agent
 from rlcli.errors import UserError
 from rlcli.games import arguments
 from rlcli.games.game import Game
@@ -19,7 +19,7 @@ from rlcli.networks import Torso
 from rlcli.networks.own import load_torso
 from rlcli.plugins import is_same_part, named_by_run, stored_form
 from rlcli.received import Received
-from rlcli.runs import folder
+from rlcli.runs import folder, migrations
 from rlcli.settings import layers
 from rlcli.settings.common import Settings
 from rlcli.spaces.spec import EnvSpec
@@ -65,7 +65,7 @@ def settings_of(run: Path) -> Settings:
     values = folder.stored_settings(run)
     kind = AGENTS.get(str(values.get("agent")))
     try:
-        return kind.settings.parse(values) if kind else AnySettings.validated(values)
+        return _parsed(kind, values) if kind else AnySettings.validated(values)
     except UserError as error:
         raise UserError(f"{run / folder.CONFIG} is damaged.\n{error}") from error
 
@@ -114,7 +114,7 @@ class StoredRun:
         _check_agent_and_torso(values, self.received, given)
         self.kind = find_agent(given.agent or values.get("agent", ""))
         try:
-            self.stored = self.kind.settings.parse(values)
+            self.stored = _parsed(self.kind, values)
         except UserError as error:
             raise UserError(f"{damaged}\n{error}") from error
         torso = given.torso or self.stored.torso
@@ -159,6 +159,10 @@ class StoredRun:
 
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if key != "game"}
+
+
+def _parsed(kind: AgentKind, stored: Mapping[str, Any]) -> Settings:
+    return kind.settings.parse(migrations.settings(stored, kind.settings.model_fields))
 
 
 def _differs(flag: str) -> UserError:

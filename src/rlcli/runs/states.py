@@ -4,6 +4,8 @@ A large array is stored in pieces, and read back into its place one piece at a t
 neither saving nor loading needs the memory of a second replay.
 """
 
+import hashlib
+import json
 import math
 import shutil
 import threading
@@ -49,7 +51,7 @@ def save(run: Path, snapshot: Snapshot) -> None:
         arrays.write(draft / ARRAYS, pieces)
         checks = {key: _check(piece) for key, piece in pieces.items()}
         record = {"files": _sizes(draft), "crc32": checks, "facts": snapshot.facts}
-        write_record(draft / STATE, record)
+        write_record(draft / STATE, record | {"sha256": _digest(record)})
     for path in old.values():
         shutil.rmtree(path)
 
@@ -69,6 +71,8 @@ class SavedState(NamedTuple):
         folder = saved[max(saved)]
         try:
             record = read_record(folder / STATE)
+            if not _is_intact(record):
+                raise _damaged(folder, f"its {STATE} is not what was saved")
             for name, _ in sorted(record["files"].items() - _sizes(folder).items()):
                 raise _damaged(folder, f"{name} is missing or incomplete")
             return cls(folder, dict(record["facts"]), dict(record["crc32"]), record["format"])
@@ -125,7 +129,7 @@ class SavedState(NamedTuple):
         return pieces
 
     def _placed(self, name: str, array: Any, like: Any) -> Any:
-        if array.shape != _plain(like).shape:
+        if (array.shape, array.dtype) != (_plain(like).shape, _plain(like).dtype):
             raise self._misfit(name)
         if not isinstance(like, jax.Array):
             return np.array(array)
@@ -143,6 +147,17 @@ class SavedState(NamedTuple):
 def _saved(run: Path) -> dict[int, Path]:
     numbered = {path.name.partition("-")[2]: path for path in (run / CHECKPOINTS).glob("state-*")}
     return {int(number): path for number, path in numbered.items() if number.isdecimal()}
+
+
+def _digest(record: Mapping[str, Any]) -> str:
+    content = json.dumps([record[key] for key in ("files", "crc32", "facts")])
+    return hashlib.sha256(content.encode()).hexdigest()
+
+
+def _is_intact(record: Mapping[str, Any]) -> bool:
+    if record["format"] < 3 and "sha256" not in record:
+        return migrations.steps_agree(record["facts"])
+    return record["sha256"] == _digest(record)
 
 
 def _sizes(folder: Path) -> dict[str, int]:

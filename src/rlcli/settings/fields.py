@@ -41,14 +41,12 @@ PathText = Annotated[
 ]
 
 
-def setting(
-    default: Any, group: str, unit: str, description: str, *, also: str = "", **bounds: Any
-) -> Any:
+def setting(default: Any, group: str, unit: str, description: str, **bounds: Any) -> Any:
     """Define a field, with the heading and the unit under which the help shows it.
 
-    `also` is a second name that its flag and key answer to. `bounds` are pydantic's, such as `gt`.
+    `bounds` are pydantic's, such as `gt`.
     """
-    shown: dict[str, Any] = {"group": group, "unit": unit, "also": also}
+    shown: dict[str, Any] = {"group": group, "unit": unit}
     return Field(default, description=description, json_schema_extra=shown, **bounds)
 
 
@@ -58,7 +56,6 @@ class Setting(NamedTuple):
     description: str
     group: str = "Agent"
     unit: str = "VALUE"
-    also: str = ""
 
 
 class Model(BaseModel):

@@ -63,11 +63,10 @@ def _check_depth(content: Values, path: Path) -> None:
 
 
 def checked(model: type[Settings], values: Values, remedy: str) -> dict[str, Any]:
-    """Return a user's values under their first names. Refuse an unknown key, with this `remedy`."""
-    first_names = LISTS | {each.also: each.name for each in model.settings() if each.also}
+    """Return a user's values under rlcli's names. Refuse an unknown key, with this `remedy`."""
     layer: dict[str, Any] = {}
     for key, value in values.items():
-        name = key if key in model.model_fields else first_names.get(key, british(key))
+        name = key if key in model.model_fields else LISTS.get(key, british(key))
         if name not in (*model.model_fields, "callbacks"):
             if ours := our_name(key, model.model_fields):
                 raise UserError(f"Unknown setting {key!r}. Did you mean {ours}?\n{remedy}")

@@ -21,7 +21,7 @@ STABLE_BASELINES = {
         "n_envs num_envs": "envs",
         "vec_env": "workers",
         "n_steps": "n_step rollout_steps",
-        "n_epochs": "update_epochs passes",
+        "n_epochs": "update_epochs",
         "lr": "learning_rate",
         "ent_coef": "entropy_weight initial_temperature",
         "vf_coef": "value_weight",

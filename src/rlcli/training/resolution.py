@@ -18,7 +18,7 @@ from rlcli.games.lookup import FoundGame, find_game, find_wrappers
 from rlcli.machine import keep_compiled_programs, start_only
 from rlcli.networks.own import load_torso
 from rlcli.plugins import Plugin
-from rlcli.runs import folder
+from rlcli.runs import folder, migrations
 from rlcli.runs.parts import Parts, check_stored
 from rlcli.settings import layers
 from rlcli.settings.columns import column_of
@@ -100,8 +100,10 @@ def _read_config(path: Path, kind: AgentKind, remedy: str, given: Parts) -> dict
     values = layers.read_toml(path)
     if plugins.stored_form(str(meant := values.pop("agent", kind.name))) != kind.name:
         raise UserError(f"{path} is for the agent {meant}, not for {kind.name}.")
-    values = layers.checked(kind.settings, values, f"It stands in {path}. {remedy}")
     if runs := folder.runs_around(path).folders:
+        values = migrations.settings(values, kind.settings.model_fields)
+    values = layers.checked(kind.settings, values, f"It stands in {path}. {remedy}")
+    if runs:
         check_stored(values, folder.received(*runs), given)
     return values
 

@@ -7,13 +7,8 @@ from rlcli.settings.policy import Bootstrapping, Continuous, PolicySettings, Rec
 
 class PPOSettings(Recurrent, Continuous, Bootstrapping, PolicySettings):
     batch_size: Positive = setting(64, LEARNING, "TRANSITIONS", "Of one minibatch.", le=65_536)
-    passes: Positive = setting(
-        10,
-        LEARNING,
-        "COUNT",
-        "Epochs of shuffled minibatches over each rollout.",
-        also="update_epochs",
-        le=1_000,
+    update_epochs: Positive = setting(
+        10, LEARNING, "COUNT", "Epochs of shuffled minibatches over each rollout.", le=1_000
     )
     clip_range: Real = setting(
         0.2, LEARNING, "RATIO", "How far an action's probability gains by moving.", gt=0
@@ -28,8 +23,3 @@ class PPOSettings(Recurrent, Continuous, Bootstrapping, PolicySettings):
         "End a rollout's updates once approx_kl passes 1.5 times this.",
         gt=0,
     )
-
-    @property
-    def update_epochs(self) -> int:
-        """The field's name for `passes`, which stays the stored key."""
-        return self.passes
