@@ -5,7 +5,6 @@ import json
 import re
 import subprocess
 import tomllib
-from types import SimpleNamespace
 
 import gymnasium
 import jax
@@ -19,9 +18,9 @@ from helpers import COMMAND, ENVIRONMENT, read_csv
 from in_process import make_game
 from probes import DISCRETE_AGENTS, STATES, epochs_of, observe, plan_for, register, trained
 from rlcli import JaxGame, UserError
+from rlcli.games.compiled import classic
 from rlcli.training import compiled_engine
 from rlcli.training.plan import make_plan
-from rlcli.training.traces import Traces
 
 
 class Probe(JaxGame):
@@ -206,33 +205,28 @@ def test_seeds_are_shared_out_evenly_over_the_cores():
     assert [shard.data.shape[0] for shard in shards] == [2, 2, 2]
 
 
-def test_a_trace_is_kept_only_for_what_cannot_have_changed():
-    def key(game="CartPole-v1", **flags):
-        return Traces.of(make_plan("a2c", {"game": game} | flags)._replace(keeps_traces=True)).key
+@pytest.mark.slow
+def test_a_metrics_name_is_one_cell_and_no_formula(tmp_path):
+    class Odd(Probe):
+        def metrics(self, state):
+            return {"=1+1": 1, "a,b": 2}
 
-    assert key() == key(seed=1, gamma=0.5, steps=7) is not None
-    others = [key(max_gradient_norm=7), key(game_args={"max_episode_steps": 9})]
-    assert len({key(), *others}) == 3
-    assert key(COUNT) is key(callbacks=[print]) is None
-
-
-def test_a_trace_is_exported_under_the_name_that_jax_lowers_for(monkeypatch):
-    monkeypatch.setattr(jax.export, "default_export_platform", lambda: "cuda")
-    on_cpu = make_plan("a2c", {"game": "CartPole-v1", "device": "cpu"})
-    on_gpu = on_cpu._replace(device=SimpleNamespace(platform="gpu"))
-    assert [Traces.of(plan).platform for plan in (on_cpu, on_gpu)] == ["cpu", "cuda"]
+    run = api.train("a2c", Odd, out=tmp_path, steps=16, envs=2, hidden=[], validation_episodes=1)
+    for file in ("episodes.csv", "progress.csv"):
+        row = read_csv(run / file)[0]
+        assert (row["info_=1+1"], row["a,b"]) == ("1", "2")
+    assert api.test(run, episodes=1)["metrics"] == {"info_=1+1": 1, "a,b": 2}
 
 
 @pytest.mark.slow
-def test_a_kept_trace_trains_as_a_fresh_one_does():
-    plan = make_plan("ppo", {"game": "Pendulum-v1", "hidden": [4], "envs": 2, "steps": 800})
-    fresh, *kept = (
-        epochs_of(each._replace(settings=plan.settings.changed(validation_episodes=0)))[-1]
-        for each in (plan, *[plan._replace(keeps_traces=True)] * 2)
-    )
-    for epoch in kept:
-        assert epoch.figures == approx(fresh.figures)
-        jax.tree.map(np.testing.assert_allclose, epoch.weights, fresh.weights)
+def test_no_cache_hides_a_change_to_a_game(monkeypatch):
+    def episodes():
+        flags = {"game": "CartPole-v1", "hidden": [], "steps": 400, "validation_episodes": 0}
+        return epochs_of(make_plan("a2c", flags))[-1].episode_count
+
+    usual = episodes()
+    monkeypatch.setattr(classic.CartPole, "PUSH", 100)
+    assert episodes() > 2 * usual
 
 
 @pytest.mark.slow
@@ -251,7 +245,6 @@ def test_seeds_train_together_and_a_second_run_compiles_nothing(tmp_path):
     assert (
         len(programs_after("--seed", "3", "--out", "a")) == len(programs_after("--out", "b")) == 1
     )
-    assert len(list((tmp_path / "cache").glob("**/rlcli-traces/*"))) == 2  # to start, and to train
     runs = sorted((tmp_path / "a").glob("seed-*"))
     assert [tomllib.loads((run / "config.toml").read_text())["seed"] for run in runs] == [
         3,

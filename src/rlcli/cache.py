@@ -1,4 +1,4 @@
-"""What rlcli keeps in the user's cache folder: compiled programs, traced ones, and scores."""
+"""What rlcli keeps in the user's cache folder: compiled programs, and scores."""
 
 import os
 import zlib

@@ -1,5 +1,6 @@
 """The columns of rlcli's CSV files. A game's metrics and an agent's figures stand beside them."""
 
+import re
 from collections.abc import Container
 
 COLUMN_NAME = r"\w[\w./-]*"  # neither a formula nor several cells
@@ -18,9 +19,9 @@ DISPLAY_COLUMNS = ("episode", "steps", "reward", "reward_per_step", "truncated")
 
 
 def column_of(metric: str) -> str:
-    """Return the name under which a game's metric is logged."""
+    """Return the name under which a game's metric is logged. It never begins a formula."""
     taken = metric in (*PROGRESS_COLUMNS, *EPISODE_COLUMNS, *DISPLAY_COLUMNS)
-    return f"info_{metric}" if taken else metric
+    return f"info_{metric}" if taken or not re.match(r"\w", metric) else metric
 
 
 def validation_column(metric: str, metrics: Container[str]) -> str:

@@ -1,6 +1,5 @@
 """Training on a JAX game: acting, stepping and learning as one program, for all seeds at once."""
 
-import json
 from time import perf_counter
 from typing import Any, NamedTuple
 
@@ -22,7 +21,6 @@ from rlcli.training.engine import Played, Report
 from rlcli.training.figures import sums_of
 from rlcli.training.plan import Plan
 from rlcli.training.spreading import SEEDS, for_each_seed, shared_out
-from rlcli.training.traces import Traces
 
 CALL_SECONDS, CALL_STEPS = 0.25, 32_768  # what one call aims at, and the most that it records
 CHECKED = ("a weight", "a reward", "an observation", "the network's output", "the loss")
@@ -40,16 +38,6 @@ class Record(NamedTuple):
 
 
 RunState = tuple[State, Environments]
-Leaves = list[Array]  # of a `RunState`, whose classes a kept trace cannot name
-
-for cls in (Record, Endings):
-    jax.export.register_namedtuple_serialization(cls, serialized_name=cls.__name__)
-jax.export.register_pytree_node_serialization(
-    UpdateFigures,
-    serialized_name="UpdateFigures",
-    serialize_auxdata=lambda fields: json.dumps(fields).encode(),
-    deserialize_auxdata=lambda text: tuple(map(tuple, json.loads(text))),
-)
 
 
 class CompiledEngine:
@@ -70,26 +58,19 @@ class CompiledEngine:
 
         streams = (Stream.AGENT, Stream.ENVIRONMENTS, Stream.ACTIONS)
         seeds = np.array([[stream.seed(seed) for stream in streams] for seed in plan.seeds], "u4")
-        key = jax.eval_shape(jax.random.key, 0)
-        envs = jax.eval_shape(self.collector.start, key, key)
-        self.structure = jax.tree.structure((self.agent.state_shapes, envs))
-        mesh, traces = mesh_for(plan), Traces.of(plan)
-        init = plan.shared("init", jax.jit(shared_out(traces.kept(self._init), mesh)))
+        mesh = mesh_for(plan)
+        init = plan.shared("init", jax.jit(shared_out(self._init, mesh)))
         shared = self.agent.hyperparameters, jax.device_get(plan.start)
-        self.leaves: Leaves = init(jax.device_put(seeds, jax.NamedSharding(mesh, SEEDS)), shared)
-        train = shared_out(traces.kept(for_each_seed(self._train)), mesh)
+        self.state: RunState = init(jax.device_put(seeds, jax.NamedSharding(mesh, SEEDS)), shared)
+        train = shared_out(for_each_seed(self._train), mesh)
         train = jax.jit(train, donate_argnums=0, compiler_options=COMPILER_OPTIONS)
         self._run = plan.shared("train", train)
-
-    @property
-    def state(self) -> RunState:
-        return jax.tree.unflatten(self.structure, self.leaves)
 
     def advance(self, until: int) -> list[Played]:
         start = perf_counter()
         count = min(self.rollouts, -((self.step - until) // self.rollout_size))
         shared = self.agent.hyperparameters, np.int32(self.step), np.int32(count)
-        self.leaves, records = self._run(self.leaves, shared)
+        self.state, records = self._run(self.state, shared)
         records = jax.tree.map(lambda x: np.asarray(x)[:, :count], records)
         fitting = count * CALL_SECONDS / (perf_counter() - start)
         self.rollouts = int(np.clip(fitting, 1, self.most_rollouts))
@@ -106,14 +87,16 @@ class CompiledEngine:
         return Snapshot({"agent": self.state[0], "games": self.state[1]}, {"step": self.step})
 
     def restore(self, saved: Snapshot) -> bool:
-        self.leaves = jax.tree.leaves((saved.arrays["agent"], saved.arrays["games"]))
+        self.state = saved.arrays["agent"], saved.arrays["games"]
         self.step = saved.facts["step"]
         return True
 
     def close(self) -> None:
-        del self.leaves
+        del self.state
 
-    def _init(self, seeds: UInt32[Array, "seed 3"], shared: tuple[Hyperparameters, Any]) -> Leaves:
+    def _init(
+        self, seeds: UInt32[Array, "seed 3"], shared: tuple[Hyperparameters, Any]
+    ) -> RunState:
         hyperparameters, start = shared
 
         def one_seed(streams: UInt32[Array, "3"]) -> RunState:
@@ -121,14 +104,13 @@ class CompiledEngine:
             return self.agent.init(hyperparameters, agent_key, start), self.collector.start(*keys)
 
         # Under `vmap`, the QR factorisations of orthogonal layers can deadlock a CPU's threads.
-        return jax.tree.leaves(jax.lax.map(one_seed, seeds))
+        return jax.lax.map(one_seed, seeds)
 
     def _train(
-        self, leaves: Leaves, shared: tuple[Hyperparameters, Array, Array]
-    ) -> tuple[Leaves, Record]:
+        self, state: RunState, shared: tuple[Hyperparameters, Array, Array]
+    ) -> tuple[RunState, Record]:
         """Play `count` rollouts of one seed from `first_step` on, and learn from each."""
         hyperparameters, first_step, count = shared
-        state = jax.tree.unflatten(self.structure, leaves)
         one_rollout = jax.jit(self._one_rollout)  # traced once, for its shapes and for the loop
 
         def record(index: Array, both: tuple[RunState, Record]) -> tuple[RunState, Record]:
@@ -138,8 +120,7 @@ class CompiledEngine:
 
         _, shapes = one_rollout.eval_shape(hyperparameters, state, first_step)
         blank = jax.tree.map(lambda x: jnp.zeros((self.most_rollouts, *x.shape), x.dtype), shapes)
-        state, records = jax.lax.fori_loop(0, count, record, (state, blank))
-        return jax.tree.leaves(state), records
+        return jax.lax.fori_loop(0, count, record, (state, blank))
 
     def _one_rollout(
         self, hyperparameters: Hyperparameters, state: RunState, step: Array

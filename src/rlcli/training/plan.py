@@ -41,7 +41,6 @@ class Plan(NamedTuple):
     cores: int = 1  # that its threads are made for; their number decides how sums round
     room: int = 1  # how many like it the free memory holds
     notices: Sequence[str] = ()  # of what may keep the game from being learned
-    keeps_traces: bool = False  # only where no user's code can have patched rlcli's
     programs: dict[tuple[str, int, int], Any] | None = None  # see `shared`
 
     @property

@@ -52,7 +52,6 @@ def _command_for(agent: str) -> Callable[..., None]:
         from rlcli.training.run import run
 
         plan = make_plan(agent, chosen, out=out, config=config, seeds=seeds)
-        plan = plan._replace(keeps_traces=True)
         raise typer.Exit(follow_to_exit(plan, run(plan)))
 
     return train
