@@ -20,13 +20,15 @@ GB = 10**9
 VERSION_2 = {
     "self": "0::/job/step\n",
     **{"job/memory.max": "900", "job/memory.current": "500", "job/cpu.max": "150000 100000"},
-    **{"job/memory.stat": "anon 400\ninactive_file 100", "job/step/memory.max": "max"},
+    **{"job/memory.stat": "anon 400\nactive_file 60\ninactive_file 30\nslab_reclaimable 10"},
+    "job/step/memory.max": "max",
     "job/step/cpu.max": "max 100000",
 }
 VERSION_1 = {
     "self": "5:memory:/job/step\n3:cpu,cpuacct:/job\n",
     **{"memory/job/memory.limit_in_bytes": "900", "memory/job/memory.usage_in_bytes": "500"},
-    **{"memory/job/memory.stat": "total_inactive_file 100", "cpu,cpuacct/cpu.cfs_quota_us": "-1"},
+    "memory/job/memory.stat": "active_file 5\ntotal_active_file 70\ntotal_inactive_file 30",
+    "cpu,cpuacct/cpu.cfs_quota_us": "-1",
     **{"cpu,cpuacct/cpu.cfs_period_us": "100", "cpu,cpuacct/job/cpu.cfs_period_us": "100"},
     "cpu,cpuacct/job/cpu.cfs_quota_us": "150",
 }

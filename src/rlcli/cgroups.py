@@ -6,21 +6,24 @@ from contextlib import suppress
 from pathlib import Path
 
 ROOT, MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
-MEMORY_FILES = (  # the limit, what is used, and the key of the page cache that could be dropped
-    ("memory.max", "memory.current", "inactive_file"),
-    ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
+MEMORY_FILES = (  # the limit and what is used, in each version
+    ("memory.max", "memory.current"),
+    ("memory.limit_in_bytes", "memory.usage_in_bytes"),
 )
+# What counts as used, and is given up when a program needs it. Version 1 begins with `total_`.
+RECLAIMABLE = ("active_file", "inactive_file", "slab_reclaimable")
 
 
 def free_bytes() -> float:
     """Return the memory that the tightest group around this process has left."""
     free = math.inf
     for group in _groups("memory"):
-        for limit, used, droppable in MEMORY_FILES:
+        for limit, used in MEMORY_FILES:
             with suppress(OSError, ValueError):  # it is of the other version, or says "max"
                 left = int((group / limit).read_text()) - int((group / used).read_text())
                 stats = dict(map(str.split, (group / "memory.stat").read_text().splitlines()))
-                free = min(free, left + int(stats.get(droppable, 0)))
+                caches = (stats.get(f"total_{key}", stats.get(key, 0)) for key in RECLAIMABLE)
+                free = min(free, left + sum(map(int, caches)))
     return free
 
 
