@@ -187,3 +187,34 @@ def test_a_continuous_choice_is_clipped_and_stretched_over_the_box():
 def test_a_space_that_an_agent_cannot_take_is_named(agent, game, message):
     with pytest.raises(UserError, match=message):
         make_plan(agent, {"game": game})
+
+
+@pytest.mark.parametrize(
+    ("space", "value"),
+    [
+        (Box(0, 255, (1,), np.uint8), 300),
+        (Box(0, 255, (1,), np.uint8), -1),
+        (Box(0, 255, (1,), np.uint8), np.nan),
+        (Box(-9, 9, (1,), np.int8), 128),
+        (Box(-9, 9, (1,), np.int64), 0.5),
+        (Box(0, 1, (1,), bool), 2),
+        (Box(0, 1, (1,), np.float16), 1e5),
+        (MultiBinary(1), 2),
+        (MultiDiscrete([3]), 1.5),
+    ],
+)
+def test_a_value_that_the_type_of_its_space_cannot_hold_is_refused(space, value):
+    with pytest.raises(UserError, match=r"which its space .* cannot hold"):
+        as_arrays(space, [value])
+
+
+@pytest.mark.parametrize("value", ["0.5", 0.5j])
+def test_an_observation_is_real_numbers(value):
+    with pytest.raises(UserError, match="holds no real numbers"):
+        as_arrays(Box(0, 1, (1,)), [value])
+
+
+@given(st.integers(0, 255), st.sampled_from([int, float, np.float16, np.int16]))
+def test_a_value_that_it_can_hold_is_taken_in_any_type(value, kind):
+    assert as_arrays(Box(0, 255, (1,), np.uint8), [kind(value)]).tolist() == [value]
+    assert as_arrays(Box(0, 1, (1,)), [value / 255]).tolist() == [np.float32(value / 255)]

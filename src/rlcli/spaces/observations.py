@@ -111,7 +111,7 @@ def as_arrays(space: Space[Any], observation: Any, *, batched: bool = False) -> 
         return map_parts(lambda leaf, x: _as_array(leaf, x, batched), space, observation)
     except UserError:
         raise
-    except (LookupError, TypeError, ValueError) as error:
+    except (LookupError, OverflowError, TypeError, ValueError) as error:
         raise UserError(f"An observation does not fit the space {space}: {error!r}.") from error
 
 
@@ -125,15 +125,32 @@ def _by_text(mapping: Any) -> dict[str, Any]:
     return {str(key): mapping[key] for key in mapping}
 
 
+def _check_held(leaf: Leaf, array: np.ndarray) -> None:
+    """Raise `UserError` if a cast to the space's type would do more than round a float."""
+    dtype = np.dtype(bool if isinstance(leaf, MultiBinary) else leaf.dtype)
+    if array.dtype == dtype:
+        return
+    if array.dtype.kind not in "biufO":
+        raise TypeError(f"{array.dtype} holds no real numbers")
+    with np.errstate(over="ignore", invalid="ignore"):
+        cast = array.astype(dtype)
+    lost = np.isinf(cast) & (cast != array) if dtype.kind == "f" else cast != array
+    if lost.any():
+        raise UserError(
+            f"The observation has {array[lost][0]}, which its space {leaf} cannot hold.\n"
+            "Give the space another dtype."
+        )
+
+
 def _as_array(leaf: Leaf, value: Any, batched: bool) -> np.ndarray:
     array, kind = np.asarray(value), stored_type(leaf)
-    is_whole = kind is np.float32 or array.dtype.kind != "f" or not (array % 1).any()
-    if array.ndim < batched or array.shape[batched:] != leaf.shape or not is_whole:
+    if array.ndim < batched or array.shape[batched:] != leaf.shape:
         raise UserError(
             f"{'Each observation of a batch' if batched else 'An observation'} must be "
             f"{leaf.dtype} of shape {leaf.shape}, as its space says, "
             f"not {array.dtype} of shape {array.shape[batched:]}."
         )
+    _check_held(leaf, array)
     if isinstance(leaf, Discrete | MultiDiscrete):
         array = array - leaf.start
         if ((array < 0) | (array >= (leaf.n if isinstance(leaf, Discrete) else leaf.nvec))).any():
