@@ -50,6 +50,13 @@ def test_atari_games_differ_only_in_length():
         assert all(set(table) == {"steps"} for table in games)
 
 
+def test_dddqn_is_dueling_and_double_in_every_preset():
+    kind = AGENTS["dddqn"]
+    tables = [x for preset in kind.presets.values() for x in preset.values() if isinstance(x, dict)]
+    assert settings_with("dddqn").double and settings_with("dddqn").dueling
+    assert all(table.get("double", True) and table.get("dueling", True) for table in tables)
+
+
 def test_a_config_as_people_save_it(tmp_path):
     config = tmp_path / "windows.toml"
     config.write_bytes(b'\xef\xbb\xbfgame = "Pong"\r\nsteps = 1e6\r\nlearning-rate = "1e-3"\r\n')
@@ -66,6 +73,10 @@ def test_a_config_as_people_save_it(tmp_path):
         (b"game_args = 3", "must be a table"),
         (b"steps = true", "steps = True"),
         (b"gamma = nan", "gamma = nan"),
+        pytest.param(b"a." * 10**6 + b"a = 1", "too deeply", id="dotted key"),
+        pytest.param(b"[" + b"'a' . " * 10**6 + b"a]", "too deeply", id="dotted table"),
+        pytest.param(b"a = {" + b'"\\"".' * 10**6 + b"a = 1}", "too deeply", id="inline"),
+        pytest.param(b"hidden = [" + b"1," * 20_000 + b"]", "20,000 layers", id="layers"),
     ],
 )
 def test_bad_configs(tmp_path, content, message):
@@ -74,9 +85,16 @@ def test_bad_configs(tmp_path, content, message):
         resolve(tmp_path / "bad.toml", game="Pong")
 
 
+def test_a_file_without_end_is_refused():
+    with pytest.raises(UserError, match="is over 10 MB"):
+        resolve(Path("/dev/zero"), game="Pong")
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
+        ({"branch": "1," * 257}, r"^Bad setting branch = [1,]+\.\.\.: it has 257 layers"),
+        ({"convolutions": "1x1x1/1," * 257}, "257 layers"),
         ({"steps": "0"}, "steps = 0: .*greater than or equal to 1"),
         ({"steps": "1.5"}, "steps = 1.5"),
         ({"steps": "many"}, "should be a number"),

@@ -15,7 +15,7 @@ from typer import Argument, Option
 
 from rlcli.errors import UserError
 from rlcli.settings.fields import Model, as_flag_value
-from rlcli.settings.layers import DEEPEST
+from rlcli.settings.layers import DEEPEST, ENDLESS_KEY
 
 if TYPE_CHECKING:
     from rlcli.runs.parts import Parts
@@ -173,7 +173,7 @@ def parse_game_args(pairs: Sequence[str] | None) -> dict[str, Any]:
         if not equals:
             raise UserError(f"--game-arg takes KEY=VALUE, as in stack=4, not {pair!r}.")
         depths = accumulate(((x in "[{(") - (x in ")}]") for x in value), initial=0)
-        if max(key.count("."), *depths) > DEEPEST:
+        if max(key.count("."), *depths) > DEEPEST or ENDLESS_KEY.search(value):
             raise UserError(f"--game-arg {key[:40]} nests its lists or tables too deeply.")
         args[key.strip()] = _typed(value)
     return args

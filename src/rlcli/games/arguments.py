@@ -10,6 +10,7 @@ from typing import Any
 import tomli_w
 
 from rlcli.errors import UserError
+from rlcli.settings.layers import LARGEST_TOML
 
 LITERAL = "$python"  # the one key of a table that stands for a Python literal, such as a tuple
 
@@ -35,7 +36,13 @@ def changed(
 
 def storable(args: Mapping[str, Any]) -> dict[str, Any]:
     """Return the arguments as TOML and JSON can hold them. `restored` gives them back."""
-    return {name: _storable(name, value) for name, value in args.items()}
+    stored = {name: _storable(name, value) for name, value in args.items()}
+    if len(tomli_w.dumps(stored)) > LARGEST_TOML / 2:
+        raise UserError(
+            "The game arguments are too large to be stored with the run.\n"
+            "Keep the data in a file, and give the game that file's name."
+        )
+    return stored
 
 
 def restored(args: Mapping[str, Any]) -> dict[str, Any]:

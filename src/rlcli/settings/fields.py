@@ -95,6 +95,7 @@ class Model(BaseModel):
                 if problem["loc"]:
                     key = str(problem["loc"][0])
                     given = f"{key.replace('_', '-')} = {values.get(key)}"
+                    given = given if len(given) <= 100 else f"{given[:100]}..."
                     reason = f"Bad {kind} {given}: {reason[0].lower()}{reason[1:]}."
                 lines.append(reason)
             raise UserError("\n".join(dict.fromkeys(lines))) from None

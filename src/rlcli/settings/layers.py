@@ -1,5 +1,6 @@
 """Settings come in layers: defaults, the preset, a config file, flags. The later one wins."""
 
+import re
 import tomllib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -13,7 +14,10 @@ Values = Mapping[str, Any]
 # Each preset has a `summary`, and a table of settings for each scope that it suits.
 Presets = Mapping[str, Mapping[str, Any]]
 LISTS = {"wrapper": "wrappers", "callback": "callbacks"}  # by their flags, which repeat
-DEEPEST = 32
+DEEPEST, LARGEST_TOML = 32, 10_000_000
+# TOML's parser takes a time that grows with the square of the parts in a dotted key.
+_KEY_PART = r"""[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+"""
+ENDLESS_KEY = re.compile(rf"(?:\.{_KEY_PART}){{{4 * DEEPEST}}}")
 
 
 def merge(*layers: Values) -> dict[str, Any]:
@@ -41,25 +45,31 @@ def preset(presets: Presets, name: str, scopes: Sequence[str]) -> dict[str, Any]
 
 
 def read_toml(path: Path) -> dict[str, Any]:
+    too_deep = UserError(f"{path} nests its lists or tables too deeply.")
     try:
-        with file_access(f"read {path}"):
-            content = tomllib.loads(path.read_text("utf-8-sig"))
+        with file_access(f"read {path}"), path.open(encoding="utf-8-sig") as file:
+            text = file.read(LARGEST_TOML + 1)
+        if len(text) > LARGEST_TOML:
+            raise UserError(f"{path} is over {LARGEST_TOML // 10**6} MB: too large for settings.")
+        if ENDLESS_KEY.search(text):
+            raise too_deep
+        content = tomllib.loads(text)
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise UserError(f"{path} is not TOML in UTF-8: {error}.") from error
     except RecursionError:
-        raise UserError(f"{path} nests its lists or tables too deeply.") from None
-    _check_depth(content, path)
+        raise too_deep from None
+    if _is_too_deep(content):
+        raise too_deep
     return underscored(content)
 
 
-def _check_depth(content: Values, path: Path) -> None:
+def _is_too_deep(content: Values) -> bool:
     """Dotted keys nest without Python's limit, which all that then reads them would meet."""
     level: list[Any] = [content]
     for _ in range(DEEPEST):
         nested = (x.values() if isinstance(x, dict) else x for x in level)
         level = [x for each in nested for x in each if isinstance(x, dict | list)]
-    if level:
-        raise UserError(f"{path} nests its lists or tables too deeply.")
+    return bool(level)
 
 
 def checked(model: type[Settings], values: Values, remedy: str) -> dict[str, Any]:

@@ -4,11 +4,12 @@ import math
 import re
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import Field, PlainSerializer, PlainValidator
+from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator
 
-from rlcli.settings.fields import Count, Items, Model, Positive, Real, items, setting
+from rlcli.settings.fields import Count, Model, Positive, Real, items, setting
 
 NETWORK = "Network"
+MOST_LAYERS = 256
 Images = Literal["all", "bounded", "none"]
 
 
@@ -47,8 +48,14 @@ class Convolution(NamedTuple):
         return f"{self.filters}x{self.height}x{self.width}/{self.stride}{extras}"
 
 
+def _layers(value: Any) -> Any:
+    if len(layers := items(value)) > MOST_LAYERS:
+        raise ValueError(f"it has {len(layers):,} layers, and the most is {MOST_LAYERS}")
+    return layers
+
+
 def _convolutions(value: Any) -> Any:
-    return value if value == "auto" else tuple(map(Convolution.parse, items(value)))
+    return value if value == "auto" else tuple(map(Convolution.parse, _layers(value)))
 
 
 Convolutions = Annotated[
@@ -56,7 +63,7 @@ Convolutions = Annotated[
     PlainValidator(_convolutions),
     PlainSerializer(lambda layers: layers if layers == "auto" else list(map(str, layers))),
 ]
-Widths = Annotated[tuple[Annotated[Positive, Field(le=65_536)], ...], Items]
+Widths = Annotated[tuple[Annotated[Positive, Field(le=65_536)], ...], BeforeValidator(_layers)]
 
 
 class NetworkSettings(Model):
