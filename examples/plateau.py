@@ -3,21 +3,22 @@
 rlcli train ppo --game CartPole-v1 --callback "examples/plateau.py:StopOnPlateau(patience=2)"
 """
 
-import math
+import csv
 
 import rlcli
 
 
 class StopOnPlateau:
-    """Ends the run after `patience` epochs in a row without a new best validation."""
+    """Ends the run after `patience` epochs in a row without a new best validation.
+
+    It reads the scores from the run's folder and keeps none itself, so `resume` changes nothing.
+    """
 
     def __init__(self, patience: int = 3) -> None:
-        self.patience, self.best, self.epochs_since_best = patience, -math.inf, 0
+        self.patience = patience
 
     def __call__(self, epoch: rlcli.EpochEnd) -> bool:
-        score = epoch.metrics["validation_reward"]
-        if score is not None and score > self.best:
-            self.best, self.epochs_since_best = score, 0
-        elif score is not None:
-            self.epochs_since_best += 1
-        return self.epochs_since_best >= self.patience
+        with (epoch.run / "progress.csv").open(encoding="utf-8") as file:
+            cells = [row["validation_reward"] for row in csv.DictReader(file)]
+        scores = [float(cell) for cell in cells if cell]
+        return bool(scores) and len(scores) - scores.index(max(scores)) > self.patience

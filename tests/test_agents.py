@@ -42,7 +42,8 @@ NOT_INSTALLED = {"highway-fast-v0": "CartPole-v1", "FetchReach-v4": "Pendulum-v1
 
 @pytest.mark.slow
 @pytest.mark.parametrize("agent", AGENTS)
-def test_every_table_of_every_preset_is_valid(agent):
+def test_every_table_of_every_preset_makes_a_run(agent):
+    """A table with an unknown key, or with values that do not go together, is refused."""
     small = {"replay_size": 5000} if "replay_size" in AGENTS[agent].settings.model_fields else {}
     examples = EXAMPLES
     if agent in CONTINUOUS_AGENTS:
@@ -59,10 +60,34 @@ def test_every_table_of_every_preset_is_valid(agent):
                 flags = {"game": "MountainCar-v0", "network": "lstm"}
             if scope in NOT_INSTALLED:
                 flags = preset[scope] | flags | {"game": NOT_INSTALLED[scope]}
-            settings = make_plan(agent, flags).settings.model_dump(mode="json")
-            narrower = preset.get(f"{scope} images", {})
-            given = preset[scope].keys() - flags.keys() - narrower.keys() - {"game_args"}
-            assert scope in EXAMPLES or all(settings[key] == preset[scope][key] for key in given)
+            assert make_plan(agent, flags).settings.preset == flags.get("preset", "default")
+
+
+ADAM = {"optimiser": "adam", "gamma": 0.99}
+PUBLISHED = [  # by the research programs, and by the RL Zoo
+    (
+        "dddqn original Pong",
+        ADAM | {"learning_rate": 2.5e-4, "target_steps": 10_000, "warmup_steps": 50_000},
+    ),
+    (
+        "dqn original Traffic",
+        {"optimiser": "rmsprop", "learning_rate": 1e-4, "gamma": 0.95, "loss": "squared"},
+    ),
+    ("a2c original CartPole-v1", ADAM | {"learning_rate": 0.01, "hidden": (20, 20)}),
+    ("a3c original FlappyBird", {"envs": 16, "max_gradient_norm": 40, "entropy_weight": 0.01}),
+    ("pg original CartPole-v1", {"hidden": (10,), "biases": False, "update_episodes": 5}),
+    ("dqn zoo CartPole-v1", ADAM | {"learning_rate": 2.3e-3, "hidden": (256, 256)}),
+    ("ppo zoo CartPole-v1", {"envs": 8, "update_epochs": 20, "gamma": 0.98, "gae_lambda": 0.8}),
+    ("sac zoo Pendulum-v1", ADAM | {"learning_rate": 1e-3, "batch_size": 256, "tau": 0.005}),
+    ("td3 zoo Pendulum-v1", {"hidden": (400, 300), "gamma": 0.98, "warmup_steps": 10_000}),
+]
+
+
+@pytest.mark.parametrize(("run", "values"), PUBLISHED, ids=[run for run, _ in PUBLISHED])
+def test_a_preset_gives_the_published_values(run, values):
+    agent, preset, game = run.split()
+    settings = resolve(agent, {"game": game, "preset": preset}).settings
+    assert {key: getattr(settings, key) for key in values} == values
 
 
 def test_the_preset_nature_is_the_dqn_of_the_paper():

@@ -51,10 +51,9 @@ def test_every_link_leads_to_a_file_and_a_heading(page):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("page", "low", "high"), [("python.md", -21, 21), ("extending.md", 200, 500)]
-)
-def test_the_python_example_runs(tmp_path, page, low, high):
+@pytest.mark.parametrize("page", ["python.md", "extending.md"])
+def test_the_python_example_learns(tmp_path, page):
+    """Random play scores about 22 on CartPole."""
     example = block(page, "python")
     shown = subprocess.check_output([sys.executable, "-c", example], cwd=tmp_path, env=ENVIRONMENT)
-    assert low <= float(shown) <= high
+    assert float(shown) >= 200
