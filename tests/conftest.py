@@ -17,6 +17,8 @@ if version("jaxlib").startswith("0.10."):  # later versions abort at this flag
     os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
 os.environ["OPENBLAS_NUM_THREADS"] = "1"  # its idle threads spin in every new process
 os.environ["XDG_CACHE_HOME"] = COMPILED.name + "/.cache"
+os.environ["XDG_STATE_HOME"] = COMPILED.name + "/.state"
+os.environ.pop("RLCLI_TRUST", None)
 # The trackers stay on this machine, and report to nobody.
 os.environ |= {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false", "DO_NOT_TRACK": "true"}
 os.environ |= {"MLFLOW_DISABLE_TELEMETRY": "true", "ORT_DISABLE_TELEMETRY": "1"}

@@ -7,6 +7,7 @@ import pytest
 
 import rlcli as api
 from helpers import contents, read_csv, rlcli
+from in_process import cli, working_in
 from kills import ending
 from rlcli import UserError
 from rlcli.runs import folder
@@ -51,7 +52,7 @@ def test_true_ends_the_run_in_good_order_and_a_new_total_goes_on(tmp_path, alone
         True,
     )
     assert steps_of(api.resume(tmp_path)) == [512, 1024]
-    assert ending(api.resume(tmp_path, steps=1536)) == alone
+    assert ending(api.resume(tmp_path, steps=1536, callbacks=[])) == alone
     assert not folder.record(tmp_path)["ended_by_callback"]
 
 
@@ -77,7 +78,32 @@ def test_a_mistake_in_it_is_named_and_costs_no_training(tmp_path, alone):
     with pytest.raises(UserError, match=r"(?s)callback typo failed after an epoch.*KeyError"):
         api.train("a2c", out=tmp_path, callbacks=[typo], **HOST)
     assert folder.record(tmp_path)["saved_step"] == 1024
-    assert ending(api.resume(tmp_path)) == alone
+    assert ending(api.resume(tmp_path, callbacks=[])) == alone
+
+
+@pytest.mark.parametrize(
+    ("method", "error", "raised"),
+    [("status", ValueError, UserError), ("__call__", KeyboardInterrupt, KeyboardInterrupt)],
+)
+def test_nor_does_any_other_way_out_of_it(tmp_path, alone, method, error, raised):
+    class Fails:
+        epochs = 0
+
+        def __call__(self, epoch):
+            self.epochs += 1
+            self.fail("__call__")
+
+        def status(self):
+            self.fail("status")
+
+        def fail(self, here):
+            if here == method and self.epochs:
+                raise error
+
+    with pytest.raises(raised):
+        api.train("a2c", out=tmp_path, callbacks=[Fails], progress_bar=True, **HOST)
+    assert folder.record(tmp_path)["saved_step"] >= 512
+    assert ending(api.resume(tmp_path, callbacks=[])) == alone
 
 
 @pytest.mark.parametrize(
@@ -119,7 +145,7 @@ def test_its_other_methods_are_called_in_order_and_shown(tmp_path, capsys):
     assert all(f"<{name}>" in shown for name in ("status", "summary", "on_end"))
 
 
-def test_the_example_ends_a_run_and_resume_needs_it_named_again(tmp_path):
+def test_the_example_ends_a_run_and_resume_restores_it(tmp_path):
     (tmp_path / "mine.py").write_text(
         "def log(epoch):\n    with open('log', 'a') as file:\n        print(epoch.step, file=file)"
     )
@@ -130,10 +156,23 @@ def test_the_example_ends_a_run_and_resume_needs_it_named_again(tmp_path):
     )
     shown = rlcli("train", "a2c", "--config", "flat.toml", "--out", "run", cwd=tmp_path).stdout
     assert "Ended by a callback at step 1,024" in shown
-    shown = rlcli("resume", "run", "--steps", 1536, cwd=tmp_path).stdout
-    assert "without its callbacks (mine:log, plateau.py:StopOnPlateau(patience=1))" in shown
-    rlcli("resume", "run", "--steps", 2048, "--callback", "mine.py:log", cwd=tmp_path)
-    assert (tmp_path / "log").read_text().split() == ["512", "1024", "2048"]
+    rlcli("resume", "run", "--steps", 4096, cwd=tmp_path)
+    assert (tmp_path / "log").read_text().split() == ["512", "1024", "1536"]
+    assert folder.record(tmp_path / "run")["exact"]
+    with working_in(tmp_path):
+        cli("resume", "run", "--steps", 2048, "--no-callbacks")
+    assert (tmp_path / "log").read_text().split() == ["512", "1024", "1536"]
+    assert folder.record(tmp_path / "run")["changed"] == ["its callbacks changed"]
+
+
+def test_a_strangers_callback_is_not_restored(tmp_path):
+    run = api.train("a2c", out=tmp_path / "trained", **HOST | {"steps": 512})
+    run = run.rename(tmp_path / "sent")
+    folder.update(run, callback_names=[f"pathlib:Path.touch({str(tmp_path / 'ran')!r})"])
+    before = contents(tmp_path)
+    with pytest.raises(UserError, match=r"(?s)never named it.*--trust.*--no-callbacks"):
+        api.resume(run, steps=1024)
+    assert contents(tmp_path) == before
 
 
 def test_a_runs_own_config_cannot_bring_one(tmp_path):

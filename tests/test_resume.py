@@ -260,21 +260,31 @@ def test_on_other_hardware_a_run_is_not_exact(copy, key):
     assert parts.settings_of(copy).device == "cpu"
 
 
-def test_an_edit_to_a_file_that_the_game_uses_makes_a_run_inexact(tmp_path):
-    rule = tmp_path / "rule.py"
-    rule.write_text(
+@pytest.mark.parametrize(
+    ("file", "old", "new", "change"),
+    [
+        ("rule.py", "(0, 1,", "(0, 2,", "rule.py was edited"),
+        ("helper.py", "1", "2", "helper.py was edited"),
+        ("log.py", "None", "False", "log.py was edited"),
+        ("run/config.toml", "gamma = 0.9\n", "gamma = 0.5\n", "it began with gamma = 0.9"),
+    ],
+)
+def test_an_edit_to_what_a_run_uses_makes_it_inexact(tmp_path, file, old, new, change):
+    (tmp_path / "rule.py").write_text(
         "from probes import Outcome\ndef pay(state, action): return Outcome(0, 1, True)"
     )
+    (tmp_path / "helper.py").write_text("PRICE = 1")
+    (tmp_path / "log.py").write_text("def log(epoch): return None")
     (tmp_path / "mine.py").write_text(
-        "from probes import ProbeEnv\nfrom rule import pay\n"
-        "class Mine(ProbeEnv):\n    def __init__(self): super().__init__(pay)"
+        "from probes import ProbeEnv\nfrom rule import pay\nclass Mine(ProbeEnv):\n"
+        "    def __init__(self):\n        import helper\n        super().__init__(pay)"
     )
     with working_in(tmp_path):
-        api.train("a2c", "mine:Mine", out="run", **TINY)
+        api.train("a2c", "mine:Mine", out="run", callbacks=["log:log"], gamma=0.9, **TINY)
         assert folder.record(api.resume("run", steps=24))["exact"]
-        edit(rule, "(0, 1,", "(0, 2,")
+        edit(tmp_path / file, old, new)
         record = folder.record(api.resume("run", steps=32))
-    assert (record["exact"], record["changed"]) == (False, ["rule.py was edited"])
+    assert (record["exact"], record["changed"]) == (False, [change])
 
 
 def test_a_save_that_was_cut_short_loses_no_policy(copy, stopped):

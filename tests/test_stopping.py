@@ -6,6 +6,7 @@ import signal
 import subprocess
 import time
 from contextlib import suppress
+from pathlib import Path
 from threading import Thread
 
 import jax
@@ -101,6 +102,17 @@ def test_a_run_saves_when_its_output_goes_away(tmp_path, start, output):
     process, _ = start(stdout=theirs, stderr=theirs, preexec_fn=default_hang_up)
     os.close(theirs), os.close(ours)
     assert process.wait(60) == 129 and is_saved(tmp_path)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="only Linux has that device")
+def test_a_run_saves_when_its_output_has_no_room(tmp_path, start):
+    (tmp_path / "fill.py").write_text(
+        "import os\ndef fill(epoch): os.dup2(os.open('/dev/full', os.O_WRONLY), 1)"
+    )
+    process, _ = start("--callback=fill.py:fill", "--epoch-steps=64", stderr=subprocess.PIPE)
+    assert b"No space left" in process.communicate(timeout=60)[1]
+    assert record(tmp_path)["saved_step"] == record(tmp_path)["step"] > 0
 
 
 @pytest.mark.slow

@@ -13,8 +13,10 @@ import tomli_w
 
 import rlcli
 from helpers import ENVIRONMENT, contents
-from in_process import SHORT, cli, working_in
+from helpers import rlcli as command
+from in_process import SHORT, SHORT_FLAGS, cli, working_in
 from rlcli import UserError
+from rlcli.received import remember
 
 pytestmark = pytest.mark.slow
 PARTS = """
@@ -67,6 +69,7 @@ def run(original, tmp_path):
     """A copy of it, in a working directory that has the user's own `parts.py`."""
     with working_in(tmp_path):
         write(tmp_path / "parts.py", PARTS, tmp_path)
+        remember(tmp_path / "parts.py")
         yield shutil.copytree(original, tmp_path / "run")
     gymnasium.registry.pop("Sent-v0", None)
 
@@ -170,6 +173,27 @@ def test_what_the_user_names_again_is_theirs_wherever_it_lies(run):
 def test_a_stored_id_is_found_in_its_module(run):
     source = "import gymnasium\ngymnasium.register('Sent-v0', 'parts:Game', max_episode_steps=3)"
     write(run.parent / "ids.py", source, run.parent)
+    remember(run.parent / "ids.py")
     store(run, "game", "ids:Sent-v0")
     assert json.loads(cli(*COMMANDS["test"], run, "--json"))["lengths"] == [3]
     assert "step 24" in cli(*COMMANDS["resume"], run)
+
+
+@pytest.mark.parametrize("role", KEYS)
+@pytest.mark.parametrize("where", ["beside", "{here}/beside.py"])
+def test_a_file_beside_the_run_needs_trust(run, role, where):
+    write(run.parent / "beside.py", MARKS_AS_IMPORTED, run.parent)
+    store(run, role, f"{where.format(here=run.parent)}:{role.title()}")
+    assert_refused(run, role, "beside.py, which you have never named.*--trust")
+    with pytest.raises(UserError, match="never named"):
+        cli("inspect", run)
+    cli(*COMMANDS["test"], run, "--trust")
+    assert (run.parent / "mark").exists()
+
+
+def test_what_a_user_trains_opens_with_no_question_but_not_for_others(tmp_path, monkeypatch):
+    (tmp_path / "mine.py").write_text(PARTS)
+    command("train", "a2c", "--game", "mine:Game", *SHORT_FLAGS, cwd=tmp_path)
+    command("test", "--episodes", 1, cwd=tmp_path)
+    monkeypatch.setitem(ENVIRONMENT, "XDG_STATE_HOME", str(tmp_path / "another user"))
+    assert "--trust" in command("test", cwd=tmp_path, status=2).stderr

@@ -61,17 +61,18 @@ def resume(
     steps: int | None = None,
     max_seconds: float | None = None,
     device: str | None = None,
-    callbacks: Sequence[Any] = (),
+    callbacks: Sequence[Any] | None = None,
     progress_bar: bool = False,
     **parts: Any,
 ) -> Path:
     """Go on with a run as `rlcli resume` does, and return its folder.
 
-    A run never calls the callbacks that it had: give them again. `parts` are as for `load`.
+    `callbacks` replace those that the run had. `parts` are as for `load`.
     """
     refuse_while_importing()
     length = {"steps": steps, "max_seconds": max_seconds}
-    with resumption(_path(run), _parts(parts), as_list(callbacks), device, **length) as resumed:
+    callbacks = None if callbacks is None else as_list(callbacks)
+    with resumption(_path(run), _parts(parts), callbacks, device, **length) as resumed:
         if resumed.groups:
             _to_the_end(resumed.groups[0], resumed.events(), progress_bar)
         return resumed.root
@@ -82,6 +83,7 @@ def load(path: StrPath, **parts: Any) -> Policy:
 
     `agent=`, `game=`, `wrappers=` and `torso=` give a part again that has moved, or that no name
     can bring back, such as a function. `game_args=` changes some of the stored game arguments.
+    `trust=True` lets the run name a file that you never have.
     """
     return SavedPolicy(_path(path), _parts(parts)).policy()
 

@@ -6,11 +6,12 @@ import sys
 import zlib
 from contextlib import nullcontext
 from importlib.machinery import PathFinder
+from itertools import accumulate
 from pathlib import Path
 from types import ModuleType
 
 from rlcli.errors import UserError
-from rlcli.received import Received
+from rlcli.received import Received, is_installed, own_folders, remember
 from rlcli.user_code import FAULTS, user_traceback
 
 PACKAGES = {"cv2": "opencv-python", "sklearn": "scikit-learn", "yaml": "pyyaml", "Box2D": "box2d"}
@@ -31,10 +32,8 @@ def import_user_module(where: str, received: Received | None = None) -> ModuleTy
     _under_way.append(where)
     try:
         importlib.invalidate_caches()
-        with received.guarding_imports() if received else nullcontext():
-            return (
-                _import_file(where, received) if is_file(where) else _import_name(where, received)
-            )
+        with received.importing(where) if received else nullcontext():
+            module = (_import_file if is_file(where) else _import_name)(where, received)
     except UserError:
         raise
     except ModuleNotFoundError as error:
@@ -48,6 +47,20 @@ def import_user_module(where: str, received: Received | None = None) -> ModuleTy
         raise user_traceback(error, where, "as it was imported") from error
     finally:
         _under_way.pop()
+    if not received:
+        remember_named(where)
+    return module
+
+
+def remember_named(where: str) -> None:
+    """Note the files of a module that the user has named, so that a run may name them too."""
+    if is_file(where):
+        remember(canonical(where))
+        return
+    for name in accumulate(where.split("."), "{}.{}".format):
+        file = getattr(sys.modules.get(name), "__file__", None)
+        if file and not is_installed(name, Path(file)):
+            remember(Path(file).resolve())
 
 
 def refuse_while_importing() -> None:
@@ -73,11 +86,16 @@ def _import_name(name: str, received: Received | None) -> ModuleType:
         raise UserError(f"{name!r} is not a module's name.\nWrite maze:Name or path/maze.py:Name.")
     if received and "__main__" in parts[1:]:
         raise UserError(f"{name} is a program, and rlcli runs none that a run names.")
-    if here not in sys.path and (local := PathFinder.find_spec(parts[0], [here])):
-        if received:
-            received.check(Path(local.origin or Path(here, parts[0])))
+    if here in sys.path or not PathFinder.find_spec(parts[0], [here]):
+        module = importlib.import_module(name)
+    else:
         sys.path.insert(0, here)
-    module = importlib.import_module(name)
+        own_folders.add(Path(here))
+        try:
+            module = importlib.import_module(name)
+        finally:
+            sys.path.remove(here)
+        sys.path.append(here)  # last, so that no other file there stands in for a library
     if received and name != "__main__" and not getattr(module, "__file__", None):
         raise UserError(f"{name} is not a module with a file of its own.")
     return module
@@ -93,6 +111,8 @@ def _import_file(where: str, received: Received | None) -> ModuleType:
             raise UserError(f"{where} is not the full path that rlcli stores.")
     if not path.is_file():
         raise UserError(f"There is no file {where}.")
+    if received:
+        received.check_named(path)
     name = f"{path.stem.replace('.', '_')}_{zlib.crc32(bytes(path)):08x}"
     if name not in sys.modules:
         import cloudpickle
@@ -101,6 +121,7 @@ def _import_file(where: str, received: Received | None) -> ModuleType:
         assert spec and spec.loader
         if str(path.parent) not in sys.path:  # it may import its neighbours, as a script does
             sys.path.append(str(path.parent))
+            own_folders.add(path.parent)
         module = sys.modules[name] = importlib.util.module_from_spec(spec)
         try:
             spec.loader.exec_module(module)

@@ -3,15 +3,15 @@
 import ast
 import re
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial, reduce
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from rlcli.errors import UserError, unknown
-from rlcli.importing import canonical, import_user_module
-from rlcli.received import Received
+from rlcli.importing import canonical, import_user_module, remember_named
+from rlcli.received import Received, UntrustedError
 
 NAME = re.compile(r"(?s)(?P<where>.+?):(?P<name>[\w.]+)(?P<arguments>\(.*\))?")
 
@@ -20,12 +20,14 @@ class Plugin(NamedTuple):
     """A class or a function, the arguments it was named with, and the `name` that a run stores.
 
     What no name can bring back, such as a function, is stored as a description in angle brackets.
+    `given` is the name under which the user gave it, if they gave no object.
     """
 
     name: str
     target: Any
     args: tuple[Any, ...] = ()
     kwargs: Mapping[str, Any] = {}
+    given: str | None = None
 
     def __call__(self, *first: Any, **more: Any) -> Any:
         return self.target(*first, *self.args, **{**self.kwargs, **more})
@@ -67,9 +69,15 @@ def is_same_part(stored: str, name: str) -> bool:
     return stored.startswith("<") or call(name) == call(stored)
 
 
-def load(given: Any, role: str, received: Received | None = None) -> Plugin:
+def are_same_parts(stored: Sequence[str], names: Sequence[str]) -> bool:
+    return len(stored) == len(names) and all(map(is_same_part, stored, names))
+
+
+def load(
+    given: Any, role: str, received: Received | None = None, *, any_kind: bool = False
+) -> Plugin:
     """Return what a name or an object stands for. A name from a run that was `received` must be a
-    class; the caller checks its kind before calling it.
+    class, unless `any_kind` may do; the caller checks its kind before calling it.
     """
     if not isinstance(given, str):
         return _of_object(given, role)
@@ -88,12 +96,12 @@ def load(given: Any, role: str, received: Received | None = None) -> Plugin:
         names = [name for name in dir(module) if not name.startswith("_")]
         raise unknown(role, match["name"], names, f"{match['where']} does not define it.") from None
     if isinstance(target, type):
-        return Plugin(stored_form(match[0]), target, args, kwargs)
-    if received:
+        return Plugin(stored_form(match[0]), target, args, kwargs, stored_form(match[0]))
+    if received and not any_kind:
         raise UserError(
             f"The {role} {given} is not a class, and rlcli calls nothing else that a run names."
         )
-    return Plugin(f"<{short(match[0])}>", target, args, kwargs)
+    return Plugin(f"<{short(match[0])}>", target, args, kwargs, stored_form(match[0]))
 
 
 @contextmanager
@@ -102,10 +110,19 @@ def named_by_run(role: str, flag: str, keyword: str) -> Iterator[None]:
     try:
         yield
     except UserError as error:
+        remedy = f"name it yourself: {flag}, or {keyword} in Python."
+        if isinstance(error, UntrustedError):
+            remedy = f"add --trust (trust=True in Python, or RLCLI_TRUST=1). Or {remedy}"
         raise UserError(
-            f"Cannot open the run's {role}. {error}\n"
-            f"If you trust it, name it yourself: {flag}, or {keyword} in Python."
+            f"Cannot open the run's {role}. {error}\nIf you trust it, {remedy}"
         ) from error
+
+
+def remember_stored(name: str) -> None:
+    """Note the file of a part that this user trains with, as if they had named it."""
+    file, colon, _ = name.partition(".py:")
+    if not name.startswith("<"):
+        remember_named(f"{file}.py" if colon else name.partition(":")[0])
 
 
 def _arguments(text: str, given: str) -> tuple[tuple[Any, ...], dict[str, Any]]:
@@ -134,6 +151,7 @@ def _of_object(given: Any, role: str) -> Plugin:
         _arguments(arguments or "()", role)
     except UserError:
         return Plugin(f"<{label}>", target, args, kwargs)
+    remember_named(where)
     return Plugin(f"{where}:{target.__qualname__}{arguments}", target, args, kwargs)
 
 

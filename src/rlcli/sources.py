@@ -4,54 +4,87 @@ import ast
 import inspect
 import sys
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from importlib.machinery import PathFinder
 from importlib.util import resolve_name
 from pathlib import Path
-from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 VERSIONED = ("rlcli", "gymnasium", "flax", "jax", *sys.stdlib_module_names)
+
+
+class _Source(NamedTuple):
+    module: str
+    path: Path
+
+    @property
+    def is_installed(self) -> bool:
+        return bool({"site-packages", "dist-packages"} & {*self.path.parts})
 
 
 def source_digests(code: Iterable[Any]) -> dict[str, int]:
     """Return a checksum for the file of each class or function, and for the user's that it uses."""
     digests: dict[str, int] = {}
     parts = (part for each in code for part in getattr(each, "__mro__", [each]))
-    waiting = list(dict.fromkeys(filter(None, map(_module_of, parts))))
+    waiting = list({source for part in parts for source in _find(_module_of(part))})
     seen = set(waiting)
     while waiting:
-        module = waiting.pop()
-        path = Path(str(module.__file__))
+        source = waiting.pop()
         with suppress(OSError):
+            path = source.path
             name = path.parent.name if path.stem == "__init__" else path.name
             digests[name] = digests.get(name, 0) ^ zlib.crc32(path.read_bytes())
-        for used in () if _is_installed(module) else map(_module_of, _used_by(module)):
-            if used and used not in seen and not _is_installed(used):
-                seen.add(used)
-                waiting.append(used)
+        for module in () if source.is_installed else _used_by(source):
+            found = {each for each in _find(module) if not each.is_installed} - seen
+            seen |= found
+            waiting += found
     return digests
 
 
-def _used_by(module: ModuleType) -> list[Any]:
-    """Return what a module holds, and what it imports from: a constant does not tell its module."""
-    used = list(vars(module).values())
-    with suppress(OSError, SyntaxError, ImportError, ValueError):
-        for node in ast.walk(ast.parse(Path(str(module.__file__)).read_bytes())):
-            if isinstance(node, ast.ImportFrom):
-                name = resolve_name("." * node.level + (node.module or ""), module.__package__)
-                used.append(sys.modules.get(name))
-    return used
+def _used_by(source: _Source) -> Iterator[str]:
+    """Yield the modules of what a module holds, and those that it imports, or may import later."""
+    yield from map(
+        _module_of, list(getattr(sys.modules.get(source.module), "__dict__", {}).values())
+    )
+    package = source.module if source.path.stem == "__init__" else source.module.rpartition(".")[0]
+    with suppress(OSError, SyntaxError, ValueError):
+        for node in ast.walk(ast.parse(source.path.read_bytes())):
+            match node:
+                case ast.Import():
+                    yield from (alias.name for alias in node.names)
+                case ast.ImportFrom() if package or not node.level:
+                    with suppress(ImportError):
+                        base = resolve_name("." * node.level + (node.module or ""), package)
+                        yield from (f"{base}.{alias.name}" for alias in node.names)
+                case ast.Call(
+                    ast.Name("import_module" | "__import__") | ast.Attribute(_, "import_module"),
+                    [ast.Constant(str(name)), *_],
+                ):
+                    yield name
 
 
-def _module_of(value: Any) -> ModuleType | None:
-    """Return the module that a class or a function is from, unless a version stands for it."""
-    if inspect.isclass(value) or inspect.isfunction(value):
-        value = sys.modules.get(value.__module__)
-    if not (inspect.ismodule(value) and vars(value).get("__file__")):
-        return None
-    return None if value.__name__.partition(".")[0] in VERSIONED else value
+def _module_of(value: Any) -> str:
+    if inspect.ismodule(value):
+        return value.__name__
+    return str(
+        (value if inspect.isclass(value) or inspect.isroutine(value) else type(value)).__module__
+    )
 
 
-def _is_installed(module: ModuleType) -> bool:
-    return bool({"site-packages", "dist-packages"} & {*Path(str(module.__file__)).parts})
+def _find(module: str) -> Iterator[_Source]:
+    """Yield the files of a module and of its packages, unless a version stands for them.
+
+    Nothing is imported.
+    """
+    parts, folders = module.split("."), None
+    for end in range(1, len(parts) + 1 if all(parts) and parts[0] not in VERSIONED else 0):
+        name = ".".join(parts[:end])
+        if loaded := sys.modules.get(name):
+            file, folders = vars(loaded).get("__file__"), vars(loaded).get("__path__", [])
+        elif spec := PathFinder.find_spec(parts[end - 1], folders):
+            file, folders = spec.origin, spec.submodule_search_locations or []
+        else:
+            return
+        if file:
+            yield _Source(name, Path(file))

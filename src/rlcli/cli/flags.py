@@ -122,13 +122,19 @@ GameArgsAgain = Annotated[
 ]
 
 
+Trust = Annotated[
+    bool, Option("--trust", help="Import the files that the run names, though you never have.")
+]
+
+
 def given_parts(flags: Mapping[str, Any]) -> "Parts":
     """Return what a command's `agent`, `game`, `wrapper`, `torso` and `game_arg` name again."""
     game_args = parse_game_args(flags.get("game_arg"))
     from rlcli.runs.parts import Parts
 
     wrappers = list(flags["wrapper"] or ()) or None
-    return Parts(flags["agent"], flags["game"], wrappers, flags["torso"], game_args or None)
+    named = flags["agent"], flags["game"], wrappers, flags["torso"], game_args or None
+    return Parts(*named, trust=flags.get("trust", False))
 
 
 def run_values(

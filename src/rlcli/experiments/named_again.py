@@ -33,7 +33,7 @@ def parts_by_run(runs: Sequence[LoggedRun], given: Parts) -> dict[Path, Parts]:
             raise UserError(f"No run has the game argument {key}.\nLeave out that --game-arg.")
         for run in meant:
             parts[run.folder].setdefault("game_args", {})[key] = value
-    return {run: Parts(**named) for run, named in parts.items()}
+    return {run: Parts(**named, trust=given.trust) for run, named in parts.items()}
 
 
 def check_together(parts: dict[Path, Parts]) -> None:
@@ -41,8 +41,9 @@ def check_together(parts: dict[Path, Parts]) -> None:
 
     So one of them cannot name code that lies in another.
     """
-    together = Received(*{each for run in parts for each in folder.received(run).folders})
+    folders = {each for run in parts for each in folder.received(run).folders}
     for run, given in parts.items():
+        together = Received(*folders, trust=given.trust)
         _, checkpoint = checkpoints.find(last_checkpoint(run))
         try:
             check_stored(checkpoint.settings, together, given)

@@ -161,14 +161,14 @@ def runs_in(root: Path) -> list[Path]:
     return sorted(path.parent for path in records)
 
 
-def received(path: Path, *others: Path) -> Received:
+def received(path: Path, *others: Path, trust: bool = False) -> Received:
     """Return the folders that came with a run or a checkpoint: it, and any that it is a part of."""
     path, markers = path.resolve(), (RECORD, SEEDS, EXPERIMENT_LOCK)
     folders = [each for each in path.parents if any((each / name).exists() for name in markers)]
     # With its record gone, only a folder that the user works in is taken for their own.
     if path.parent.name == CHECKPOINTS and not Path.cwd().is_relative_to(path.parent.parent):
         folders.append(path.parent.parent)
-    return Received(path, *others, *folders)
+    return Received(path, *others, *folders, trust=trust)
 
 
 def is_run(folder: Path) -> bool:

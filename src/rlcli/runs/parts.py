@@ -1,7 +1,7 @@
 """From the names that a run stored to its agent, torso and game, by the rule for a stranger's run.
 
-A stored name is called only if it is a class of the kind expected, and nothing is imported from
-inside the run. What the user names again is theirs, and takes the stored one's place.
+A stored name is called only if it is a class of the kind expected, and imported only as `Received`
+allows. What the user names again is theirs, and takes the stored one's place.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -17,7 +17,14 @@ from rlcli.games.game import Game
 from rlcli.games.lookup import find_game, find_wrappers
 from rlcli.networks import Torso
 from rlcli.networks.own import load_torso
-from rlcli.plugins import is_same_part, named_by_run, stored_form
+from rlcli.plugins import (
+    Plugin,
+    are_same_parts,
+    is_same_part,
+    named_by_run,
+    remember_stored,
+    stored_form,
+)
 from rlcli.received import Received
 from rlcli.runs import folder, migrations
 from rlcli.settings import layers
@@ -26,13 +33,18 @@ from rlcli.spaces.spec import EnvSpec
 
 
 class Parts(NamedTuple):
-    """What the user gave, as names or as objects. None leaves a part to the run."""
+    """What the user gave, as names or as objects. None leaves a part to the run.
+
+    `callbacks` are for training. With `trust`, the run's own names are imported wherever they lie.
+    """
 
     agent: Any = None
     game: Any = None
     wrappers: Sequence[Any] | None = None
     torso: Any = None
     game_args: Mapping[str, Any] | None = None
+    callbacks: Sequence[Any] | None = None
+    trust: bool = False
 
 
 class AnySettings(Settings, extra="allow"):
@@ -52,11 +64,13 @@ def remember(root: Path, settings: Settings, parts: Parts) -> None:
     """Note the parts that a folder is trained with. Files get full paths: the user may `chdir`."""
 
     def lasting(part: Any) -> Any:
-        if isinstance(part, list | tuple):
+        if isinstance(part, list | tuple) and not isinstance(part, Plugin):
             return list(map(lasting, part))
         return stored_form(part) if isinstance(part, str) else part
 
-    parts = Parts(*map(lasting, parts))
+    parts = Parts(*map(lasting, parts._replace(game_args=None, trust=False)))
+    for name in (settings.agent, settings.game, *settings.wrappers, settings.torso or ""):
+        remember_stored(name)
     _trained_here[root.resolve()] = _names(settings.model_dump(mode="json")), parts
 
 
@@ -90,7 +104,7 @@ def check_named_again(values: Mapping[str, Any], given: Parts) -> None:
     if given.wrappers is not None:
         old = list(map(str, layers.as_list(values.get("wrappers", ()))))
         new = [wrapper.name for wrapper in find_wrappers(given.wrappers)]
-        if len(old) != len(new) or not all(map(is_same_part, old, new)):
+        if not are_same_parts(old, new):
             raise _differs("--wrapper")
 
 
@@ -109,16 +123,17 @@ class StoredRun:
         damaged: str,
         within: Path | None = None,
     ) -> None:
-        self.path, self.received = path.absolute(), folder.received(path, within or path)
+        self.path = path.absolute()
+        self.received = folder.received(path, within or path, trust=given.trust)
         self.given = given = _with_remembered(path, values, given)
         _check_agent_and_torso(values, self.received, given)
-        self.kind = find_agent(given.agent or values.get("agent", ""))
+        self.kind = find_agent(*self._chosen(given.agent, values.get("agent", "")))
         try:
             self.stored = _parsed(self.kind, values)
         except UserError as error:
             raise UserError(f"{damaged}\n{error}") from error
-        torso = given.torso or self.stored.torso
-        name, module = load_torso(torso) if torso else (None, None)
+        torso, received = self._chosen(given.torso, self.stored.torso)
+        name, module = load_torso(torso, received) if torso else (None, None)
         self.torso_module = module
         self.settings = self.stored.changed(agent=self.kind.name, torso=name)
 
@@ -144,8 +159,8 @@ class StoredRun:
     def make_game(self, changes: Mapping[str, Any]) -> Game:
         stored, given = self.stored, self.given
         _check_game(stored.model_dump(mode="json"), self.received, given)
-        wrappers = find_wrappers(stored.wrappers if given.wrappers is None else given.wrappers)
-        found = find_game(stored.game if given.game is None else given.game)
+        wrappers = find_wrappers(*self._chosen(given.wrappers, stored.wrappers))
+        found = find_game(*self._chosen(given.game, stored.game))
         args = arguments.changed(stored.game_args, changes, found.default_args)
         game = found.make(args, stored.metrics, wrappers)
         game.observe_as(images=stored.images, masked=stored.action_masks)
@@ -156,6 +171,9 @@ class StoredRun:
             game=found.name, wrappers=[wrapper.name for wrapper in wrappers]
         )
         return game
+
+    def _chosen(self, given: Any, stored: Any) -> tuple[Any, Received | None]:
+        return (stored, self.received) if given is None else (given, None)
 
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if key != "game"}

@@ -11,6 +11,7 @@ import numpy as np
 from rlcli import plugins
 from rlcli.errors import UserError
 from rlcli.plugins import Plugin
+from rlcli.received import Received, UntrustedError, remember
 from rlcli.user_code import user_code
 
 
@@ -45,6 +46,34 @@ def load_callbacks(given: Iterable[Any]) -> list[Plugin]:
         except ValueError:  # a function that is built into Python may not tell its signature
             pass
     return callbacks
+
+
+def callbacks_record(callbacks: Sequence[Plugin]) -> dict[str, list[str]]:
+    """Return what `run.json` holds of them, and note that this user has chosen them."""
+    names = [each.given or each.name for each in callbacks]
+    for name in names:
+        remember(name)
+        plugins.remember_stored(name)
+    return {"callbacks": [each.name for each in callbacks], "callback_names": names}
+
+
+def restore_callbacks(record: Mapping[str, Any], received: Received) -> list[Plugin]:
+    """Return a run's callbacks. Any code may be one, so each must be one that this user has chosen
+    before, with the same arguments.
+    """
+    restored = []
+    for name in map(str, record.get("callback_names", record.get("callbacks", ()))):
+        try:
+            if not (name.startswith("<") or received.trusts(name)):
+                raise UntrustedError("You have never named it to rlcli.")
+            restored.append(plugins.load(name, "callback", received, any_kind=True))
+        except UserError as error:
+            trust = "add --trust if you trust it, " * isinstance(error, UntrustedError)
+            raise UserError(
+                f"The run has the callback {name}. {error}\nName it again with --callback, {trust}"
+                "or go on without it: --no-callbacks (callbacks=[] in Python)."
+            ) from error
+    return load_callbacks(restored)
 
 
 class Callbacks:

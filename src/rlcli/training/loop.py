@@ -77,7 +77,7 @@ class _Loop:
                         )
                 except Stopped:
                     pass
-                except Exception as error:  # the game's fault, or a lack of memory
+                except (Exception, KeyboardInterrupt) as error:  # such as the game's fault
                     failure = error
             # A stop, or a validation that fails, cuts the epoch short. The state is from
             # before that, so `resume` plays it out.
@@ -133,7 +133,7 @@ class _Loop:
         """Call a callback. A mistake in it costs no training: `resume` goes on from here."""
         try:
             call_back()
-        except UserError:
+        except (UserError, KeyboardInterrupt):
             yield from self._save()
             raise
 

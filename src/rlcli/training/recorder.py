@@ -11,6 +11,7 @@ from rlcli.runs.table import Cells
 from rlcli.runs.tensorboard import TensorBoardWriter
 from rlcli.settings.columns import EPISODE_COLUMNS
 from rlcli.spaces.stored import spec_to_json
+from rlcli.training.callbacks import callbacks_record
 from rlcli.training.conditions import changes, conditions_of
 from rlcli.training.events import EndedByCallback, Epoch, Event, Progress, Ready, Saving
 from rlcli.training.figures import FigureSums, added, means_of
@@ -47,8 +48,7 @@ class Recorder:
             "changed": list(dict.fromkeys([*record.get("changed", ()), *changed])),
             "ended_by_callback": ready.ended_by_callback,
         }
-        callbacks = {"callbacks": [each.name for each in plan.callbacks]} if plan.callbacks else {}
-        folder.update(run, **record | facts | callbacks)
+        folder.update(run, **record | facts | callbacks_record(plan.callbacks))
 
     def record(self, event: Event) -> None:
         match event:

@@ -50,9 +50,12 @@ def resolve(agent: Any, flags: layers.Values, config: Path | None = None) -> Res
     keep_compiled_programs()
     kind = find_agent(agent)
     remedy = f"`rlcli train {plugins.short(kind.name)} --help` lists the settings."
+    flags = dict(flags)
+    trust = bool(flags.pop("trust", False))
     chosen = layers.merge(layers.checked(kind.settings, flags, remedy))
     if config:
-        chosen = layers.merge(_read_config(config, kind, remedy, _parts(agent, chosen)), chosen)
+        given = _parts(agent, chosen)._replace(trust=trust)
+        chosen = layers.merge(_read_config(config, kind, remedy, given), chosen)
     start_only(chosen.get("device"))
     if "game" not in chosen:
         raise UserError("Name a game, as in --game Pong.\n`rlcli list games` lists them all.")
@@ -87,7 +90,7 @@ def resolve(agent: Any, flags: layers.Values, config: Path | None = None) -> Res
         _over_preset(values, kind, found, traits) | {"game_args": game.args, "metrics": metrics}
     )
     game.observe_as(images=settings.images, masked=settings.action_masks)
-    parts = _parts(agent, chosen)._replace(game_args=None)
+    parts = _parts(agent, chosen)._replace(game_args=None, callbacks=callbacks)
     return Resolved(settings, kind, game, torso, start, callbacks, parts, chosen)
 
 
@@ -104,7 +107,7 @@ def _read_config(path: Path, kind: AgentKind, remedy: str, given: Parts) -> dict
         values = migrations.settings(values, kind.settings.model_fields)
     values = layers.checked(kind.settings, values, f"It stands in {path}. {remedy}")
     if runs:
-        check_stored(values, folder.received(*runs), given)
+        check_stored(values, folder.received(*runs, trust=given.trust), given)
     return values
 
 

@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 
 from rlcli.errors import UserError, file_access
 from rlcli.machine import keep_compiled_programs, start_only
+from rlcli.plugins import Plugin
 from rlcli.process import processor
 from rlcli.runs import durable, folder
 from rlcli.runs.parts import Parts, StoredRun, check_named_again, remember
 from rlcli.runs.states import SavedState
 from rlcli.settings.common import Settings
-from rlcli.training.callbacks import load_callbacks
+from rlcli.training.callbacks import load_callbacks, restore_callbacks
 from rlcli.training.epoch_stats import EpochStats
 from rlcli.training.events import Events, Ready
 from rlcli.training.interrupts import stop_on_signal
@@ -62,13 +63,14 @@ class Resumption(NamedTuple):
 def resumption(
     path: Path | None,
     given: Parts = Parts(),  # noqa: B008
-    callbacks: Sequence[Any] = (),
+    callbacks: Sequence[Any] | None = None,
     device: str | None = None,
     **length: Any,
 ) -> Iterator[Resumption]:
     """Hold the run, or the newest one, against other writers, ready to go on.
 
-    `given` are the user's parts, named again. `length` may give the run new totals.
+    `given` are the user's parts, named again, and `callbacks` replace the run's. `length` may give
+    the run new totals.
     """
     root = folder.root_of(path or folder.newest())
     length = {name: value for name, value in length.items() if value is not None}
@@ -87,8 +89,8 @@ def resumption(
             game=game,
             torso=stored.torso_module,
             start=_start_if_needed(settings, root, seed_count),
-            callbacks=load_callbacks(callbacks),
-            parts=stored.given._replace(game_args=None),
+            callbacks=(),
+            parts=stored.given,
         )
         groups = [
             _going_on(group, lengthened=bool(length))
@@ -98,9 +100,19 @@ def resumption(
         for later in groups[1:]:  # the first one's state is checked as it loads
             if later.saved:
                 later.saved.verify()
-        remember(root, settings, resolved.parts)
+        if groups:
+            own = _callbacks(stored, folder.runs_in(root), callbacks)
+            groups = [group._replace(callbacks=own) for group in groups]
+            remember(root, settings, stored.given._replace(callbacks=own))
         changed = settings if settings != stored.stored else None
         yield Resumption(root, groups, changed, lengthened=bool(length))
+
+
+def _callbacks(stored: StoredRun, runs: list[Path], given: Sequence[Any] | None) -> list[Plugin]:
+    """Return those that are given, or that this process trained the run with, or the stored."""
+    if (given := stored.given.callbacks if given is None else given) is not None:
+        return load_callbacks(given)
+    return restore_callbacks(folder.record(runs[0]), stored.received) if runs else []
 
 
 def _lengthened(

@@ -1,13 +1,13 @@
 """Whole runs: the loop, their folders, and how they end."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 from rlcli.errors import DivergedError, UserError, file_access
 from rlcli.memory import running_out
 from rlcli.runs import checkpoints, folder, parts, states
-from rlcli.training.callbacks import Callbacks
+from rlcli.training.callbacks import Callbacks, callbacks_record
 from rlcli.training.events import (
     EndedByCallback,
     Epoch,
@@ -53,6 +53,7 @@ def in_turn(groups: Iterable[Plan], stop: StopRequest) -> Events:
 
 def _create_folders(plan: Plan) -> None:
     facts = {"protocol": plan.protocol, "notices": plan.notices, "device": plan.device.device_kind}
+    facts |= callbacks_record(plan.callbacks)
     for seed, path in plan.folders.items():
         if not (path / folder.RECORD).exists():
             folder.create(path, plan.only(seed).settings, **facts, compiled=bool(plan.compiled))
@@ -104,25 +105,36 @@ def _with_callbacks(plan: Plan, stop: StopRequest) -> Events:
             callbacks[seed] = Callbacks(built_in, plan.callbacks, path, seed)
             stack.callback(callbacks[seed].close)
         yield {seed: Started(path, callbacks[seed]) for seed, path in plan.folders.items()}
-        yield from _recorded(plan, loop(plan, callbacks, stop))
+        yield from _recorded(plan, loop(plan, callbacks, stop), stop)
         for seed, path in plan.folders.items():
             yield {seed: Finishing()}
             folder.update(path, problem=callbacks[seed].on_end())
 
 
-def _recorded(plan: Plan, training: Events) -> Events:
+def _recorded(plan: Plan, training: Events, stop: StopRequest) -> Events:
+    """Write each event, and then pass it on. If whoever takes them fails or leaves, still save."""
     assert plan.out
-    recorders: dict[int, Recorder] = {}
+    out, recorders = plan.out, dict[int, Recorder]()
+
+    def record(events: Mapping[int, Event]) -> None:
+        with file_access(f"write to {out}"):
+            for seed, event in events.items():
+                if isinstance(event, Ready):
+                    recorder = Recorder(plan.only(seed), plan.folders[seed], event)
+                    recorders[seed] = stack.enter_context(closing(recorder))
+                recorders[seed].record(event)
+            if isinstance(event, Saving):
+                states.save(out, event.snapshot)
+                for path in plan.folders.values():
+                    folder.update(path, saved_step=event.step)
+
     with ExitStack() as stack, closing(training):
         for events in training:
-            with file_access(f"write to {plan.out}"):
-                for seed, event in events.items():
-                    if isinstance(event, Ready):
-                        recorder = Recorder(plan.only(seed), plan.folders[seed], event)
-                        recorders[seed] = stack.enter_context(closing(recorder))
-                    recorders[seed].record(event)
-                if isinstance(event, Saving):
-                    states.save(plan.out, event.snapshot)
-                    for path in plan.folders.values():
-                        folder.update(path, saved_step=event.step)
-            yield events
+            record(events)
+            try:
+                yield events
+            except GeneratorExit:
+                stop.set()
+                for last in training:
+                    record(last)
+                raise

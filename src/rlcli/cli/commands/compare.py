@@ -33,6 +33,7 @@ def compare(
     ] = None,
     format_: Annotated[Format, Option("--format", help="What is printed.")] = Format.table,
     json: flags.Json = False,
+    trust: flags.Trust = False,
     agent: flags.AgentAgain = None,
     game: flags.GameAgain = None,
     wrapper: flags.WrappersAgain = None,

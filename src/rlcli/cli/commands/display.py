@@ -40,6 +40,7 @@ def display(
     best_frame: Annotated[
         Path | None, Option(metavar="FILE", help="Save the picture at the highest score.")
     ] = None,
+    trust: flags.Trust = False,
     agent: flags.AgentAgain = None,
     game: flags.GameAgain = None,
     wrapper: flags.WrappersAgain = None,

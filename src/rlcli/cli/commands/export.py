@@ -16,6 +16,7 @@ def export(
     out: Annotated[Path, Option(metavar="FILE.onnx", help="The file to write.")] = Path(
         "policy.onnx"
     ),
+    trust: flags.Trust = False,
     agent: flags.AgentAgain = None,
     game: flags.GameAgain = None,
     game_arg: flags.GameArgsAgain = None,

@@ -27,6 +27,7 @@ def inspect(
     step: Annotated[
         str, Option("--step", metavar="STEP", help="Where in an episode the observation is from.")
     ] = "100",
+    trust: flags.Trust = False,
     agent: flags.AgentAgain = None,
     game: flags.GameAgain = None,
     wrapper: flags.WrappersAgain = None,

@@ -25,6 +25,10 @@ def resume(
         str | None, typer.Option(metavar="auto|cpu|gpu", help="Where the networks run from now on.")
     ] = None,
     callback: flags.Callbacks = None,
+    no_callbacks: Annotated[
+        bool, typer.Option("--no-callbacks", help="Go on without the run's callbacks.")
+    ] = False,
+    trust: flags.Trust = False,
     agent: flags.AgentAgain = None,
     game: flags.GameAgain = None,
     wrapper: flags.WrappersAgain = None,
@@ -37,7 +41,8 @@ def resume(
     from rlcli.training.resuming import resumption
 
     given, length = flags.given_parts(context.params), {"steps": steps, "max_seconds": max_seconds}
-    with resumption(run, given, callback or (), device, **length) as resumed:
+    callbacks = callback or ([] if no_callbacks else None)
+    with resumption(run, given, callbacks, device, **length) as resumed:
         if not resumed.groups:
             console.print(f"{resumed.root} has finished. To extend it, give a new total:")
             console.print(f"  rlcli resume {quoted(resumed.root)} --steps N", style="cyan")

@@ -27,6 +27,7 @@ def test(
         ),
     ] = None,
     json: flags.Json = False,
+    trust: flags.Trust = False,
     agent: flags.AgentAgain = None,
     game: flags.GameAgain = None,
     wrapper: flags.WrappersAgain = None,

@@ -43,6 +43,7 @@ def _command_for(agent: str) -> Callable[..., None]:
         config: flags.Config = None,
         out: Out = None,
         seeds: Seeds = None,
+        trust: flags.Trust = False,
         **settings: Any,
     ) -> None:
         chosen = flags.run_values(game, game_arg, wrapper, torso, callback, preset) | settings
@@ -51,7 +52,7 @@ def _command_for(agent: str) -> Callable[..., None]:
         from rlcli.training.plan import make_plan
         from rlcli.training.run import run
 
-        plan = make_plan(agent, chosen, out=out, config=config, seeds=seeds)
+        plan = make_plan(agent, chosen | {"trust": trust}, out=out, config=config, seeds=seeds)
         raise typer.Exit(follow_to_exit(plan, run(plan)))
 
     return train

@@ -12,6 +12,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
+from rlcli.errors import UserError
 from rlcli.process import HANG_UP
 
 
@@ -29,9 +30,9 @@ class _Output:
             self._stream().write(text)
             self._stream().flush()
         except OSError as error:
-            if error.errno not in (errno.EPIPE, errno.EIO):
-                raise
             os.dup2(os.open(os.devnull, os.O_WRONLY), self._stream().fileno())
+            if error.errno not in (errno.EPIPE, errno.EIO):
+                raise UserError(f"Cannot write to {self.name}: {error.strerror}.") from error
             if signal.getsignal(HANG_UP) == signal.SIG_DFL:  # no run is under way
                 sys.exit(1)
             signal.raise_signal(HANG_UP)

@@ -80,12 +80,6 @@ def resuming(plan: Plan, ready: Ready, record: Mapping[str, Any]) -> Text:
     elif not record["exact"]:
         reasons = "; ".join(record["changed"])
         text.append(f"\nIt is no longer exact{': ' * bool(reasons)}{reasons}.", "yellow")
-    if record.get("callbacks") and not plan.callbacks:
-        text.append(
-            f"\nIt goes on without its callbacks ({_listed(record['callbacks'])}). "
-            "To have them, name them again with --callback.",
-            "yellow",
-        )
     return text
 
 
