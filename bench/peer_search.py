@@ -42,7 +42,7 @@ def objective(search: Path, trial: optuna.Trial) -> float:
         "MlpPolicy",
         make_vec_env(ours["game"], ours["envs"], seed=ours["seed"]),
         n_steps=ours["rollout_steps"],
-        n_epochs=ours["passes"],
+        n_epochs=ours["update_epochs"],
         ent_coef=ours["entropy_weight"],
         device="cpu",
         **{key: ours[key] for key in ("learning_rate", "gamma", "gae_lambda", "clip_range")},

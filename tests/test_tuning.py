@@ -1,6 +1,8 @@
+import shutil
 import subprocess
 import time
 import tomllib
+from pathlib import Path
 
 import optuna
 import psutil
@@ -10,19 +12,23 @@ from optuna.trial import TrialState
 
 import rlcli
 from helpers import COMMAND, ENVIRONMENT, read_csv
-from in_process import cli
+from in_process import cli, working_in
 from rlcli import UserError
 from rlcli.agents.registry import AGENTS
+from rlcli.cli.views.tuning import _conclude
 from rlcli.experiments.labels import setting_label
 from rlcli.runs import checkpoints, folder
 from rlcli.runs.folder import record
+from rlcli.training.plan import plan_of
 from rlcli.training.resolution import resolve
 from rlcli.tuning import study as studies
-from rlcli.tuning.search import Search
+from rlcli.tuning.edits import present_digests
+from rlcli.tuning.layout import FINALISTS, HELD_OUT, refuse_part_of_search
+from rlcli.tuning.search import BLOCKS, Search
 from rlcli.tuning.settings import Budget, Request
 from rlcli.tuning.space import point_of
 from rlcli.tuning.trainer import Trainer
-from rlcli.tuning.verdict import Finalist, beats, winner_of
+from rlcli.tuning.verdict import Finalist, beats, read_stage, winner_of
 from rlcli.tuning.worker import Worker
 
 # Each of ten steps pays its action, so a policy that hardly learns scores about 0.
@@ -34,6 +40,9 @@ class Levers(gymnasium.Env):
     observation_space = gymnasium.spaces.Box(0, 1, (1,))
     action_space = gymnasium.spaces.Box(-1, 1, (1,))
 
+    def __init__(self, prices=None):
+        pass
+
     def reset(self, *, seed=None, options=None):
         self.left = 10
         return np.ones(1, np.float32), {}
@@ -41,6 +50,14 @@ class Levers(gymnasium.Env):
     def step(self, action):
         self.left -= 1
         return np.ones(1, np.float32), float(action[0]), not self.left, False, {}
+
+class Shifted(gymnasium.RewardWrapper):
+    def reward(self, reward):
+        return reward + 0
+
+def edit(epoch):
+    if pathlib.Path(f"edit-in-{epoch.run.name}").exists():
+        pathlib.Path(__file__).write_text(pathlib.Path(__file__).read_text() + "# edited")
 
 def wait(epoch):
     while epoch.run.name == "trial-2" and epoch.step > 300 and pathlib.Path("hold").exists():
@@ -62,6 +79,29 @@ def search_of(tmp_path, agent="a2c", space=None, deadline=None, trials=1, **flag
         deadline=deadline,
     )
     return Search.of(request, tmp_path / "search")
+
+
+def claimed(search):
+    return studies.claimed(search, present_digests(search, plan_of(search.resolved, None, None)))
+
+
+def files_in(root):
+    return {path: path.is_file() and path.read_bytes() for path in root.rglob("*")}
+
+
+def finished_run(out, settings, scores):
+    """Write what a search reads of a run. `scores` are its validations, by step."""
+    out.mkdir(parents=True)
+    folder.create(out, settings, state="finished")
+    rows = "".join(f"{step},{score}\n" for step, score in scores.items())
+    (out / "progress.csv").write_text(f"step,validation_reward\n{rows}")
+
+
+@pytest.fixture
+def levers(tmp_path):
+    (tmp_path / "levers.py").write_text(LEVERS)
+    with working_in(tmp_path):
+        yield tmp_path / "levers.py"
 
 
 def opened(search):
@@ -94,9 +134,7 @@ def test_a_space_takes_ranges_and_choices_of_any_type(tmp_path):
         "hidden": kinds.CategoricalDistribution(["8", "64,64"]),
         "standardise": kinds.CategoricalDistribution([True, False]),
     }
-    with studies.claimed(
-        search
-    ) as study:  # the default's rate is outside, and is used all the same
+    with claimed(search) as study:  # the default's rate is outside, and is used all the same
         assert search.settings_of(studies.ask(study, search)) == search.default
 
 
@@ -128,18 +166,142 @@ def test_a_bad_space_is_refused_before_any_work(tmp_path, space, message):
 
 
 def test_a_folder_holds_one_search(tmp_path):
-    with studies.claimed(search_of(tmp_path, gamma=0.9)):
+    with claimed(search_of(tmp_path, gamma=0.9)):
         pass
     for other, what in [({"gamma": 0.8}, "gamma"), ({"space": "gamma = [0.9]"}, "the space")]:
         with pytest.raises(UserError, match=f"another search: {what}"):
-            studies.claimed(search_of(tmp_path, **other)).__enter__()
+            claimed(search_of(tmp_path, **other)).__enter__()
     with pytest.raises(UserError, match="something other than a search"):
-        studies.claimed(search_of(tmp_path)._replace(out=tmp_path)).__enter__()
+        claimed(search_of(tmp_path)._replace(out=tmp_path)).__enter__()
+
+
+@pytest.mark.parametrize(
+    "journal",
+    [
+        "my notes",
+        "my notes\n",
+        "",
+        '{"study_name": "mine"}\n',
+        '{"op_code":0,"worker_id":"w","study_name":"rlcli","directions":[2]}\n',
+        '[1]\n"text"\n',
+    ],
+)
+def test_a_folder_of_the_users_is_left_alone_whatever_its_files_are_called(tmp_path, journal):
+    (tmp_path / "trials/trial-0").mkdir(parents=True)
+    (tmp_path / "trials/trial-0/mine.csv").write_text("1,2\n")
+    (tmp_path / "best.toml").write_text("mine = true\n")
+    (tmp_path / "study.log").write_text(journal)
+    before = files_in(tmp_path)
+    with pytest.raises(UserError, match="something other than a search"):
+        cli("tune", "a2c", "--game", "CartPole-v1", "--out", tmp_path)
+    assert files_in(tmp_path) == before
+
+
+def test_refusing_another_search_changes_no_file(tmp_path):
+    with claimed(search_of(tmp_path, gamma=0.9)), (tmp_path / "search/study.log").open("a") as log:
+        log.write('{"op_code":4,"wor')
+    before = files_in(tmp_path)
+    with pytest.raises(UserError, match="another search"):
+        claimed(search_of(tmp_path, gamma=0.8)).__enter__()
+    assert files_in(tmp_path) == before
+
+
+def test_searches_with_different_seeds_share_none(tmp_path):
+    seeds, budget = [], Budget(trials=2_000, max_seconds=None, finalists=1, seeds=100)
+    for seed in (0, 1, BLOCKS - 1):
+        search = search_of(tmp_path / str(seed), seed=seed)
+        search = search._replace(request=search.request.model_copy(update={"budget": budget}))
+        with claimed(search) as study:
+            trial = studies.ask(study, search)
+        first = search.settings_of(trial).seed
+        seeds += range(first, first + budget.trials)
+        seeds += [*search.final_folders(FINALISTS, 0), *search.final_folders(HELD_OUT, 0)]
+    assert len(set(seeds)) == 3 * 2_200 and search.final_settings(trial, max(seeds))
+    with pytest.raises(UserError, match="too large"):
+        search_of(tmp_path, seed=BLOCKS)
+
+
+@pytest.mark.parametrize(
+    ("held_out", "verdict"),
+    [(5, "not clearly beaten"), (1, "did worse on the held-out"), (9, "Trial 2 beats the default")],
+)
+def test_the_winners_score_comes_from_seeds_that_did_not_choose_it(
+    tmp_path, capsys, monkeypatch, held_out, verdict
+):
+    monkeypatch.setattr("rlcli.tuning.picture.draw_search", lambda *_: None)
+    search = search_of(tmp_path, space="gamma = [0.5]", steps=100)
+    with claimed(search) as study:
+        for score in (1, 2, 3):
+            study.tell(studies.ask(study, search).number, score)
+    means = {(FINALISTS, 0): 4, (FINALISTS, 2): 77, (HELD_OUT, 0): 5, (HELD_OUT, 2): held_out}
+    for (stage, number), mean in means.items():
+        for error, run in zip((-1, 1), search.final_folders(stage, number).values(), strict=True):
+            finished_run(run, search.default, {50: 0, 100: mean + error, 200: 142})
+    _conclude(search, study, *(read_stage(search, study, x) for x in (FINALISTS, HELD_OUT)))
+    shown = " ".join(capsys.readouterr().out.split())
+    assert f"default 1 4 5 4 to 6 0.99 2 3 77 {held_out} {held_out - 1} to {held_out + 1}" in shown
+    assert verdict in shown
+
+
+@pytest.mark.parametrize("name", ["levers.py", "shifted.py", "prices.csv"])
+def test_a_search_does_not_go_on_with_an_edited_file(tmp_path, levers, name):
+    shutil.copy(levers, "shifted.py")
+    (tmp_path / "prices.csv").write_text("1,2\n")
+    parts = {"wrappers": ["shifted.py:Shifted"], "game_args": {"prices": "prices.csv"}}
+    search = search_of(tmp_path, game="levers.py:Levers", **parts)
+    with claimed(search):
+        original = (tmp_path / name).read_text()
+    (tmp_path / name).write_text(f"{original}# edited\n")
+    before = files_in(search.out)
+    with pytest.raises(UserError, match=f"{name} was edited"):
+        claimed(search).__enter__()
+    assert files_in(search.out) == before
+    (tmp_path / name).write_text(original)
+    with claimed(search):
+        pass
+
+
+def test_a_search_notices_an_edit_of_its_config_while_it_runs(tmp_path):
+    (config := tmp_path / "config.toml").write_text("gamma = 0.9")
+    request = search_of(tmp_path).request.model_copy(update={"config": config})
+    search = Search.of(request, tmp_path / "search")
+    with claimed(search):
+        worker = Worker(search)
+        config.write_text("gamma = 0.5")
+        with pytest.raises(UserError, match=r"config\.toml was edited"):
+            worker.work()
+
+
+def test_a_search_from_before_it_kept_digests_is_checked_by_its_runs(tmp_path, levers):
+    search = search_of(tmp_path, game="levers.py:Levers")
+    with studies.claimed(search, {}):
+        finished_run(search.trial_folder(0), search.default, {})
+    folder.update(search.trial_folder(0), sources={"levers.py": 0})
+    with pytest.raises(UserError, match=r"levers\.py was edited"):
+        claimed(search).__enter__()
+
+
+def test_only_tune_may_train_a_searchs_runs(tmp_path, monkeypatch):
+    search = search_of(tmp_path)
+    with claimed(search):
+        runs = [*search.final_folders(FINALISTS, 0).values(), search.trial_folder(0)]
+        runs += search.final_folders(HELD_OUT, 0).values()
+    others = search.out / "best-again", tmp_path / "trials/trial-0"
+    for run in (*runs, *others):
+        run.mkdir(parents=True)
+    (tmp_path / "link").symlink_to(search.trial_folder(0))
+    (tmp_path / "study.log").write_text("my notes\n")
+    monkeypatch.chdir(runs[0])
+    for path in (*runs, runs[0].parent, search.out, tmp_path / "link", Path()):
+        with pytest.raises(UserError, match="`rlcli tune` command again"):
+            refuse_part_of_search(path)
+    for path in others:
+        refuse_part_of_search(path)
 
 
 def test_a_trial_has_the_settings_that_its_best_toml_gives(tmp_path):
     search = search_of(tmp_path, "ppo", space='network = ["lstm"]', game="MountainCar-v0")
-    with studies.claimed(search) as study:
+    with claimed(search) as study:
         _, trial = studies.ask(study, search), studies.ask(study, search)
     search.write_best(trial)
     again = resolve("ppo", {"seed": 5, "checkpoint_epochs": 0}, search.out / "best.toml").settings
@@ -153,7 +315,7 @@ def test_a_trial_that_keeps_killing_its_worker_fails_and_the_search_goes_on(tmp_
         raise SystemExit
 
     search = search_of(tmp_path, trials=2)
-    with studies.claimed(search) as study:
+    with claimed(search) as study:
         study.tell(studies.ask(study, search).number, 1)
         worker = Worker(search)
         worker.trainer.train = killed
@@ -201,14 +363,43 @@ def test_a_trial_that_diverges_is_poor_and_a_late_search_ends_with_its_finalists
     search = search_of(
         tmp_path, space=huge, trials=2, optimiser="sgd", max_gradient_norm=0, **SMALL
     )
-    with studies.claimed(search) as study:
+    with claimed(search) as study:
         Worker(search).work()
         assert [trial.state for trial in study.trials] == [TrialState.COMPLETE, TrialState.PRUNED]
         assert study.trials[1].user_attrs["ending"] == "diverged" and study.best_trial.number == 0
         late = {"deadline": 1.0, "budget": search.request.budget.model_copy(update={"trials": 9})}
         Worker(search._replace(request=search.request.model_copy(update=late))).work()
         assert len(study.trials) == 2
-    assert len(Finalist.read(search, study.trials[0]).scores) == 2
+    assert len(Finalist.read(search, FINALISTS, study.trials[0]).scores) == 2
+
+
+@pytest.mark.slow
+def test_a_trial_that_ends_within_an_epoch_has_its_last_score(tmp_path, levers, monkeypatch):
+    monkeypatch.setattr("rlcli.training.loop._Loop._is_late", lambda loop: loop.engine.step > 400)
+    search = search_of(tmp_path, game="levers.py:Levers", epoch_steps=400, **SMALL)
+    with claimed(search) as study:
+        Worker(search)._run_trial(studies.ask(study, search))
+    rows = read_csv(search.trial_folder(0) / "progress.csv")
+    scores = {int(row["step"]): float(row["validation_reward"]) for row in rows}
+    first, last = scores
+    assert first == 400 < last < 800 and scores[first] != scores[last] == study.trials[0].value
+    assert study.trials[0].intermediate_values == pytest.approx(scores)
+
+
+@pytest.mark.slow
+def test_a_run_during_which_a_file_is_edited_does_not_count(tmp_path, levers):
+    flags = SMALL | {"steps": 80, "callbacks": ["levers.py:edit"]}
+    search = search_of(tmp_path, game="levers.py:Levers", trials=2, **flags)
+    with claimed(search) as study:
+        worker = Worker(search)
+        for run in ("trial-0", "trial-1", "seed-10001"):
+            (tmp_path / f"edit-in-{run}").touch()
+            with pytest.raises(UserError, match=r"levers\.py was edited"):
+                worker.work()
+            assert not list(search.out.rglob(run))
+            (tmp_path / f"edit-in-{run}").unlink()
+            levers.write_text(LEVERS)
+        assert [trial.state.name for trial in study.trials] == ["COMPLETE", "FAIL", "COMPLETE"]
 
 
 @pytest.mark.slow
@@ -248,6 +439,8 @@ def test_a_killed_search_goes_on_and_its_winner_beats_a_poor_default(tmp_path):
     assert "beats the default, with their intervals apart" in shown
     seeds = {run.name for run in tmp_path.glob("s/finalists/trial-*/*")}
     assert seeds == {"seed-10000", "seed-10001", "seed-10002"}
+    held_out = [run.name for run in tmp_path.glob("s/held-out/trial-*/*")]
+    assert sorted(held_out) == sorted(["seed-11000", "seed-11001", "seed-11002"] * 2)
     best = tomllib.loads((tmp_path / "s/best.toml").read_text())
     assert best["learning_rate"] == 1 and "seed" not in best and "epoch_steps" not in best
     run = rlcli.train("a2c", config=tmp_path / "s/best.toml", out=tmp_path / "again")

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from rlcli.runs import durable, folder
+from rlcli.runs import folder
 from rlcli.settings.common import Settings
 from rlcli.training.callbacks import EpochEnd, load_callbacks
 from rlcli.training.events import Events, Finished
@@ -20,19 +20,20 @@ class Trainer:
     def __init__(self, search: Search) -> None:
         self.search, self.plans = search, dict[str, Plan]()
 
-    def train(self, settings: Settings, out: Path, *callbacks: Callable[[EpochEnd], bool]) -> None:
-        """Train a run to its end, from wherever it was left. A signal ends the process."""
+    def train(
+        self, settings: Settings, out: Path, *callbacks: Callable[[EpochEnd], bool]
+    ) -> list[Finished]:
+        """Train a run from wherever it was left, to its end or to a signal."""
         resolved = self.search.resolved
         own = [*resolved.callbacks, *load_callbacks(callbacks)]
         if folder.record_if_begun(out):
             parts = resolved.parts._replace(game_args=resolved.chosen["game_args"] or None)
             with resumption(out, parts, own) as resumed:
-                _to_the_end(resumed.events())
-        else:
-            durable.remove(out)
-            _to_the_end(run(self._plan(settings)._replace(out=out, callbacks=own)))
+                return _to_the_end(resumed.events())
+        (out / folder.CONFIG).unlink(missing_ok=True)  # a kill may have left it alone
+        return _to_the_end(run(self.plan(settings)._replace(out=out, callbacks=own)))
 
-    def _plan(self, settings: Settings) -> Plan:
+    def plan(self, settings: Settings) -> Plan:
         traced = getattr(self.search.resolved.kind.load(), "hyperparameters", ())
         key = settings.model_dump_json(exclude={"seed", "epoch_steps", *traced})
         if (plan := self.plans.pop(key, None)) is None:
@@ -44,6 +45,5 @@ class Trainer:
         return plan._replace(settings=settings, agent=plan.agent.retuned(settings))
 
 
-def _to_the_end(training: Events) -> None:
-    for event in [x for events in training for x in events.values() if isinstance(x, Finished)]:
-        event.signal_again()
+def _to_the_end(training: Events) -> list[Finished]:
+    return [x for events in training for x in events.values() if isinstance(x, Finished)]

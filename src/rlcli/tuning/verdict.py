@@ -1,31 +1,38 @@
-"""What the finalists scored on fresh seeds, and whether one of them beat the default."""
+"""The scores of a search's runs, the winner, and whether it beat the default.
+
+The highest of several noisy means is too high. So one set of seeds chooses the winner, and another,
+held out from that choice, gives its score.
+"""
 
 from collections.abc import Sequence
+from pathlib import Path
+from statistics import fmean
 from typing import NamedTuple, Self
 
+import numpy as np
+import optuna
 from optuna.trial import FrozenTrial
 
+from rlcli.errors import UserError
 from rlcli.experiments.statistics import Estimate, estimate
 from rlcli.runs import folder
 from rlcli.runs.table import read_columns
-from rlcli.tuning.search import Search
+from rlcli.tuning import study as studies
+from rlcli.tuning.layout import FINALISTS, HELD_OUT
+from rlcli.tuning.search import DEFAULT, Search
 
 
 class Finalist(NamedTuple):
-    """`scores` has the last validation of each fresh seed that has finished."""
+    """`scores` has the last validation of each seed of a stage that has finished."""
 
     trial: FrozenTrial
     scores: list[float]
     failed: int  # seeds, as by diverging
 
     @classmethod
-    def read(cls, search: Search, trial: FrozenTrial) -> Self:
-        runs = [search.final_folder(trial.number, seed) for seed in search.fresh_seeds]
-        column = "validation_reward"
-        scores = [
-            float(read_columns(run / folder.PROGRESS, needed=("step", column))[column][-1])
-            for run in filter(folder.has_finished, runs)
-        ]
+    def read(cls, search: Search, stage: str, trial: FrozenTrial) -> Self:
+        runs = search.final_folders(stage, trial.number).values()
+        scores = [score_of(search, run) for run in filter(folder.has_finished, runs)]
         states = [folder.record_if_begun(run).get("state") for run in runs]
         return cls(trial, scores, states.count("failed"))
 
@@ -35,11 +42,34 @@ class Finalist(NamedTuple):
         return estimate(self.scores) if self.scores and not self.failed else None
 
 
+def validations_of(run: Path) -> dict[int, float]:
+    """Return a run's validation returns by step, in order."""
+    needed = ("step", "validation_reward")
+    steps, scores = map(read_columns(run / folder.PROGRESS, needed).__getitem__, needed)
+    return {int(step): float(x) for step, x in zip(steps, scores, strict=True) if not np.isnan(x)}
+
+
+def score_of(search: Search, run: Path) -> float:
+    """Return a run's last validation. Any training beyond the search's steps does not count."""
+    if not (scores := validations_of(run)):
+        raise UserError(f"{run / folder.PROGRESS} has no validation.\nCopy it again.")
+    return scores[next((step for step in scores if step >= search.default.steps), max(scores))]
+
+
+def read_stage(search: Search, study: optuna.Study, stage: str) -> list[Finalist]:
+    """Return the default first, then the other finalists, or for `HELD_OUT` only their winner."""
+    best = studies.finalists(study, search.request.budget.finalists)
+    finalists = [Finalist.read(search, FINALISTS, trial) for trial in best]
+    if stage == FINALISTS:
+        return finalists
+    numbers = DEFAULT, winner_of(finalists).trial.number
+    return [Finalist.read(search, HELD_OUT, trial) for trial in best if trial.number in numbers]
+
+
 def winner_of(finalists: Sequence[Finalist]) -> Finalist:
     """Return the one with the highest mean. The default comes first, and so wins a tie."""
-    means = [each.mean for each in finalists]
-    scored = [(mean.value, each) for mean, each in zip(means, finalists, strict=True) if mean]
-    return max(scored, key=lambda pair: pair[0])[1] if scored else finalists[0]
+    scored = [each for each in finalists if each.scores and not each.failed]
+    return max(scored, key=lambda each: fmean(each.scores), default=finalists[0])
 
 
 def beats(winner: Finalist, default: Finalist) -> bool:

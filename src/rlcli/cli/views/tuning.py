@@ -26,25 +26,32 @@ from rlcli.training.interrupts import stop_on_signal
 from rlcli.training.plan import plan_of
 from rlcli.training.preflight import preflight
 from rlcli.tuning import study as studies
-from rlcli.tuning.search import BEST, DEFAULT, PICTURE, Search
-from rlcli.tuning.verdict import Finalist, beats, winner_of
+from rlcli.tuning.edits import present_digests
+from rlcli.tuning.layout import BEST, FINALISTS, HELD_OUT, PICTURE
+from rlcli.tuning.search import DEFAULT, Search
+from rlcli.tuning.verdict import Finalist, beats, read_stage
 
 WORKER, POLL_SECONDS = "rlcli.tuning.worker", 0.5
 STYLES = {"running": "cyan", "complete": "green", "failed": "bold red", "diverged": "yellow"}
+STAGES = {
+    FINALISTS: "Training the finalists on fresh seeds",
+    HELD_OUT: "Scoring the winner on held-out seeds",
+}
 AROUND_ROWS = 10  # lines of the screen that the headings and the summary take
 
 
 def run_search(search: Search, resources: Resources) -> int:
     budget, here = search.request.budget, resources.ray is None
-    room = plan_of(search.resolved, None, None, here=here).room
+    plan = plan_of(search.resolved, None, None, here=here)
     notices = preflight(search.resolved) if here else []
+    digests = present_digests(search, plan)
     runs = max(budget.trials, budget.seeds * 2)
-    workers, count = workers_for(resources, runs, room, WORKER)
+    workers, count = workers_for(resources, runs, plan.room, WORKER)
     with (
         closing(workers),
         answering_signals(),
         stop_on_signal() as stop,
-        studies.claimed(search) as study,
+        studies.claimed(search, digests) as study,
     ):
         console.print(_title(search), style="bold")
         console.print(f"Search: {search.out}", *notices, sep="\n")
@@ -55,14 +62,15 @@ def run_search(search: Search, resources: Resources) -> int:
         if stop.cause:
             console.print("Give the same command again to go on.")
             return 128 + stop.cause
-        finalists = _finalists(search, study)
-        if any(len(each.scores) + each.failed < budget.seeds for each in finalists):
-            cause = next(filter(None, (future.exception() for future in futures)))
+        finalists, held_out = (read_stage(search, study, x) for x in (FINALISTS, HELD_OUT))
+        errors = [error for future in futures if (error := future.exception())]
+        if len(errors) == count or min(map(_runs_done, finalists + held_out)) < budget.seeds:
+            studies.originals(search, study).check(present_digests(search, plan))
             raise UserError(
-                f"The search has stopped. {problem_of(cause)}\n"
+                f"The search has stopped. {problem_of(errors[0])}\n"
                 "Give the same command again to go on."
             )
-        _conclude(search, study, finalists)
+        _conclude(search, study, finalists, held_out)
     return 0
 
 
@@ -87,19 +95,20 @@ def _follow(search: Search, study: optuna.Study, polls: Iterator[None]) -> None:
                     console.print(line)
 
 
-def _finalists(search: Search, study: optuna.Study) -> list[Finalist]:
-    best = studies.finalists(study, search.request.budget.finalists)
-    return [Finalist.read(search, trial) for trial in best]
+def _runs_done(finalist: Finalist) -> int:
+    return len(finalist.scores) + finalist.failed
 
 
 def _finals_line(search: Search, study: optuna.Study) -> str:
-    """Return how far the finalists are, or nothing while trials go on."""
+    """Return how far the finalists or the winner are, or nothing while trials go on."""
     if studies.running(study) or not study.get_trials(deepcopy=False):
         return ""
-    finalists = _finalists(search, study)
-    done = sum(len(each.scores) + each.failed for each in finalists)
-    total = len(finalists) * len(search.fresh_seeds)
-    return f"Training the finalists on fresh seeds: {done} of {total} runs" if done else ""
+    for stage in STAGES:
+        members = read_stage(search, study, stage)
+        done, total = sum(map(_runs_done, members)), len(members) * search.request.budget.seeds
+        if done < total:
+            return f"{STAGES[stage]}: {done} of {total} runs" if done or stage == HELD_OUT else ""
+    return ""
 
 
 def _title(search: Search) -> str:
@@ -150,33 +159,34 @@ def _counts(search: Search, trials: Sequence[FrozenTrial]) -> str:
     return f"Trials: {each or 'starting'}, of {search.request.budget.trials:,}."
 
 
-def _conclude(search: Search, study: optuna.Study, finalists: Sequence[Finalist]) -> None:
+def _conclude(
+    search: Search, study: optuna.Study, finalists: Sequence[Finalist], held_out: Sequence[Finalist]
+) -> None:
     from rlcli.tuning.picture import draw_search
 
-    default, winner, seeds = finalists[0], winner_of(finalists), len(search.fresh_seeds)
+    default, winner, seeds = held_out[0], held_out[-1], search.request.budget.seeds
     search.write_best(winner.trial)
     draw_search(search, study, _title(search), search.out / PICTURE)
-    rows = table(
-        "trial",
-        "in the\nsearch",
-        "on fresh\nseeds",
-        "95%\ninterval",
-        *_headings(search),
-        numbers=True,
-    )
+    headings = "in the\nsearch", "on fresh\nseeds", "held\nout", "95%\ninterval"
+    rows = table("trial", *headings, *_headings(search), numbers=True)
+    scores = {each.trial.number: (_mean(each), _interval(each)) for each in held_out}
     for each in finalists:
-        fresh = ("failed", f"{each.failed} of {seeds}")
-        if mean := each.mean:
-            fresh = number(mean.value, 1), f"{number(mean.low, 1)} to {number(mean.high, 1)}"
-        values = map(value_label, search.values_of(each.trial).values())
-        style = "bold" if each is winner else ""
-        rows.add_row(_name(each.trial), number(each.trial.value, 1), *fresh, *values, style=style)
+        trial = each.trial
+        rows.add_row(
+            *(_name(trial), number(trial.value, 1), _mean(each)),
+            *scores.get(trial.number, ("", "")),
+            *map(value_label, search.values_of(trial).values()),
+            style="bold" if trial.number == winner.trial.number else "",
+        )
     console.print(
         _counts(search, study.get_trials(deepcopy=False)), rows, sep="\n", soft_wrap=False
     )
     episodes = search.default.validation_episodes
     console.print(
-        f"Fresh: the mean over {seeds} new seeds of the last policy's {episodes} episodes."
+        f"Fresh: the mean over {seeds} new seeds of the last policy's {episodes} episodes. "
+        "It chose the winner.",
+        f"Held out: the same over {seeds} more, which had no part in that choice.",
+        sep="\n",
     )
     console.print(_verdict(winner, default), style="bold")
     if seeds < ENOUGH_SEEDS:
@@ -186,13 +196,24 @@ def _conclude(search: Search, study: optuna.Study, finalists: Sequence[Finalist]
     console.print(f"  rlcli train {agent} --config {best}", style="cyan")
 
 
+def _mean(finalist: Finalist) -> str:
+    return number(mean.value, 1) if (mean := finalist.mean) else f"{finalist.failed} failed"
+
+
+def _interval(finalist: Finalist) -> str:
+    return f"{number(mean.low, 1)} to {number(mean.high, 1)}" if (mean := finalist.mean) else ""
+
+
 def _verdict(winner: Finalist, default: Finalist) -> str:
+    """Return what the held-out seeds say of the winner."""
     if winner is default:
         return f"The default was not beaten, and {BEST} holds its values."
     if beats(winner, default):
-        how = "which failed on a fresh seed" if default.failed else "with their intervals apart"
+        how = "which failed on a held-out seed" if default.failed else "with their intervals apart"
         return f"Trial {winner.trial.number} beats the default, {how}."
-    return (
-        f"The default was not clearly beaten. {BEST} holds trial {winner.trial.number}, whose mean "
-        "is higher, but their intervals overlap."
-    )
+    holds = f"{BEST} holds trial {winner.trial.number}, which led on the fresh seeds"
+    if winner.failed:
+        return f"The default was not beaten. {holds}, but failed on a held-out one."
+    if beats(default, winner):
+        return f"The default was not beaten. {holds}, but did worse on the held-out ones."
+    return f"The default was not clearly beaten. {holds}, but their held-out intervals overlap."
