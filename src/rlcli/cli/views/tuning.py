@@ -167,27 +167,23 @@ def _conclude(
     default, winner, seeds = held_out[0], held_out[-1], search.request.budget.seeds
     search.write_best(winner.trial)
     draw_search(search, study, _title(search), search.out / PICTURE)
-    headings = "in the\nsearch", "on fresh\nseeds", "held\nout", "95%\ninterval"
-    rows = table("trial", *headings, *_headings(search), numbers=True)
-    scores = {each.trial.number: (_mean(each), _interval(each)) for each in held_out}
+    rows = table("trial", "in the\nsearch", "on fresh\nseeds", *_headings(search), numbers=True)
     for each in finalists:
-        trial = each.trial
-        rows.add_row(
-            *(_name(trial), number(trial.value, 1), _mean(each)),
-            *scores.get(trial.number, ("", "")),
-            *map(value_label, search.values_of(trial).values()),
-            style="bold" if trial.number == winner.trial.number else "",
-        )
+        values = map(value_label, search.values_of(trial := each.trial).values())
+        style = "bold" if trial.number == winner.trial.number else ""
+        rows.add_row(_name(trial), number(trial.value, 1), _mean(each), *values, style=style)
     console.print(
         _counts(search, study.get_trials(deepcopy=False)), rows, sep="\n", soft_wrap=False
     )
     episodes = search.default.validation_episodes
     console.print(
-        f"Fresh: the mean over {seeds} new seeds of the last policy's {episodes} episodes. "
-        "It chose the winner.",
-        f"Held out: the same over {seeds} more, which had no part in that choice.",
-        sep="\n",
+        f"Fresh: the mean over {seeds} new seeds of the last policy's {episodes} episodes.\n"
+        f"Those chose the winner, so its score is from {seeds} more:"
     )
+    scores = table("trial", "on held-out seeds", "95% interval", numbers=True)
+    for each in held_out:
+        scores.add_row(_name(each.trial), _mean(each), _interval(each))
+    console.print(scores, soft_wrap=False)
     console.print(_verdict(winner, default), style="bold")
     if seeds < ENOUGH_SEEDS:
         console.print(f"With {seeds} seeds the intervals are too narrow to trust.", style="yellow")
