@@ -10,7 +10,6 @@ from rlcli.errors import UserError, unknown
 from rlcli.experiments.results import Configuration, LoggedRun, by_game
 from rlcli.experiments.statistics import Estimate, estimate
 from rlcli.runs.folder import EPISODES
-from rlcli.runs.table import read_columns
 
 MOST_POINTS = 200
 OF_EPISODES = ("return", "length")  # the columns that episodes.csv alone has
@@ -54,9 +53,9 @@ def chart_of(
     """
     runs = [run for configuration in configurations for run in configuration.runs]
     column = column or min(run.score_column for run in runs)
-    known = dict.fromkeys([*(name for run in runs for name in run.progress), *OF_EPISODES])
-    if column not in known:
-        raise unknown("column", column, known)
+    if column not in OF_EPISODES and not any(column in run.progress for run in runs):
+        logged = (name for run in runs for name in run.progress)
+        raise unknown("column", column, [*logged, *OF_EPISODES])
     panels: dict[str, list[Curve]] = {}
     notes = []
     for game, rivals in by_game(configurations).items():
@@ -73,9 +72,11 @@ def chart_of(
 def _line(run: LoggedRun, column: str, over: str) -> Line:
     steps = run.progress["step"]
     x = steps if over == "steps" else run.progress["seconds"] / 60
-    y = run.progress.get(column, np.full(len(x), np.nan))
-    if column in OF_EPISODES:
-        episodes = read_columns(run.folder / EPISODES, needed=("step", column))
+    y = np.full(len(x), np.nan)
+    if column not in OF_EPISODES:
+        y = run.progress.get(column, y)
+    else:
+        episodes = run.table(EPISODES, "step", column)
         if len(episodes["step"]):
             edges = np.append(0, steps) + 0.5
             y = binned_statistic(episodes["step"], episodes[column], bins=edges).statistic

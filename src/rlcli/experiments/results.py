@@ -4,15 +4,17 @@ Nothing here imports what a run names.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from rlcli.errors import UserError, file_access
 from rlcli.experiments.labels import part_label, setting_label
 from rlcli.runs import folder
 from rlcli.runs.parts import settings_of
-from rlcli.runs.table import Columns, read_columns
+from rlcli.runs.table import read_columns
 from rlcli.settings.common import Settings
 
 INCIDENTAL = ("seed", "save_seconds", "checkpoint_epochs", "track")
@@ -25,11 +27,16 @@ class LoggedRun(NamedTuple):
     folder: Path
     settings: Settings
     record: dict[str, Any]
-    progress: Columns
+    progress: Mapping[str, np.ndarray]
 
     @property
     def score_column(self) -> str:
         return "validation_reward" if self.settings.validation_episodes else "train_reward"
+
+    def table(self, name: str, *needed: str) -> Mapping[str, np.ndarray]:
+        """Read a CSV file of the run. One that ended in good order has left no row half written."""
+        may_be_torn = self.record.get("state") not in ("finished", "interrupted")
+        return read_columns(self.folder / name, needed, may_be_torn=may_be_torn)
 
 
 class Configuration(NamedTuple):
@@ -93,11 +100,12 @@ def _runs_under(paths: Sequence[Path]) -> Iterator[Path]:
                 yield record.parent
 
 
-def _read(run: Path) -> LoggedRun:
-    record, settings = folder.record(run), settings_of(run)
-    has_rows = record.get("step") or (run / folder.PROGRESS).exists()
-    progress = read_columns(run / folder.PROGRESS, needed=("step", "seconds")) if has_rows else {}
-    return LoggedRun(run, settings, record, progress)
+def _read(path: Path) -> LoggedRun:
+    record = folder.record(path)
+    run = LoggedRun(path, settings_of(path), record, {})
+    if record.get("step") or (path / folder.PROGRESS).exists():
+        return run._replace(progress=run.table(folder.PROGRESS, "step", "seconds"))
+    return run
 
 
 def _defining_values(run: LoggedRun) -> Values:

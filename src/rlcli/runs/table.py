@@ -1,19 +1,20 @@
 """A CSV file that grows by rows. A spreadsheet may have sorted it, and saved it in its own way."""
 
 import csv
-import io
-import math
-from collections.abc import Iterable, Mapping, Sequence
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
 from rlcli.errors import UserError, file_access, writing
-from rlcli.runs.durable import write_whole
+from rlcli.runs.durable import replacing
+from rlcli.runs.headings import as_text, column_key
 
-Columns = dict[str, np.ndarray]
+if TYPE_CHECKING:
+    from rlcli.runs.sheet import Sheet
 
 
 class Table:
@@ -21,49 +22,38 @@ class Table:
 
     def __init__(self, path: Path, columns: Sequence[str]) -> None:
         self.path, self.columns = path, list(columns)
-        text = _text(path) if path.is_file() else ""
-        header = ",".join(self.columns)
-        if text and next(csv.reader([text[: 3 * len(header)].split("\n")[0]])) != self.columns:
+        heading, self.lacks_line_end = _ends_of(path)
+        self.lacks_heading = heading is None
+        if heading is not None and [*map(column_key, heading)] != [*map(column_key, columns)]:
             raise UserError(
-                f"{path} does not begin with the columns {header}.\n"
+                f"{path} does not begin with the columns {','.join(columns)}.\n"
                 "Rows cannot be added to it: name another file."
             )
-        # What must come before the first new row: an editor may have dropped the last line end.
-        self.opening = f"{header}\n" if not text else "" if text.endswith("\n") else "\n"
 
     def append(self, rows: Iterable[Mapping[str, Any]]) -> None:
         with writing(self.path), self.path.open("a", encoding="utf-8", newline="") as file:
-            file.write(self.opening)
-            self.opening = ""
-            csv.DictWriter(file, self.columns, lineterminator="\n").writerows(
-                {column: _cell(value) for column, value in row.items()} for row in rows
-            )
+            writer = csv.DictWriter(file, self.columns, lineterminator="\n")
+            if self.lacks_heading:
+                writer.writerow({name: as_text(name) for name in self.columns})
+            elif self.lacks_line_end:  # an editor may have dropped it
+                file.write("\n")
+            self.lacks_heading = self.lacks_line_end = False
+            writer.writerows({name: _cell(value) for name, value in row.items()} for row in rows)
 
 
 class Cells(NamedTuple):
-    """The content of a table, as text. `is_whole` is false if its last line has no end."""
+    """The content of a table as text, to write it again."""
 
     path: Path
     heading: list[str]
     rows: list[list[str]]
-    is_whole: bool = True
 
     @classmethod
     def read(cls, path: Path, needed: Sequence[str]) -> Self:
         """Read a table. A last row that was cut off is left out."""
-        text = _text(path)
-        try:
-            lines = [row for row in csv.reader(text.split("\n")) if any(row)]
-        except csv.Error as error:
-            raise UserError(f"{path} is damaged: {error}.") from error
-        heading, *rows = lines or [list(needed)]
-        if missing := [name for name in needed if name not in heading]:
-            raise UserError(
-                f"{path} has no column {missing[0]}.\nIt must be UTF-8, with commas between cells."
-            )
-        if rows and len(rows[-1]) < len(heading):
-            return cls(path, heading, rows[:-1])
-        return cls(path, heading, rows, text.endswith("\n"))
+        sheet = _read_sheet(path, needed)
+        sheet.check_whole()
+        return cls._of(sheet)
 
     @classmethod
     def up_to(cls, path: Path, column: str, last: int, *, count: int) -> Self:
@@ -73,56 +63,101 @@ class Cells(NamedTuple):
         """
         if not count:
             return cls(path, [], [])
-        cells = cls.read(path, [column])
-        index, width = cells.heading.index(column), len(cells.heading)
-
-        def key(row: list[str]) -> float:
-            with suppress(ValueError):
-                return float(row[index]) if len(row) == width else math.inf
-            return math.inf
-
-        kept = sorted((row for row in cells.rows if key(row) <= last), key=key)
+        sheet = _read_sheet(path, [column])
+        keys = sheet.numbers(column, strict=False)
+        kept = np.argsort(keys, kind="stable")[: np.count_nonzero(keys <= last)]
         if len(kept) != count:
+            sheet.check_whole()  # these two name the row, if one is at fault
+            sheet.numbers(column)
             fault = "has lost some of" if len(kept) < count else "has others among"
             raise UserError(
                 f"{path} is damaged: it {fault} its first {count:,} rows.\nCopy it again."
             )
-        return cls(path, cells.heading, kept)
+        return cls._of(sheet.take(kept))
 
-    def numbers(self) -> np.ndarray:
-        """Return them as [row, column]. An empty cell is NaN."""
-        values = np.empty((len(self.rows), width := len(self.heading)))
-        for number, row in enumerate(self.rows):
-            try:
-                values[number] = np.reshape([float(cell or "nan") for cell in row], width)
-            except ValueError as error:
-                raise UserError(
-                    f"{self.path} is damaged: row {number + 1:,} is not {width} numbers or blanks."
-                ) from error
-        return values
+    @classmethod
+    def _of(cls, sheet: "Sheet") -> Self:
+        columns = zip(sheet.names, sheet.texts(), strict=True)
+        used = ([name, *cells] for name, cells in columns if name or any(cells))
+        heading, *rows = map(list, zip(*used, strict=True))
+        return cls(sheet.path, heading, rows)
 
     def continued(self, columns: Sequence[str]) -> Table:
         """Write them as the whole file, with any of these `columns` that it lacks after its own."""
-        heading, text = list(dict.fromkeys([*self.heading, *columns])), io.StringIO()
-        blanks = [""] * (len(heading) - len(self.heading))
-        csv.writer(text, lineterminator="\n").writerows([heading, *(x + blanks for x in self.rows)])
-        write_whole(self.path, text.getvalue())
+        lacking = [name for name in dict.fromkeys(columns) if name not in self.heading]
+
+        def spelled(name: str) -> str:
+            for ours in lacking:
+                if name not in columns and column_key(name) == column_key(ours):
+                    lacking.remove(ours)
+                    return ours
+            return name
+
+        heading = [*map(spelled, self.heading), *lacking]
+        with (
+            writing(self.path),
+            replacing(self.path) as draft,
+            draft.open("w", encoding="utf-8", errors="surrogateescape", newline="") as file,
+        ):
+            writer = csv.writer(file, lineterminator="\n")
+            writer.writerow(map(as_text, heading))
+            writer.writerows(row + [""] * len(lacking) for row in self.rows)
         return Table(self.path, heading)
 
 
-def read_columns(path: Path, needed: Sequence[str]) -> Columns:
-    """Read a table of numbers, in the order of the first column that is `needed`."""
-    cells = Cells.read(path, needed)
-    if cells.rows and not cells.is_whole:  # its last cell may lack some digits
-        cells.rows[-1][-1] = ""
-    values = cells.numbers()
-    values = values[np.argsort(values[:, cells.heading.index(needed[0])], kind="stable")]
-    return dict(zip(cells.heading, values.T, strict=True))
+class Columns(Mapping[str, np.ndarray]):
+    """A table's columns of numbers, in any letter case. Text is no fault until it is asked for."""
+
+    def __init__(self, sheet: "Sheet") -> None:
+        self.sheet = sheet
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        if name not in self:
+            raise KeyError(name)
+        return self.sheet.numbers(name)
+
+    def __contains__(self, name: Any) -> bool:
+        return bool(self.sheet.columns_named(name))
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(dict.fromkeys(filter(None, self.sheet.names)))
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
 
 
-def _text(path: Path) -> str:
+def read_columns(path: Path, needed: Sequence[str], *, may_be_torn: bool = False) -> Columns:
+    """Read a table of numbers, in the order of the first column that is `needed`.
+
+    It `may_be_torn` if its writer is still at work, or was killed.
+    """
+    sheet = _read_sheet(path, needed, may_be_torn)
+    sheet.check_whole()
+    keys = sheet.numbers(needed[0])
+    for row in sheet.row_numbers[np.isnan(keys)]:
+        raise UserError(
+            f"In {path}, row {row:,} has no {needed[0]}.\nFill it in, or delete the row."
+        )
+    return Columns(sheet.take(np.argsort(keys, kind="stable")))
+
+
+def _read_sheet(path: Path, needed: Sequence[str], may_be_torn: bool = False) -> "Sheet":
+    from rlcli.runs.sheet import Sheet  # a run that only appends does not wait for Arrow
+
+    return Sheet.read(path, needed, may_be_torn=may_be_torn)
+
+
+def _ends_of(path: Path) -> tuple[list[str] | None, bool]:
+    """Return a file's first row, if it has one, and whether its last line lacks an end."""
     with file_access(f"read {path}"):
-        return path.read_text("utf-8-sig", errors="replace")
+        if not (path.is_file() and path.stat().st_size):
+            return None, False
+        heading: list[str] = []
+        with path.open(encoding="utf-8-sig", errors="surrogateescape") as file:
+            with suppress(csv.Error):
+                heading = next(csv.reader(file), [])
+            file.buffer.seek(-1, os.SEEK_END)
+            return heading, file.buffer.read() != b"\n"
 
 
 def _cell(value: Any) -> Any:

@@ -1,0 +1,201 @@
+"""Reads a CSV file as rlcli wrote it, or as a spreadsheet saved it again.
+
+Arrow parses the rows and the numbers. No library's sniffer sees past a title or a torn row, so the
+header is found here, by the names that the caller needs.
+"""
+
+import csv
+import io
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import reduce
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from rlcli.errors import UserError, file_access
+from rlcli.runs.headings import column_key
+
+DELIMITERS = ",;\t"
+BYTES = "latin-1"  # a character for each byte, so that text in any code page passes through Arrow
+HEADER_ROWS, SAMPLE_ROWS = 50, 10_000  # searched for the header, and for the decimal mark
+MISSING = r"(?i)^(#?n/?a|null|none)?$"
+NUMBER = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity|nan)$"
+FRACTION = r"^[-+]?\d*[{}]\d+([eE][-+]?\d+)?$"
+THOUSANDS = r"^[-+]?[1-9]\d?\d?[{}]\d\d\d$"  # or a fraction: 1.234 is either
+SAVE_AGAIN = "Save it as CSV in UTF-8, with the columns' names above the rows."
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """A CSV file's cells as text. Empty rows are left out, and so are damaged ones."""
+
+    path: Path
+    names: list[str]
+    cells: pa.Table
+    row_numbers: np.ndarray  # as a spreadsheet shows them
+    decimal: str | None  # None if the cells do not tell
+    damaged: list[int]  # the rows with too few or too many cells, or with a power cut's zeros
+
+    @classmethod
+    def read(cls, path: Path, needed: Sequence[str], *, may_be_torn: bool = False) -> Self:
+        """Read a file that has these columns. A last row that was cut short is no damage.
+
+        If the last line has no end and the file `may_be_torn`, its last cell may lack some digits,
+        and is taken to be missing.
+        """
+        with file_access(f"read {path}"):
+            data = path.read_bytes() or ",".join(needed).encode()
+        header = _find_header(path, data, needed)
+        # An empty row is added. It stays empty unless a quote never closes.
+        cells, ragged = _parse(path, data.removesuffix(b"\n") + b"\n\n", header)
+        added = header.row + len(cells) + len(ragged)
+        rows = np.setdiff1d(np.arange(header.row, added) + 1, list(ragged), assume_unique=True)
+        has_text = _in_any_cell(cells, r"\S")
+        is_broken = _in_any_cell(cells, r"\x00") | has_text & (rows == added)
+        damaged = {*rows[is_broken].tolist(), *(row for row, text in ragged.items() if text)}
+        if not data.endswith((b"\n", b"\r")):
+            damaged.discard(added - 1)
+            if may_be_torn:
+                final = pc.if_else(rows == added - 1, "", cells.columns[-1])
+                cells = cells.set_column(len(header.names) - 1, "last", final)
+        cells, rows = cells.filter(kept := has_text & ~is_broken), rows[kept]
+        decimal = _decimal_mark(cells, header.delimiter)
+        return cls(path, header.names, cells, rows, decimal, sorted(damaged))
+
+    def check_whole(self) -> None:
+        for row in self.damaged:
+            raise UserError(
+                f"{self.path} is damaged: row {row:,} is not {len(self.names)} whole cells.\n"
+                "Mend or delete that row, or copy the file again."
+            )
+
+    def take(self, rows: np.ndarray) -> Self:
+        return replace(self, cells=self.cells.take(rows), row_numbers=self.row_numbers[rows])
+
+    def columns_named(self, name: str) -> list[int]:
+        """Return the columns of exactly that name or, with none, those spelled another way."""
+        alike = [n for n, each in enumerate(self.names) if column_key(each) == column_key(name)]
+        return [n for n in alike if self.names[n] == name] or alike
+
+    def numbers(self, name: str, *, strict: bool = True) -> np.ndarray:
+        """Return a column. A missing value is NaN, and so is text unless it is `strict`."""
+        column, *others = self.columns_named(name)
+        if others:
+            raise UserError(f"{self.path} has several columns {name}.\nRename all but one.")
+        plain, is_text = self._plain(column)
+        if strict:
+            self._refuse(column, is_text, "is not a number.\nWrite it like -1234.5, or empty it")
+        return pc.if_else(is_text, None, plain).cast(pa.float64()).to_numpy()
+
+    def texts(self) -> Iterator[list[str]]:
+        """Yield each column. Numbers keep their digits, in rlcli's notation. Text is untouched."""
+        for column, cells in enumerate(self.cells.columns):
+            plain, is_text = self._plain(column)
+            kept = cells if is_text.any() else plain.fill_null("")
+            yield [x.encode(BYTES).decode(errors="surrogateescape") for x in kept.to_pylist()]
+
+    def _plain(self, column: int) -> tuple[pa.ChunkedArray, np.ndarray]:
+        """Return a column with decimal points and nulls, and which of its cells are no numbers."""
+        cells = pc.ascii_trim_whitespace(self.cells[column])
+        if self.decimal != ".":
+            self._refuse(
+                column,
+                _matches(cells, THOUSANDS.format("." if self.decimal else ".,")),
+                "may be thousands or a fraction.\n"
+                "Save the file with decimal points, commas between cells, and no thousands marks",
+            )
+            cells = pc.replace_substring(cells, ",", ".")
+        is_missing = _matches(cells, MISSING)
+        return pc.if_else(is_missing, None, cells), ~(is_missing | _matches(cells, NUMBER))
+
+    def _refuse(self, column: int, where: np.ndarray, problem: str) -> None:
+        for row in np.flatnonzero(where):
+            cell = self.cells[column][row].as_py().encode(BYTES).decode(errors="replace")
+            place = f"row {self.row_numbers[row]:,}, column {self.names[column]!r}"
+            raise UserError(f"In {self.path}, {place}: {cell[:40]!r} {problem}.")
+
+
+class Header(NamedTuple):
+    names: list[str]
+    delimiter: str
+    row: int
+    lines: int  # up to its end: a cell may hold line breaks
+
+
+def _find_header(path: Path, data: bytes, needed: Sequence[str]) -> Header:
+    """Return the row with most of the needed names. A title that has them too is shorter."""
+
+    def missing(header: Header) -> list[str]:
+        keys = set(map(column_key, header.names))
+        return [name for name in needed if column_key(name) not in keys]
+
+    headers = [Header([], ",", 0, 0)]
+    for delimiter in DELIMITERS:
+        text = io.TextIOWrapper(io.BytesIO(data), "utf-8-sig", "surrogateescape")
+        reader = csv.reader(text, delimiter=delimiter, skipinitialspace=True)
+        with suppress(csv.Error):  # with the wrong delimiter, a quote may never close
+            for row, names in enumerate(islice(reader, HEADER_ROWS), 1):
+                headers.append(Header(names, delimiter, row, reader.line_num))
+    header = min(headers, key=lambda each: (len(missing(each)), -sum(map(bool, each.names))))
+    for name in missing(header):
+        raise UserError(f"{path} has no column {name}.\n{SAVE_AGAIN}")
+    return header
+
+
+def _parse(path: Path, data: bytes, header: Header) -> tuple[pa.Table, dict[int, str]]:
+    """Return the rows below the header, and by their number those of another width, as text."""
+    names, ragged = list(map(str, range(len(header.names)))), {}
+
+    def skip(row: pa.csv.InvalidRow) -> str:
+        ragged[row.number - header.lines + header.row] = row.text.strip(f" {DELIMITERS}")
+        return "skip"
+
+    try:
+        cells = pa.csv.read_csv(
+            pa.BufferReader(data.decode(BYTES).encode()),
+            pa.csv.ReadOptions(use_threads=False, skip_rows=header.lines, column_names=names),
+            pa.csv.ParseOptions(
+                delimiter=header.delimiter,
+                newlines_in_values=True,
+                ignore_empty_lines=False,
+                invalid_row_handler=skip,
+            ),
+            pa.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+        )
+    except pa.ArrowInvalid as error:
+        raise UserError(f"{path} is damaged: {str(error)[:200]!r}.\n{SAVE_AGAIN}") from error
+    return cells, ragged
+
+
+def _decimal_mark(cells: pa.Table, delimiter: str) -> str | None:
+    """Return the mark that the cells use where it cannot be one for thousands.
+
+    If they use both, the delimiter tells: semicolons go with decimal commas.
+    """
+    sample = [pc.ascii_trim_whitespace(column) for column in cells[:SAMPLE_ROWS].columns]
+    marks = [
+        mark
+        for mark in ".,"
+        if any(
+            (_matches(x, FRACTION.format(mark)) & ~_matches(x, THOUSANDS.format(mark))).any()
+            for x in sample
+        )
+    ]
+    if len(marks) == 1:
+        return marks[0]
+    return "." if delimiter == "," else "," if delimiter == ";" and marks else None
+
+
+def _in_any_cell(cells: pa.Table, pattern: str) -> np.ndarray:
+    return reduce(np.logical_or, (_matches(column, pattern) for column in cells.columns))
+
+
+def _matches(cells: pa.ChunkedArray, pattern: str) -> np.ndarray:
+    return pc.match_substring_regex(cells, pattern).to_numpy()
