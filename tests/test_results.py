@@ -21,7 +21,6 @@ from rlcli.cli.app import app
 from rlcli.cli.views import comparing
 from rlcli.evaluation.episodes import Episode
 from rlcli.evaluation.evaluation import Evaluation
-from rlcli.experiments import final
 from rlcli.experiments.comparison import caveats, row_of
 from rlcli.experiments.curves import chart_of
 from rlcli.experiments.figures import draw_chart
@@ -32,7 +31,6 @@ from rlcli.experiments.results import find_configurations
 from rlcli.experiments.statistics import estimate, interquartile_mean
 from rlcli.runs import folder
 from rlcli.runs.parts import Parts
-from rlcli.runs.table import read_columns
 
 TESTS = Path(__file__).parent
 
@@ -100,7 +98,7 @@ def logged(path, scores, agent="dqn", state="finished", **settings):
     return path
 
 
-def rows_of(path, scores, target=None, protocols="aaaaaaaaaa"):
+def rows_of(path, scores, target=None, protocols="a" * 12):
     configurations, _ = find_configurations([path])
     runs = [run.folder for each in configurations for run in each.runs]
     finals = {
@@ -141,13 +139,31 @@ def three_games(path, seeds):
 
 
 def test_the_score_over_games_by_hand(tmp_path):
-    scores = three_games(tmp_path, seeds=(2, 2, 3))
-    (overall,) = aggregates(rows_of(tmp_path, scores([0, 0.2, 0.4, 1, 2, 9, 50])))
-    assert (overall.games, overall.seeds) == (["Boxing", "Freeway", "Pong"], 2)
+    scores = three_games(tmp_path, seeds=(2, 2, 2))
+    (overall,) = aggregates(rows_of(tmp_path, scores([0, 0.2, 0.4, 1, 2, 9])))
+    assert (overall.games, overall.seeds) == (["Boxing", "Freeway", "Pong"], [2, 2, 2])
     # Freeway is always the middle game, and each of its seeds is drawn twice in 1 of 4 resamples.
     assert overall.median == pytest.approx((0.7, 0.4, 1))
     assert overall.iqm.value == pytest.approx((0.2 + 0.4 + 1 + 2) / 4)
     assert overall.iqm.low < overall.iqm.value < overall.iqm.high
+
+
+def test_every_seed_counts_and_every_game_weighs_the_same(tmp_path):
+    scores = three_games(tmp_path, seeds=(2, 8, 2))
+    (overall,) = aggregates(rows_of(tmp_path, scores([-1, -1, *[0] * 4, *[1] * 4, 5, 5])))
+    assert overall.seeds == [2, 8, 2]
+    # Freeway is the middle game. Of its 8 draws, 0.4% have no one, and 3.5% have at most one.
+    assert overall.median == pytest.approx((4 / 8, 1 / 8, 7 / 8))
+    # In 24ths, each game weighs 8, and 6 go at each end: 2 of -1, Freeway's 8 and 2 of 5 remain.
+    assert overall.iqm == pytest.approx([(-2 + ones + 10) / 12 for ones in (4, 1, 7)])
+
+
+def test_a_game_with_one_seed_takes_none_from_the_others(tmp_path):
+    scores = three_games(tmp_path, seeds=(1, 3, 1))
+    (overall,) = aggregates(rows_of(tmp_path, scores([0, 1, 2, 6, 10])))
+    # The games are drawn too, and each is the middle one in 7 of 27 resamples or more.
+    assert overall.median == pytest.approx((3, 0, 10))
+    assert overall.iqm.value == pytest.approx((0 + 1 + 2 + 6 + 10) / 5)  # of 0 0 0 1 2 6 10 10 10
 
 
 def test_with_one_seed_the_games_are_resampled_and_protocols_stay_apart(tmp_path):
@@ -169,6 +185,7 @@ def test_compare_prints_the_score_over_games(tmp_path, command, monkeypatch, for
     if form == "json":
         (overall,) = json.loads(shown)["over_games"]
         assert (overall["median"], overall["iqm"]) == pytest.approx((0.25, 1.125))
+        assert (overall["seeds"], overall["seeds_by_game"]) == (1, [1, 1, 1])
     else:
         assert "0.25" in shown.split("median")[1]
         assert "[0.125, 3" in shown
@@ -224,18 +241,28 @@ def test_runs_are_sorted_into_configurations(tmp_path):
     assert notes[2].startswith("1 of 5 runs are unfinished")
 
 
-def test_a_cut_off_table_never_gives_a_wrong_number(tmp_path):
-    path, whole = tmp_path / "progress.csv", "step,a,b\r\n100,,25\r\n200,1.5,35\r\n"
-    for end in range(whole.index("200"), len(whole) + 1):
-        path.write_bytes(whole[:end].encode("utf-8-sig"))
-        columns = read_columns(path, needed=["step"])
-        assert columns["step"].tolist() in ([100], [100, 200])
-        assert columns["b"][0] == 25 and not (columns["b"][1:] < 35).any()
-    assert columns["b"].tolist() == [25, 35] and np.isnan(columns["a"][0])
-    for text, cause in [("step;a\n1;2\n", "commas"), ("step,a\n1\n2,3\n", "row 1 ")]:
-        path.write_text(text)
-        with pytest.raises(UserError, match=cause):
-            read_columns(path, needed=["step"])
+@pytest.mark.parametrize(
+    ("state", "minutes"),
+    [("finished", [0.5, 1]), ("interrupted", [0.5, 1]), ("running", [0.5]), ("failed", [0.5])],
+)
+def test_a_last_cell_with_no_line_end_counts_unless_it_may_be_torn(tmp_path, state, minutes):
+    run = logged(tmp_path / "a", [1, 2], state=state)
+    (run / "progress.csv").write_text("step,validation_reward,seconds\n100,1,30\n200,2,60")
+    chart, _ = chart_of(find_configurations([run])[0], None, "minutes")
+    assert chart.panels["Pong"][0].x.tolist() == minutes
+
+
+def test_logs_that_a_spreadsheet_saved_give_the_same_row_and_curves(tmp_path):
+    run = logged(tmp_path / "a", [0, 0])
+    (run / "progress.csv").write_text(
+        "My run;;;\nNote;STEP;SECONDS;Validation Reward\ngood;200;90;18,5\n;100;30;NA"
+    )
+    (run / "episodes.csv").write_text("sep=\t\nStep\tReturn\n50\t1,5\n100\t2,5\n150\t-7")
+    (row,) = rows_of(run, [0], target=18.5)
+    assert (row.steps, row.minutes) == (200, 1.5)
+    for column, means in {"validation_reward": [18.5], "return": [2, -7]}.items():
+        chart, _ = chart_of([row.configuration], column, "steps")
+        assert chart.panels["Pong"][0].mean.value.tolist() == means
 
 
 @pytest.mark.slow
@@ -347,24 +374,13 @@ def test_compare_and_plot_mix_a_users_parts_with_format_1(command, own, released
 
 
 @pytest.mark.slow
-def test_a_score_is_cached_only_while_nothing_can_change_it(command, released, monkeypatch):
-    played = []
-
-    def episodes(evaluation, on_episode):
-        played.append(evaluation)
-        return [Episode(len(played), 1, False, {})]
-
-    def score(*flags):
-        shown = command("compare", released / "pong-dddqn", "--json", *flags)
-        return json.loads(shown.out)["configurations"][0]["mean"]
-
+def test_compare_never_gives_the_score_of_other_code(command, released, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(released.parent / "cache"))
-    monkeypatch.setattr(Evaluation, "episodes", episodes)
-    assert [score(), score(), score("--seed", 1), score("--game-arg", "noops=1")] == [1, 1, 2, 3]
-    monkeypatch.setattr(final, "CACHE_VERSION", final.CACHE_VERSION + 1)
-    assert [score(), score()] == [4, 4]
-    store(released / "pong-dddqn", wrappers=["gymnasium.wrappers:ClipReward(0, 1)"])
-    assert [score(), score()] == [5, 6]
+    for score in (1, 2):
+        episodes = [Episode(score, 1, False, {})]
+        monkeypatch.setattr(Evaluation, "episodes", lambda *_, episodes=episodes: episodes)
+        shown = command("compare", released / "pong-dddqn", "--json")
+        assert json.loads(shown.out)["configurations"][0]["mean"] == score
 
 
 @pytest.mark.slow

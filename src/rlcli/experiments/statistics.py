@@ -1,6 +1,6 @@
 """Statistics over seeds, after Agarwal et al. 2021. The last axis of `values` is the seeds."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -42,15 +42,33 @@ def estimate(values: ArrayLike, statistic: Callable[..., Any] = np.mean) -> Esti
     return Estimate(value, *resampled.confidence_interval)
 
 
-def stratified_estimate(scores: np.ndarray, statistic: Callable[[np.ndarray], Any]) -> Estimate:
-    """Return a statistic of [game, seed] scores, with its stratified bootstrap interval.
+def stratified_estimate(
+    scores: Sequence[Sequence[float]], statistic: Callable[[np.ndarray, np.ndarray], Any]
+) -> Estimate:
+    """Return a statistic of each game's scores, with its stratified bootstrap interval.
 
-    Seeds are drawn anew within each game. One seed leaves nothing to draw, so then the games are
-    drawn, as rliable's `task_bootstrap` does.
+    The statistic is given [game, seed] scores and weights. Each game's weights add up to one.
+
+    A game's seeds are drawn anew, as many as it has. One seed leaves nothing to draw, so if a game
+    has no more, the games are drawn too, as rliable's `task_bootstrap` does.
     """
-    (games, seeds), generator = scores.shape, np.random.default_rng(0)
-    game = generator.integers(games, size=(RESAMPLES, games)) if seeds == 1 else np.arange(games)
-    seed = generator.integers(seeds, size=(RESAMPLES, games, seeds))
+    seeds, generator = np.array([len(each) for each in scores]), np.random.default_rng(0)
+    games, most = len(seeds), seeds.max()
+    padded = np.array([np.resize(each, most) for each in scores])
+    weights = (np.arange(most) < seeds[:, None]) / seeds[:, None]
+    game = np.tile(np.arange(games), (RESAMPLES, 1))
+    if seeds.min() == 1:
+        game = generator.integers(games, size=game.shape)
+    seed = generator.integers(seeds[game, None], size=(RESAMPLES, games, most))
     tail = (1 - CONFIDENCE) / 2
-    interval = np.quantile(statistic(scores[game[..., None], seed]), [tail, 1 - tail])
-    return Estimate(statistic(scores), *interval)
+    resampled = statistic(padded[game[..., None], seed], weights[game])
+    return Estimate(statistic(padded, weights), *np.quantile(resampled, [tail, 1 - tail]))
+
+
+def weighted_trimmed_mean(values: np.ndarray, weights: np.ndarray, cut: float) -> np.ndarray:
+    """Return the mean without that share of the weight at each end. A value may count in part."""
+    order = np.argsort(values, axis=-1)
+    values, weights = (np.take_along_axis(each, order, axis=-1) for each in (values, weights))
+    ends = np.cumsum(weights, axis=-1) / weights.sum(axis=-1, keepdims=True)
+    kept = np.diff(np.clip(ends, cut, 1 - cut), axis=-1, prepend=cut)
+    return np.average(values, axis=-1, weights=kept * (kept > 1e-12))  # less is a rounding error

@@ -18,6 +18,7 @@ from rlcli.experiments.over_games import Aggregate, aggregates
 from rlcli.experiments.results import find_configurations
 from rlcli.experiments.settings import CompareSettings
 from rlcli.experiments.statistics import CONFIDENCE, Estimate
+from rlcli.runs.headings import as_text
 from rlcli.runs.parts import Parts
 
 
@@ -37,7 +38,10 @@ def run_compare(paths: Sequence[Path], settings: CompareSettings, given: Parts, 
     if any(row.target is not None for row in rows):
         method += " Steps and minutes to the target are medians."
     if overall:
-        method += " Over games, seeds are drawn within each game or, with one seed, the games are."
+        method += (
+            " Over games, each game has the same weight. Seeds are drawn within each game and, "
+            "if a game has only one, the games are drawn too."
+        )
     if form == "json":
         report: dict[str, Any] = {
             "episodes": settings.episodes,
@@ -81,7 +85,8 @@ def _figures(row: Row) -> dict[str, Any]:
 
 
 def _overall_figures(each: Aggregate) -> dict[str, Any]:
-    figures = {"configuration": each.label, "games": each.games, "seeds": each.seeds}
+    figures: dict[str, Any] = {"configuration": each.label, "games": each.games}
+    figures |= {"seeds": min(each.seeds), "seeds_by_game": each.seeds}
     return figures | _intervals(median=each.median, iqm=each.iqm) | {"protocol": each.protocol}
 
 
@@ -127,13 +132,17 @@ def _overall_cells(overall: Sequence[Aggregate]) -> dict[str, list[str]]:
     columns = {
         "configuration": [each.label for each in overall],
         "games": [str(len(each.games)) for each in overall],
-        "seeds": [str(each.seeds) for each in overall],
+        "seeds": [_span(each.seeds) for each in overall],
         "median": [_with_interval(each.median) for each in overall],
         "IQM": [_with_interval(each.iqm) for each in overall],
     }
     if len({each.protocol for each in overall}) > 1:
         columns["protocol"] = [each.protocol for each in overall]
     return columns
+
+
+def _span(counts: Sequence[int]) -> str:
+    return " to ".join(map(str, sorted({min(counts), max(counts)})))
 
 
 def _with_interval(estimate: Estimate) -> str:
@@ -174,8 +183,7 @@ def _print_markdown(tables: Sequence[dict[str, list[str]]], notes: Sequence[str]
 
 def _print_csv(rows: Sequence[Row]) -> None:
     def cell(value: Any) -> Any:
-        """Quote text that a spreadsheet would take for a formula, as a user's file name may be."""
-        return re.sub(r"^[=+@-]", r"'\g<0>", value) if isinstance(value, str) else value
+        return as_text(value) if isinstance(value, str) else value
 
     writer = csv.writer(sys.stdout, lineterminator="\n")
     writer.writerow(_figures(rows[0]))
