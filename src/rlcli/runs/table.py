@@ -153,11 +153,11 @@ def _ends_of(path: Path) -> tuple[list[str] | None, bool]:
         if not (path.is_file() and path.stat().st_size):
             return None, False
         heading: list[str] = []
-        with path.open(encoding="utf-8-sig", errors="surrogateescape") as file:
-            with suppress(csv.Error):
-                heading = next(csv.reader(file), [])
-            file.buffer.seek(-1, os.SEEK_END)
-            return heading, file.buffer.read() != b"\n"
+        with path.open(encoding="utf-8-sig", errors="surrogateescape") as text, suppress(csv.Error):
+            heading = next(csv.reader(text), [])
+        with path.open("rb") as file:
+            file.seek(-1, os.SEEK_END)
+            return heading, file.read() != b"\n"
 
 
 def _cell(value: Any) -> Any:
