@@ -7,7 +7,6 @@ speed DESIGN               steps a second, beside restart-and-replay
 """
 
 import json
-import re
 import subprocess
 import sys
 import tempfile
@@ -19,7 +18,7 @@ from typing import Any
 import numpy as np
 
 from rlcli.synthesis import Synthesis
-from rlcli.synthesis.abc_pool import MAPPED_FIGURES
+from rlcli.synthesis.polish import through_blif
 from rlcli.synthesis.recipes import CLASSIC
 
 ENVS = 8
@@ -56,9 +55,9 @@ def deepsyn() -> None:
         pool.run(f"read_aiger design.aig; {script}", forever)
         found = []
         for mapping in MAPPINGS:
-            script = f"read_aiger deep.aig; {mapping.format(limit=pool.limit)}; print_stats"
-            output = pool.run(script, forever)
-            luts, levels = map(int, re.findall(MAPPED_FIGURES["fpga"], output)[-1])
+            mapped = through_blif(mapping.format(limit=pool.limit), "deep.blif")
+            output = pool.run(f"read_aiger deep.aig; {mapped}; {pool.report}", forever)
+            luts, levels = pool.figures(output)
             found.append((max(levels - pool.limit, 0), luts, levels))
     _, luts, levels = min(found)
     print(f"{Path(design).stem}: {luts:,}/{levels:,} (limit {pool.limit:,})", flush=True)
@@ -89,7 +88,7 @@ def speed() -> None:
     for episode in actions.T:
         for length in range(1, len(episode) + 1):
             sequence = "; ".join(CLASSIC[action] for action in episode[:length])
-            script = f"read design.aig; strash; {sequence}; {pool.mapping}"
+            script = f"read design.aig; strash; {sequence}; {pool.mapping}; {pool.report}"
             subprocess.check_output([pool.program, "-s", "-c", script], cwd=pool.folder)
     theirs = actions.size / (time.perf_counter() - start)
     print(f"ours {ours:.1f}, restart-and-replay {theirs:.2f} steps a second: {ours / theirs:.1f}x")

@@ -124,7 +124,7 @@ def test_the_script_rebuilds_the_files_with_abc_alone(args, tmp_path):
     command = [abc_program(None), "-s", "-f", "rebuild.abc"]
     output = subprocess.check_output(command, cwd=best, text=True)
     assert netlists() == ours
-    area = re.search(r"(?: nd|Area) = *([\d.]+)", output)[1]
+    area = re.search(r"(?:lut|Area) = *([\d.]+)", output)[1]
     assert float(area) == result["best"]["area"]
 
 
@@ -142,8 +142,11 @@ def test_a_wrong_circuit_is_caught(tmp_path):
 
 
 @slow
-def test_a_proof_that_runs_out_of_time_proves_nothing(tmp_path):
-    result = finish(game(proof_seconds=1e-6), tmp_path)
+def test_a_proof_that_runs_out_of_time_is_the_runs_problem(tmp_path):
+    with closing(game(proof_seconds=1e-6).callbacks()[0]) as callback:
+        callback.on_start(tmp_path)
+        assert callback.on_end() == "Its circuit is not proved equivalent to the design."
+    result = result_of(tmp_path)
     assert (result["equivalent"], result["proof"]) == (False, "undecided")
 
 

@@ -9,7 +9,7 @@ import pytest
 
 from rlcli import UserError
 from rlcli.synthesis.programs import yosys_command
-from rlcli.synthesis.proof import prove
+from rlcli.synthesis.proof import Prover
 from rlcli.synthesis.recipes import RECIPES, USUAL
 from synthesis import ALU, CELLS, CIRCUITS, LIBRARY, TOGGLE, abcs, finish, game
 
@@ -37,7 +37,7 @@ def test_the_latches_of_a_netlist_stay_in_it(tmp_path):
     with closing(toggle.search.pool) as pool:
         for name in USUAL:
             circuit = pool.transform(pool.initial, RECIPES.get(name, name))
-            assert prove(pool, circuit.file)[0] == "proved", name
+            assert Prover(pool).netlist(circuit.file)[0] == "proved", name
     assert finish(toggle, tmp_path, range(len(USUAL)))["equivalent"]
     assert re.search(r"\.latch +\S+ +state +1", (tmp_path / "best/mapped.blif").read_text())
 
@@ -159,6 +159,7 @@ def test_mapped_verilog_replaces_a_design_of_several_files(tmp_path, monkeypatch
     ("name", "text"),
     [
         ("x.bench", "# c\nINPUT(1)\nINPUT(2)\nINPUT(3)\nOUTPUT(5)\n4 = NAND(1, 2)\n5 = NOR(4, 3)"),
+        ("x.bench", "input(1)\nInput (2)\ninput(3)\noutput(5)\n4 = nand(1, 2)\n5=Nor(4, 3) # \xa0"),
         ("x.pla", ".i 3\n.o 1\n.p 1\n110 1\n.e"),
     ],
 )
@@ -170,10 +171,36 @@ def test_bench_and_pla_files_are_designs(tmp_path, name, text):
     )
 
 
+def test_the_names_in_a_bench_file_keep_their_case(tmp_path):
+    (tmp_path / "x.bench").write_text(
+        "input(input)\noutput(not)\nq = dff(not)\nnot = xor(input, q)"
+    )
+    assert finish(game(tmp_path / "x.bench"), tmp_path)["equivalent"]
+    assert ".inputs input\n.outputs not\n" in (tmp_path / "best/mapped.blif").read_text()
+
+
+@pytest.mark.parametrize("file", [ALU, TOGGLE, LIBRARY, "included"], ids=lambda f: Path(f).name)
+@pytest.mark.parametrize("form", ["utf-16", "utf-16-le", "no-break spaces"])
+def test_characters_that_an_editor_hides_are_named(file, form, tmp_path):
+    source = ALU if file == "included" else file
+    first, second, rest = source.read_text().split("\n", 2)
+    design = path = tmp_path / source.name
+    if form.startswith("utf"):
+        path.write_text(source.read_text(), form)
+    else:
+        path.write_text("\n".join([first, second.replace(" ", "\xa0"), rest]), "utf-8")
+    if file == "included":
+        (design := tmp_path / "top.v").write_text('`include "alu.v"')
+    bad = game(TOGGLE, **CELLS | {"library": path}) if file == LIBRARY else game(design)
+    cause = "is in UTF-16" if form.startswith("utf") else r"has a no-break space .* in line 2\."
+    with pytest.raises(UserError, match=f"{re.escape(str(path))} {cause}"):
+        bad.make_env()
+
+
 def test_an_include_is_found_beside_the_design(tmp_path):
     (tmp_path / "w.vh").write_text("`define W 3\n")
     (tmp_path / "x.v").write_text(
-        '`include "w.vh"\nmodule x(input [`W:0] a, output y); assign y = &a; endmodule'
+        '`include "w.vh"\nmodule x(input [`W:0] a, output y); assign y = &a; endmodule // a\xa0b'
     )
     assert game(tmp_path / "x.v").search.pool.initial.gates == 3
 

@@ -119,7 +119,8 @@ def test_a_polished_netlist_is_proved_and_rebuilt_by_abc_alone(design, inputs, t
     subprocess.check_output([abc_program(None), "-s", "-f", "rebuild.abc"], cwd=folder)
     assert netlists() == ours
     luts = re.findall(r"\.names (.*)", ours[0].replace("\\\n", ""))
-    assert len(luts) == best["area"] and max(len(lut.split()) for lut in luts) <= inputs + 1
+    widths = [len(lut.split()) - 1 for lut in luts]
+    assert sum(width > 1 for width in widths) == best["area"] and max(widths) <= inputs
 
 
 @slow

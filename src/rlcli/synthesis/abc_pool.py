@@ -21,8 +21,10 @@ from rlcli.synthesis.settings import SynthesisArgs
 T = TypeVar("T")
 TINY = "read_truth 6996e8e8; strash"
 AIG_FIGURES = r"and = *(\d+) +lev = *(\d+)"
+# The EPFL suite's count. `print_stats` would take each wire and constant for a LUT.
+COUNT_LUTS = "&get -m; &ps"
 MAPPED_FIGURES = {
-    "fpga": r" nd = *(\d+).* lev = *(\d+)",
+    "fpga": r" lut = *(\d+).* lev = *(\d+)",
     "cells": r"Area = *([\d.]+).* Delay = *([\d.]+)",
 }
 COMMENT = re.compile(rb"c\n[^\n]*\nThis file was written by ABC.*", re.DOTALL)
@@ -39,9 +41,8 @@ class AbcPool:
         self.folder = scratch_folder(self)
         self.setup = f"read_lib {LIBRARY}" if args.library else ""
         period = f" -D {args.clock_period}" if args.clock_period else ""
-        self.mapping = (
-            f"map{period}; topo; stime" if args.library else f"if -K {args.lut_inputs}; print_stats"
-        )
+        self.mapping = f"map{period}; topo" if args.library else f"if -K {args.lut_inputs}"
+        self.report = "stime" if args.library else COUNT_LUTS
         self._lock, self._numbers = threading.Lock(), count()
         self._cache: dict[Hashable, Future[Any]] = {}
         self._all: list[Abc] = []
@@ -58,13 +59,13 @@ class AbcPool:
             self.mapping_seconds = time.monotonic() - start
             self.limit = args.max_levels or args.clock_period or self.initial.delay
             if args.use_slack and not args.library:
-                self.mapping = f"if -K {args.lut_inputs} -D {self.limit}; print_stats"
+                self.mapping = f"if -K {args.lut_inputs} -D {self.limit}"
                 if self.limit > self.initial.delay:
                     self.initial = self._measure(DESIGN)
             self._cached(file_name(design), lambda: self.initial)
             for commands in args.commands:  # what ABC cannot run is refused now
                 self._write(TINY, commands).unlink()
-        if not self.initial.gates:
+        if not (self.initial.gates and self.initial.area):
             raise UserError(f"{args.design_name} has no logic to optimise.")
         self.has_latches = design.split(maxsplit=4)[3] != b"0"
 
@@ -91,6 +92,17 @@ class AbcPool:
             return circuit
         key = circuit.file, commands
         return self._cached(key, lambda: self._transform(circuit, commands, seconds))
+
+    def measure(self, file: str) -> Circuit:
+        """Return the circuit that a file in the folder holds."""
+        return self._cached(file, lambda: self._measure(file))
+
+    def figures(self, output: str) -> tuple[float, float]:
+        """Return the area and the delay that `report` printed, or raise `AbcError`."""
+        if not (found := re.search(MAPPED_FIGURES[self.args.target], output)):
+            raise AbcError(output)
+        number = float if self.args.library else int
+        return number(found[1]), number(found[2])
 
     def run(self, commands: str, seconds: float | None = None) -> str:
         """Run commands on an idle ABC. Retry once if it dies, or hangs without `seconds`."""
@@ -151,12 +163,11 @@ class AbcPool:
 
     def _measure(self, file: str, seconds: float | None = None) -> Circuit:
         try:
-            output = self.run(f"read_aiger {file}; print_stats; {self.mapping}", seconds)
-            aig, mapped = (
-                re.search(p, output) for p in (AIG_FIGURES, MAPPED_FIGURES[self.args.target])
-            )
-            if not (aig and mapped):
+            commands = f"read_aiger {file}; print_stats; {self.mapping}; {self.report}"
+            output = self.run(commands, seconds)
+            if not (aig := re.search(AIG_FIGURES, output)):
                 raise AbcError(output)
+            return Circuit(file, *self.figures(output), int(aig[1]), int(aig[2]))
         except AbcError as error:
             if seconds and isinstance(error, AbcTimeoutError):
                 raise
@@ -164,8 +175,6 @@ class AbcPool:
             raise UserError(
                 f"ABC cannot map {self.args.design_name} onto {onto}:\n{error}"
             ) from error
-        number = float if self.args.library else int
-        return Circuit(file, number(mapped[1]), number(mapped[2]), int(aig[1]), int(aig[2]))
 
 
 def file_name(aig: bytes) -> str:

@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,15 +16,16 @@ from rlcli.runs.durable import replacing
 from rlcli.synthesis.abc_pool import AbcPool
 from rlcli.synthesis.circuit import Figure, Flow, rank
 from rlcli.synthesis.design import DESIGN, LIBRARY
-from rlcli.synthesis.elaboration import REGISTERS, TOP
+from rlcli.synthesis.elaboration import ELABORATED, REGISTERS, TOP
 from rlcli.synthesis.polish import Polisher, through_blif
+from rlcli.synthesis.programs import AbcError
 from rlcli.synthesis.proof import Proof, prove
 from rlcli.synthesis.search import Search
-from rlcli.synthesis.top_module import MODULE
+from rlcli.synthesis.verilog import MODULE, netlist, replacement
 
 AIG, NETLIST, BLIF, VERILOG = f"{MODULE}.aig", f"{MODULE}.v", "mapped.blif", "mapped.v"
 SCRIPT, RESULT, PROOF_LOG = "rebuild.abc", "result.json", "proof.log"
-INPUTS, OUTPUTS = (DESIGN, LIBRARY, REGISTERS, TOP), (AIG, BLIF, VERILOG, SCRIPT)
+INPUTS, OUTPUTS = (DESIGN, ELABORATED, LIBRARY, REGISTERS, TOP), (AIG, BLIF, VERILOG, SCRIPT)
 MODEL = re.compile(rb"#.*\n\.model .*")  # the head of a BLIF file, with the name of its AIG
 
 
@@ -54,10 +56,12 @@ class BestFolder:
         refuse_links(folder)
         with file_access(f"write to {folder}"):
             folder.mkdir(exist_ok=True)
-            self._saved = _read_saved(folder)
+            self._saved: Saved | None = None
             for name in INPUTS:
                 if (self.pool.folder / name).exists():
                     self._publish(name)
+            if saved := _read_saved(folder):
+                self._take_over(saved)
         self.update()
 
     def update(self) -> None:
@@ -70,6 +74,7 @@ class BestFolder:
             if self._is_no_worse(circuit):
                 shutil.copyfile(pool.folder / best.end.file, pool.folder / AIG)
                 pool.run(f"read_aiger {AIG}; {_map_and_write(pool)}")
+                self._write_verilog()
                 self._save(circuit)
             self._last_seen = best
             self._write_result("not tried")
@@ -79,31 +84,44 @@ class BestFolder:
         self.update()
         with file_access(f"write to {self.folder}"):
             proof, output = self._polish() or self._prove()
-            (self.pool.folder / PROOF_LOG).write_text(f"{output}\n", "utf-8")
+            (self.pool.folder / PROOF_LOG).write_text(output, "utf-8")
             self._publish(PROOF_LOG)
             self._write_result(proof)
         return proof
 
+    def _take_over(self, circuit: Saved) -> None:
+        """Count the folder's netlist again, and write its Verilog for the design as now read."""
+        for name in (AIG, BLIF):
+            shutil.copyfile(self.folder / name, self.pool.folder / name)
+        with suppress(AbcError):  # it is damaged, and the search's best takes its place
+            self.pool.run(f"read_blif {BLIF}; write_verilog {NETLIST}")
+            self._write_verilog()
+            self._saved = self._counted(circuit)
+            for name in (NETLIST, VERILOG):
+                self._publish(name)
+
     def _prove(self) -> tuple[Proof, str]:
-        shutil.copyfile(self.folder / BLIF, self.pool.folder / BLIF)
-        return prove(self.pool, BLIF)
+        for name in (AIG, BLIF, VERILOG):
+            shutil.copyfile(self.folder / name, self.pool.folder / name)
+        return prove(self.pool, [AIG, BLIF], VERILOG)
 
     def _polish(self) -> tuple[Proof, str] | None:
         """Save a polished netlist and return its proof, if one is no worse and can be proved."""
         pool = self.pool
         wanted = pool.args.polish_seconds and pool.args.target == "fpga"
-        if not (wanted and (netlist := Polisher(pool).best(self.search.finalists))):
+        if not (wanted and (polished := Polisher(pool).best(self.search.finalists))):
             return None
-        circuit = Saved(**netlist._asdict(), sequence=netlist.flow.sequence)
+        circuit = Saved(**polished._asdict(), sequence=polished.flow.sequence)
         if not self._is_no_worse(circuit):
             return None
-        blif = (pool.folder / netlist.file).read_bytes()
+        blif = (pool.folder / polished.file).read_bytes()
         (pool.folder / BLIF).write_bytes(MODEL.sub(f".model {MODULE}".encode(), blif, 1))
-        proof, output = prove(pool, BLIF)
+        shutil.copyfile(pool.folder / polished.flow.end.file, pool.folder / AIG)
+        pool.run(f"read_blif {BLIF}; write_verilog {NETLIST}")
+        self._write_verilog()
+        proof, output = prove(pool, [AIG, BLIF], VERILOG)
         if proof != "proved":
             return None
-        shutil.copyfile(pool.folder / netlist.flow.end.file, pool.folder / AIG)
-        pool.run(f"read_blif {BLIF}; write_verilog {NETLIST}")
         self._save(circuit)
         return proof, output
 
@@ -115,11 +133,24 @@ class BestFolder:
         """Publish the AIG and the netlist that are in the pool's folder."""
         pool = self.pool
         (pool.folder / SCRIPT).write_text(rebuild_script(pool, circuit.sequence, circuit.mapping))
-        parts = (path for name in (NETLIST, TOP) if (path := pool.folder / name).exists())
-        (pool.folder / VERILOG).write_bytes(b"".join(map(Path.read_bytes, parts)))
         for name in (NETLIST, *OUTPUTS):
             self._publish(name)
-        self._saved = circuit
+        self._saved = self._counted(circuit)
+
+    def _counted(self, circuit: Saved) -> Saved:
+        """Return it with the LUTs of its BLIF file, in which two that are equal may merge."""
+        if self.pool.args.library:
+            return circuit
+        area, delay = self.pool.figures(self.pool.run(f"read_blif {BLIF}; {self.pool.report}"))
+        return circuit.model_copy(update={"area": area, "delay": delay})
+
+    def _write_verilog(self) -> None:
+        """Make ABC's Verilog, in the pool's folder, into the two files for the user."""
+        folder = self.pool.folder
+        gates = netlist((folder / NETLIST).read_text("utf-8", "replace"))
+        top = (folder / TOP).read_text("utf-8", "replace") if (folder / TOP).exists() else ""
+        (folder / NETLIST).write_text(gates, "utf-8")
+        (folder / VERILOG).write_text(replacement(gates, top), "utf-8")
 
     def _write_result(self, proof: Proof) -> None:
         assert self._saved
@@ -147,7 +178,7 @@ def refuse_links(folder: Path) -> None:
     """Raise `UserError` if the folder, or a file that is read from it, is a link out of the run."""
     with file_access(f"read {folder}"):
         run = Path(os.path.realpath(folder.parent))
-        for path in (folder, *(folder / name for name in (*INPUTS, BLIF, RESULT))):
+        for path in (folder, *(folder / name for name in (*INPUTS, AIG, BLIF, VERILOG, RESULT))):
             if not Path(os.path.realpath(path)).is_relative_to(run):
                 raise UserError(
                     f"{path} is a link that leads out of the run, and rlcli does not follow it.\n"
@@ -165,7 +196,8 @@ def rebuild_script(pool: AbcPool, sequence: Sequence[str], mapping: Sequence[str
         f"read_aiger {DESIGN}; {through_a_file}",
         *(f"{commands}; {through_a_file}" for commands in sequence),
         *(through_blif(commands, BLIF) for commands in mapping),
-        f"print_stats; write_verilog {NETLIST}" if mapping else _map_and_write(pool),
+        f"write_verilog {NETLIST}" if mapping else _map_and_write(pool),
+        pool.report if pool.args.library else f"read_blif {BLIF}; {pool.report}",
     ]
     return "".join(f"{line}\n" for line in lines if line)
 

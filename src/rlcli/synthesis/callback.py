@@ -11,6 +11,7 @@ from rlcli.synthesis.best import BestFolder
 from rlcli.synthesis.search import Search
 
 NOT_EQUIVALENT = "Its circuit is NOT equivalent to the design: do not use it."
+NOT_PROVED = "Its circuit is not proved equivalent to the design."
 
 
 class KeepBestCircuit:
@@ -34,7 +35,9 @@ class KeepBestCircuit:
         self.on_rollout()  # validation may have found a better circuit too
 
     def on_end(self) -> str | None:
-        return NOT_EQUIVALENT if self.best and self.best.finish() == "different" else None
+        if not self.best or (proof := self.best.finish()) == "proved":
+            return None
+        return NOT_EQUIVALENT if proof == "different" else NOT_PROVED
 
     def status(self) -> str | None:
         return view.status(self.best.search) if self.best else None

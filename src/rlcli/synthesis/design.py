@@ -7,10 +7,14 @@ from rlcli.errors import UserError
 from rlcli.synthesis import elaboration
 from rlcli.synthesis.programs import Abc, AbcError
 from rlcli.synthesis.settings import SynthesisArgs
-from rlcli.synthesis.sources import FILE_LIST, Sources, copy_input, read_error
+from rlcli.synthesis.sources import FILE_LIST, Sources, copy_input, read_error, read_text
 
 DESIGN, LIBRARY = "design.aig", "library.lib"
 READ_BY_ABC = (".aig", ".bench", ".blif", ".pla")
+# ABC would put such latches on one clock of its own. The first model is the top.
+CLOCKED_BLIF = re.compile(
+    r"(?ms)^\.model[ \t]+([\w.$-]+).*^\.latch\s+\S+\s+\S+\s+(?:re|fe|ah|al)\s+(?!NIL\b)"
+)
 
 
 def read_design(args: SynthesisArgs, abc: Abc) -> None:
@@ -22,6 +26,8 @@ def read_design(args: SynthesisArgs, abc: Abc) -> None:
             raise UserError(f"Cannot tell the format of {path}.\nEnd its name with {endings}.")
         if suffix not in elaboration.VERILOG and (sources.files[1:] or sources.defines):
             raise UserError(f"{path} is a whole design.\nOnly Verilog takes more files or defines.")
+    if suffix == ".blif" and not args.top and (model := CLOCKED_BLIF.search(read_text(path))):
+        args = args.model_copy(update={"top": model[1]})
     if suffix in READ_BY_ABC and not (suffix == ".blif" and args.top):
         copy_input(path, abc.folder / (name := f"input{suffix}"))
     else:

@@ -1,17 +1,17 @@
 """Yosys's part: from a design's sources to its gates, and to the Verilog that goes around them."""
 
 import re
-import subprocess
 from contextlib import suppress
 from pathlib import Path
 
-from rlcli.errors import UserError, file_access
-from rlcli.synthesis.programs import yosys_command
+from rlcli.errors import UserError
+from rlcli.synthesis.programs import YosysError, YosysTimeoutError, run_yosys
 from rlcli.synthesis.settings import SynthesisArgs
-from rlcli.synthesis.sources import Sources, copy_input, read_error
-from rlcli.synthesis.top_module import GUARD, MODULE, top_module
+from rlcli.synthesis.sources import Sources, check_characters, copy_input, read_error
+from rlcli.synthesis.verilog import GUARD, MODULE, top_module
 
 REGISTERS, TOP, GATES_FILE = "registers.v", "top.v", "gates.aig"
+ELABORATED = "design.il"  # the whole design as Yosys read it, which the proof compares with
 # Without -nodpi, a design could have Yosys call any function of the C library.
 VERILOG = {
     **dict.fromkeys((".v", ".vh"), "read_verilog -nodpi"),
@@ -19,6 +19,7 @@ VERILOG = {
 }
 FRONT_ENDS = {**VERILOG, ".blif": "read_blif -sop", ".aag": "read_aiger -clk_name clock"}
 GATES = "t:$_AND_ t:$_NOT_ %u"
+# The proof pairs registers by their names, so `rename` gives one to each that has none.
 ELABORATE = f"""
 tee -q -o roots select -list-mod * */t:* %M %d
 hierarchy -check {{top}}
@@ -31,8 +32,10 @@ dffunmap
 aigmap
 opt_clean -purge
 check -assert
-tee -q -o ports portlist A:top
+rename -enumerate -pattern state% t:* {GATES} %d %co w:$* %i
+write_rtlil {ELABORATED}
 splitnets -ports
+tee -q -o ports portlist A:top
 tee -q -o others select -count t:* {GATES} %d i:* o:* %i %u
 write_rtlil flat.il
 """
@@ -45,13 +48,14 @@ write_verilog -noattr -selected {REGISTERS}
 select -clear
 hierarchy -top {MODULE}
 """
+NEVER_DRIVEN = re.compile(r"(?m)^  connect .*'[01x]*z")
 TRI_STATE = "\nmodule \\$_TBUF_ (input A, E, output Y);\n  assign Y = E ? A : 1'bz;\nendmodule\n"
 
 
 def elaborate(args: SynthesisArgs, sources: Sources, folder: Path) -> str:
     """Write the design's combinational logic, and return that file's name.
 
-    Verilog also gets TOP, and any design with more than gates in it gets REGISTERS.
+    It also gets ELABORATED. Verilog gets TOP, and a design with more than gates in it gets REGISTERS.
     """
     reading, real_names = _copied(sources, folder)
     top = f"-top {args.top}" if args.top else "-auto-top"
@@ -62,7 +66,13 @@ def elaborate(args: SynthesisArgs, sources: Sources, folder: Path) -> str:
         raise UserError(
             f"{args.design_name} {found}.\nName the one to optimise with --game-arg top=MODULE."
         )
-    split = SPLIT * (int((folder / "others").read_text().split()[0]) > 0)
+    _, name, *ports = (folder / "ports").read_text("utf-8").split()
+    rtlil = (folder / ELABORATED).read_text("utf-8").split(f"\nmodule \\{name}\n")[1]
+    rtlil = rtlil[: rtlil.index("\nend\n")]
+    others = int((folder / "others").read_text().split()[0])
+    split = SPLIT * bool(others or NEVER_DRIVEN.search(rtlil))
+    if split and name == MODULE:
+        split = f"\nrename {name} {name}_bits{split}"
     writing = f"read_rtlil flat.il{split}\nsetundef -zero\nwrite_aiger -symbols {GATES_FILE}"
     _yosys(args, folder, writing, real_names)
     registers = (folder / REGISTERS).read_text() if split else ""
@@ -70,7 +80,7 @@ def elaborate(args: SynthesisArgs, sources: Sources, folder: Path) -> str:
     if split:
         (folder / REGISTERS).write_text(f"`define {GUARD}\n{registers}")
     if sources.files[0].suffix.lower() in VERILOG:
-        (folder / TOP).write_text(top_module((folder / "ports").read_text(), registers))
+        (folder / TOP).write_text(top_module(name, rtlil, ports[2::3], registers), "utf-8")
     return GATES_FILE
 
 
@@ -98,27 +108,19 @@ def _copied(sources: Sources, folder: Path) -> tuple[str, dict[str, object]]:
 
 
 def _yosys(args: SynthesisArgs, folder: Path, script: str, real_names: dict[str, object]) -> None:
-    command = yosys_command(args.yosys)
-    (folder / "script.ys").write_text(script)
     try:
-        with file_access(f"run {command[0]}"):
-            done = subprocess.run(
-                [*command, "-s", "script.ys"],
-                cwd=folder,
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                errors="replace",
-                timeout=args.step_seconds,
-            )
-    except subprocess.TimeoutExpired as error:
+        run_yosys(args.yosys, folder, script, args.step_seconds)
+    except YosysTimeoutError as error:
         raise UserError(
             f"Yosys did not read {args.design_name} in {args.step_seconds:g} seconds.\n"
             "Raise --game-arg step_seconds."
         ) from error
-    if done.returncode:
-        lines = re.findall(r".*(?:ERROR|Warning):.*", done.stdout)[-5:]
-        output = "\n".join(lines) or done.stdout[-500:]
+    except YosysError as error:
+        output = str(error)
         if "include file" in output:
             output += "\nName its folder with --game-arg includes=FOLDER."
-        raise read_error("Yosys", args.design_name, output, real_names)
+        refusal = read_error("Yosys", args.design_name, output, real_names)
+        if place := re.search(r"(?m)^(.+):\d+: ERROR", str(refusal)):
+            with suppress(OSError):  # an included file has not been checked yet
+                check_characters(Path(place[1]), Path(place[1]).read_bytes())
+        raise refusal from error

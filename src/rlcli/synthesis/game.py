@@ -4,22 +4,24 @@ import shutil
 import threading
 import tomllib
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
 import gymnasium
 
+from rlcli.errors import UserError
 from rlcli.games.game import Game
 from rlcli.received import Received
 from rlcli.runs.folder import RESULTS
 from rlcli.settings import layers
 from rlcli.synthesis import env, observations, stored
-from rlcli.synthesis.abc_pool import AbcPool
+from rlcli.synthesis.abc_pool import AbcPool, file_name
 from rlcli.synthesis.best import RESULT, refuse_links
 from rlcli.synthesis.callback import KeepBestCircuit
 from rlcli.synthesis.design import DESIGN, LIBRARY
-from rlcli.synthesis.elaboration import REGISTERS, TOP
+from rlcli.synthesis.elaboration import ELABORATED, REGISTERS, TOP
 from rlcli.synthesis.search import Search
 from rlcli.synthesis.settings import SynthesisArgs
 
@@ -106,6 +108,12 @@ class Synthesis(Game):
         if not (folder := self._copies):
             return AbcPool(self.options)
         library = self.options.library and str(folder / LIBRARY)
+        kept = [name for name in (ELABORATED, REGISTERS, TOP) if (folder / name).is_file()]
+        if kept and ELABORATED not in kept:  # the proof needs it, so try the sources
+            with suppress(UserError):
+                pool = AbcPool(self.options.model_copy(update={"library": library}))
+                if _same_aig(pool.folder / DESIGN, folder / DESIGN):
+                    return pool
         copies = {
             "design": str(folder / DESIGN),
             "library": library,
@@ -113,7 +121,10 @@ class Synthesis(Game):
             "defines": None,
         }
         pool = AbcPool(self.options.model_copy(update=copies))
-        for name in (REGISTERS, TOP):
-            if (folder / name).is_file():
-                shutil.copyfile(folder / name, pool.folder / name)
+        for name in kept:
+            shutil.copyfile(folder / name, pool.folder / name)
         return pool
+
+
+def _same_aig(first: Path, second: Path) -> bool:
+    return second.is_file() and file_name(first.read_bytes()) == file_name(second.read_bytes())

@@ -9,7 +9,7 @@ from itertools import count, product
 from typing import NamedTuple
 
 from rlcli.process import cores
-from rlcli.synthesis.abc_pool import MAPPED_FIGURES, AbcPool
+from rlcli.synthesis.abc_pool import AbcPool
 from rlcli.synthesis.circuit import Flow, rank
 from rlcli.synthesis.programs import AbcError
 
@@ -84,13 +84,12 @@ class Polisher:
             return None
         reading = f"{'read_blif' if netlist.mapping else 'read_aiger'} {netlist.file}"
         try:
-            output = pool.run(f"{reading}; {through_blif(commands, file)}; print_stats", seconds)
+            output = pool.run(f"{reading}; {through_blif(commands, file)}; {pool.report}", seconds)
+            area, delay = pool.figures(output)
         except AbcError:
             return None
-        figures = re.findall(MAPPED_FIGURES["fpga"], output)
-        if not figures or _most_inputs((pool.folder / file).read_bytes()) > pool.args.lut_inputs:
+        if _most_inputs((pool.folder / file).read_bytes()) > pool.args.lut_inputs:
             return None
-        area, delay = map(int, figures[-1])
         return Netlist(netlist.flow, file, area, delay, (*netlist.mapping, commands))
 
 

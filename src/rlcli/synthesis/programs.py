@@ -1,4 +1,4 @@
-"""Finding ABC and Yosys, and keeping an ABC running."""
+"""Finding ABC and Yosys, running Yosys, and keeping an ABC running."""
 
 import os
 import re
@@ -47,6 +47,36 @@ def _pyosys() -> Path:
         "Synthesis needs ABC and Yosys.\nInstall rlcli with its extra `synthesis`, or run: "
         "pip install pyosys. Or name your own: --game-arg abc=PROGRAM --game-arg yosys=PROGRAM"
     )
+
+
+class YosysError(UserError):
+    """Yosys refused a script. The message is its complaint."""
+
+
+class YosysTimeoutError(YosysError):
+    """Yosys was stopped, because its time ran out."""
+
+
+def run_yosys(own: str | None, folder: Path, script: str, seconds: float) -> None:
+    command = yosys_command(own)
+    (folder / "script.ys").write_text(script, "utf-8")
+    try:
+        with file_access(f"run {command[0]}"):
+            done = subprocess.run(
+                [*command, "-s", "script.ys"],
+                cwd=folder,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                errors="replace",
+                timeout=seconds,
+                start_new_session=True,  # the run decides what Ctrl-C does
+            )
+    except subprocess.TimeoutExpired as error:
+        raise YosysTimeoutError(f"Yosys gave no answer in {seconds:g} seconds.") from error
+    if done.returncode:
+        lines = re.findall(r".*(?:ERROR|Warning):.*", done.stdout)[-5:]
+        raise YosysError("\n".join(lines) or done.stdout[-500:])
 
 
 class AbcError(UserError):

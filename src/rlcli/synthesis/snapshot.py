@@ -12,7 +12,7 @@ import numpy as np
 from pydantic import BaseModel, Field, NonNegativeInt, PositiveInt
 
 from rlcli.errors import UserError
-from rlcli.synthesis.abc_pool import file_name
+from rlcli.synthesis.abc_pool import AbcPool, file_name
 from rlcli.synthesis.circuit import Circuit, Flow
 from rlcli.synthesis.design import DESIGN
 from rlcli.synthesis.recipes import RECIPES, RESTRUCTURINGS
@@ -67,10 +67,30 @@ class Snapshot(BaseModel):
     def restore(self, search: Search) -> None:
         for name in self.files.keys() - {DESIGN}:
             (search.pool.folder / name).write_bytes(b64decode(self.files[name]))
+        self._recount(search.pool)
         search.restore(self.best, self.base or self.best, self.steps)
 
+    def _recount(self, pool: AbcPool) -> None:
+        """Measure the circuits again, since a run may have been saved with another count of LUTs.
+
+        If a figure changes, the episodes forget their earlier circuits, whose files are gone.
+        """
+
+        def recounted(flow: Flow) -> Flow:
+            circuits = pool.initial, *flow.circuits[1:]
+            return flow._replace(circuits=(*circuits[:-1], pool.measure(flow.end.file)))
+
+        flows = self._flows()
+        self.best, self.base, *routes = map(recounted, flows)
+        if flows != [self.best, self.base, *routes]:
+            for env, route in zip(self.envs, routes, strict=True):
+                env.route, env.best, env.seen = route, route.end, [route.end] * len(env.seen)
+
+    def _flows(self) -> list[Flow]:
+        return [self.best, self.base or self.best, *(env.route for env in self.envs)]
+
     def _is_consistent(self, args: SynthesisArgs) -> bool:
-        flows = [self.best, self.base or self.best, *(env.route for env in self.envs)]
+        flows = self._flows()
         commands = {*args.commands, RECIPES["resyn2"], *RESTRUCTURINGS}
         # Only the end of a flow is ever read, or named in a command.
         return (

@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 import shutil
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -14,6 +15,16 @@ from rlcli.synthesis.settings import DEFINE, SynthesisArgs
 LARGEST_FILE = 500_000_000
 FILE_LIST, DEEPEST_LIST = ".f", 16
 COMMENT = re.compile(r"(?m)(?:^|\s)(?://|#).*|(?:^|\s)/\*[\s\S]*?\*/")
+HASH_COMMENT, C_COMMENT = r"#.*", r'//.*|/\*[\s\S]*?\*/|"(?:\\.|[^"\n])*"'
+FREE_TEXT = {  # where any character may stand, if not in C's comments and strings
+    **dict.fromkeys((".bench", ".blif", ".pla"), HASH_COMMENT),
+    ".aag": r"(?m)^c\r?$[\s\S]*",
+    FILE_LIST: r".+",
+}
+NO_BREAK_SPACE = re.compile("[\u00a0\u2007\u202f]")
+BENCH_KEYWORD = re.compile(
+    r"(?im)^[ \t]*(?:input|output)(?=\s*\()|=\s*(?!gnd|vdd)[a-z]+(?=\s*(?:0x\w+\s*)?\()"
+)
 
 
 @dataclass
@@ -75,9 +86,26 @@ class Sources:
 def read_text(path: Path) -> str:
     with file_access(f"read {path}"):
         _check_size(path)
+        check_characters(path, path.read_bytes())
         if not (text := path.read_text("utf-8-sig", errors="replace").rstrip()):
             raise UserError(f"{path} is empty.")
     return text + "\n"
+
+
+def check_characters(path: Path, content: bytes) -> None:
+    """Raise `UserError` for what an editor does not show, and ABC and Yosys cannot read."""
+    if content.startswith((BOM_UTF16_LE, BOM_UTF16_BE)) or b"\0" in content[:2]:
+        raise UserError(f"{path} is in UTF-16, which ABC and Yosys cannot read.\nSave it as UTF-8.")
+    text = content.decode(errors="replace")
+    if NO_BREAK_SPACE.search(text):
+        free_text = FREE_TEXT.get(path.suffix.lower(), C_COMMENT)
+        code = re.sub(free_text, lambda found: "\n" * found[0].count("\n"), text)
+        if space := NO_BREAK_SPACE.search(code):
+            line = code.count("\n", 0, space.start()) + 1
+            raise UserError(
+                f"{path} has a no-break space (U+{ord(space[0]):04X}) in line {line}.\n"
+                "Replace each with an ordinary space."
+            )
 
 
 def copy_input(path: Path, copy: Path) -> None:
@@ -86,6 +114,8 @@ def copy_input(path: Path, copy: Path) -> None:
         if copy.suffix == ".aig":
             _check_size(path)
             shutil.copyfile(path, copy)
+        elif copy.suffix == ".bench":  # ABC knows its keywords only in capitals
+            copy.write_text(BENCH_KEYWORD.sub(lambda k: k[0].upper(), read_text(path)), "utf-8")
         else:
             copy.write_text(read_text(path), "utf-8")
 

@@ -16,12 +16,16 @@ from rlcli.synthesis.search import Search
 UNITS = {"fpga": ("LUTs", "levels"), "cells": ("area", "ps")}
 PROOFS = {
     "not tried": Text("It is not proved equivalent: the run ended before the proof.", "yellow"),
-    "proved": Text("ABC proved it equivalent to the design.", "green"),
+    "proved": Text("Yosys and ABC proved it equivalent to the design.", "green"),
     "different": Text("It is NOT equivalent to the design: do not use it.", "bold red"),
     "failed": Text(f"It is not proved equivalent: the proof failed, as {PROOF_LOG} tells.", "red"),
     "undecided": Text(
-        "It is not proved equivalent: ABC did not decide in time (--game-arg proof_seconds).",
-        "yellow",
+        "It is not proved equivalent: the proof ran out of time (--game-arg proof_seconds).", "red"
+    ),
+    "no design": Text(
+        "It is not proved equivalent: the design has moved or changed, and the run has no copy.\n"
+        "Set `design` in its config.toml to the files that it began with, and resume it.",
+        "red",
     ),
 }
 
@@ -53,9 +57,9 @@ def summary(result: Mapping[str, Any], folder: Path) -> RenderableType:
         notes.insert(0, Text("No circuit met the limit: ours is the closest.", "yellow"))
     steps = len(result["best"]["sequence"])
     notes.append(Text(f"Circuit: {folder} ({steps} of {result['abc_steps']:,} ABC steps)"))
-    if (folder / TOP).exists():
+    if (folder / TOP).exists() and result["equivalent"]:
         notes.append(Text(f"{VERILOG} has the design's module and ports, and can replace it."))
-    elif (folder / REGISTERS).exists():
+    elif (folder / REGISTERS).exists() and not (folder / TOP).exists():
         notes.append(
             Text(f"The top module, with the registers, is {REGISTERS}; it uses {VERILOG}.")
         )
