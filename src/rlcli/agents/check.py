@@ -9,6 +9,7 @@ from rlcli import rl
 from rlcli.agents.adapter import AgentAdapter, traced_code
 from rlcli.errors import UserError
 from rlcli.rl.agent import State
+from rlcli.spaces.goals import GoalSteps
 
 
 def check_agent(agent: AgentAdapter, state: State) -> None:
@@ -28,6 +29,9 @@ def check_agent(agent: AgentAdapter, state: State) -> None:
         carry = jax.tree.map(lambda x: jnp.stack([x] * shape[0]), agent.initial_carry(envs))
         action, no = spec.actions.zeros(*shape), jnp.zeros(shape, bool)
         rollout = rl.Rollout(observation, action, zeros, no, no, zeros, observation, carry)
+        if spec.goals:
+            info = jax.tree.map(lambda x: jnp.full(shape, x), spec.goals.no_info)
+            rollout = rollout._replace(goals=GoalSteps(info, zeros, zeros, zeros))
         return agent.update(hyperparameters, state, rollout, step)[0]
 
     step = jax.ShapeDtypeStruct((), jnp.int32)

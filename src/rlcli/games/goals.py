@@ -1,28 +1,36 @@
-"""A goal game's `compute_reward`, made callable from a compiled program."""
+"""What hindsight replay needs of a goal game, whether that is written in Python or in JAX."""
 
-from contextlib import closing
-from functools import cached_property
-from itertools import islice
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
+from functools import partial
+from itertools import islice, pairwise
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from gymnasium.spaces import Dict
 from jaxtyping import Array
 
+from rlcli import rl
 from rlcli.errors import UserError
 from rlcli.games.compiled.env import JaxEnv
+from rlcli.games.compiled.interface import JaxGame
 from rlcli.games.game import Game
 from rlcli.games.global_random import seeded_globals
+from rlcli.games.goal_rules import GoalRules, Rule
+from rlcli.games.gym_envs import CheckedEnv
+from rlcli.games.infos import UNKNOWN, Info, InfoLog, NotKeptError, unpack
 from rlcli.games.random_play import random_play
-from rlcli.spaces.goals import ACHIEVED, DESIRED, Goals, has_goals
-from rlcli.spaces.masks import without_mask
-from rlcli.user_code import user_code
+from rlcli.spaces.goals import ACHIEVED, DESIRED, GoalSteps, has_goals
 
-LONGEST_HORIZON, CHECKED_STEPS = 1_000, 10
+CHECKED_STEPS = 200  # before the run, which then checks each of its own
+# A goal that is rounded to 32 bits may cross a threshold, so this many wrong rewards are let pass.
+ROUNDED_STEPS, ROUNDED_SHARE = 2, 1e-4
 
 
-def goals_of(game: Game) -> Goals:
+def goals_of(game: Game) -> GoalRules:
     """Return what hindsight needs. Raise `UserError` if the game cannot give it."""
     space = game.observation_space
     if not has_goals(space):
@@ -37,76 +45,168 @@ def goals_of(game: Game) -> Goals:
             f"--hindsight puts an {ACHIEVED} in the place of the {DESIRED}, and {game.name} has "
             f"{space[ACHIEVED]} and {space[DESIRED]}.\nMake each one array, of the same space."
         )
-    reward = GoalReward(game, space[DESIRED])
-    reward.check()
-    return Goals(reward, min(game.max_steps or LONGEST_HORIZON, LONGEST_HORIZON))
+    played = _random_steps(game)
+    env = game.make_env()
+    rules: GoalRules
+    if isinstance(inner := env.unwrapped, JaxEnv) and hasattr(inner.game, "compute_reward"):
+        rules = JaxRules(game, inner.game)
+    elif env.has_wrapper_attr("compute_reward"):
+        rules = PythonRules(game, env.get_wrapper_attr)
+    else:
+        raise UserError(
+            f"--hindsight needs the method compute_reward, which {game.name} lacks.\n"
+            f"Add compute_reward({ACHIEVED}, {DESIRED}, info), for batches of goals."
+        )
+    rules.try_on(*played)
+    return rules
 
 
-class GoalReward:
-    """Calls `compute_reward` on a batch of goals, with an empty `info` for each."""
+def check_rewards(spec: rl.EnvSpec, state: Any, step: int) -> None:
+    """Raise `UserError` if the real rewards in an agent's replay were not `compute_reward`'s."""
+    if not isinstance(spec.goals, GoalRules):
+        return
+    for record in filter(None, (replay.goals for replay in _replays(state))):
+        counts = np.ravel(record.wrong_rewards)  # of each seed
+        if counts.max() > ROUNDED_STEPS + ROUNDED_SHARE * step:
+            raise spec.goals.disagreement(
+                *np.reshape(record.wrong_example, (-1, 2))[counts.argmax()]
+            )
 
-    def __init__(self, game: Game, space: Any) -> None:
-        self.game, self.space = game, space
 
-    def __call__(self, achieved: Array, desired: Array) -> Array:
-        if compiled := self.game.compiled:  # a JAX game's own rule can be traced
-            flat = (self._as_observed(each) for each in (achieved, desired))
-            rule: Any = compiled.rules
-            return rule.compute_reward(*flat, {}).astype(np.float32).reshape(achieved.shape[:2])
-        result = jax.ShapeDtypeStruct(achieved.shape[:2], np.float32)
+class PythonRules(GoalRules):
+    """Rules that a compiled program calls back. A replay holds the numbers of a log's infos."""
+
+    @property
+    def no_info(self) -> Any:
+        return np.int32(-1)
+
+    def __init__(self, game: Game, method: Callable[[str], Rule]) -> None:
+        super().__init__(game, method)
+        self.log, self.in_use = InfoLog(1), threading.Lock()  # by the collector, or the learner
+
+    def start(self, state: Any, rollout_size: int) -> None:
+        slots = max((replay.played.size for replay in _replays(state)), default=0)
+        self.log = InfoLog(slots + 2 * rollout_size)  # the collector may be ahead of the replay
+
+    def snapshot(self) -> bytes:
+        return self.log.snapshot()
+
+    def restore(self, saved: bytes) -> None:
+        self.log.restore(saved)
+
+    def outcome(self, achieved: Array, desired: Array, info: Array) -> tuple[Array, Array]:
+        result = jax.ShapeDtypeStruct(info.shape, np.float32)
         return jax.pure_callback(
-            self._of_stored, result, achieved, desired, vmap_method="sequential"
+            self._of_stored, (result, result), achieved, desired, info, vmap_method="sequential"
         )
 
-    def check(self) -> None:
-        """Raise `UserError` unless it gives the rewards of some real steps, and can be traced."""
-        with seeded_globals(0), closing(self.game.make_env()) as env:
-            steps = list(islice(random_play(env, self.game.spec, seed=0), CHECKED_STEPS))
+    def keep(self, rollout: rl.Rollout, packed: Sequence[bytes]) -> rl.Rollout:
+        info = self._info_of(packed)
+        steps = self._judge(rollout, info, partial(self._where_known, strict=True))
+        numbers = self.log.add([each.trimmed() for each in info])
+        return _with_goals(rollout, steps._replace(info=numbers))
+
+    def _info_of(self, packed: Sequence[bytes]) -> np.ndarray:
+        return np.fromiter(map(Info.of, packed), object)
+
+    def _row_by_row(self, rule: Rule, achieved: Any, desired: Any, info: Any) -> Any:
+        return [np.asarray(flag).item() for flag in map(rule, achieved, desired, info)]
+
+    def _of_stored(self, achieved: Any, desired: Any, numbers: Any) -> tuple[Any, ...]:
         achieved, desired = (
-            np.array([without_mask(step.observation)[key][-1] for step in steps])
-            for key in (ACHIEVED, DESIRED)
+            np.asarray(x).reshape(numbers.size, *x.shape[2:]) for x in (achieved, desired)
         )
-        paid = np.array([step.reward for step in steps])
-        (computed,) = self._of_stored(achieved[None], desired[None])
-        for step in np.flatnonzero(~np.isclose(computed, paid, atol=1e-4))[:1]:
-            raise UserError(
-                f"{self.game.name} paid {paid[step]:g} for a step, and its compute_reward gives "
-                f"{computed[step]:g} for that step's goals.\nFor --hindsight the two must agree: "
-                "leave out any wrapper that changes rewards or goals."
-            )
-        with user_code(self.game.name, "in compute_reward(), which a JAX game must write in JAX"):
-            jax.eval_shape(self, achieved[None], desired[None])
+        info = self._info_of(list(map(self.log.get, np.asarray(numbers).ravel().tolist())))
+        return tuple(self._where_known(achieved, desired, info).reshape(2, *numbers.shape))
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {"game": self.game, "space": self.space}
+    def _where_known(self, achieved: Any, desired: Any, info: Any, strict: bool = False) -> Any:
+        """Apply the rules, and give NaN where they need an `info` that was not kept."""
+        outcome = np.full((2, len(info)), np.nan, np.float32)
+        known = np.array([each.packed != UNKNOWN for each in info])
+        for rows in filter(np.any, (known, ~known)):
+            try:
+                with self.in_use:
+                    outcome[:, rows] = self._apply(achieved[rows], desired[rows], info[rows])
+            except NotKeptError:
+                if strict and rows is known:
+                    raise
+        return outcome
 
-    @cached_property
-    def _compute_reward(self) -> Any:
-        env = self.game.make_env()
-        if isinstance(inner := env.unwrapped, JaxEnv) and hasattr(inner.game, "compute_reward"):
-            return inner.game.compute_reward
-        if not env.has_wrapper_attr("compute_reward"):
-            raise UserError(
-                f"--hindsight needs the method compute_reward, which {self.game.name} lacks.\n"
-                f"Add compute_reward({ACHIEVED}, {DESIRED}, info), for batches of goals."
-            )
-        return env.get_wrapper_attr("compute_reward")
 
-    def _of_stored(self, achieved: Any, desired: Any) -> np.ndarray:
-        goals = [self._as_observed(np.asarray(each)) for each in (achieved, desired)]
-        count = len(goals[0])
-        with user_code(self.game.name, f"in compute_reward(), on a batch of {count} goals"):
-            rewards = np.asarray(self._compute_reward(*goals, np.full(count, {})), np.float32)
-        if rewards.size != count:
-            raise UserError(
-                f"{self.game.name}'s compute_reward gave the shape {rewards.shape} for {count} "
-                "goals.\nIt must take a batch, and give a reward for each row."
-            )
-        return rewards.reshape(achieved.shape[:2])
+class JaxRules(GoalRules):
+    """Rules that are traced. Their `info` is the game's metrics, which a replay holds."""
 
-    def _as_observed(self, goals: Any) -> Any:
-        """Return stored goals as one flat batch, in the game's own type and with its offsets."""
-        dtype = jax.dtypes.canonicalize_dtype(self.space.dtype)
-        start = np.asarray(getattr(self.space, "start", 0), dtype)
-        flat = goals.astype(dtype).reshape(-1, *goals.shape[2:])
-        return flat + np.broadcast_to(start, flat.shape)
+    def __init__(self, game: Game, rules: JaxGame) -> None:
+        super().__init__(game, partial(getattr, rules))
+        self.metrics = lambda state: jax.tree.map(jnp.asarray, dict(rules.metrics(state)))
+        shapes = jax.eval_shape(lambda: self.metrics(rules.reset(jax.random.key(0))))
+        self.types = {name: shape.dtype for name, shape in shapes.items()}
+        self.judged = jax.jit(self._judged)
+
+    @property
+    def no_info(self) -> Any:
+        return np.False_, {name: np.zeros((), dtype) for name, dtype in self.types.items()}
+
+    def try_on(self, rollout: rl.Rollout, packed: Sequence[bytes]) -> None:
+        super().try_on(jax.device_put(rollout), packed)
+        with suppress(UserError):  # rules that do without an info need none to be kept
+            self._apply(goals := jnp.asarray(self.far_apart), goals, Info.of(UNKNOWN))
+            self.types = {}
+
+    def outcome(self, achieved: Array, desired: Array, info: Any) -> tuple[Array, Array]:
+        flat = jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), (achieved, desired, info))
+        return jax.tree.map(lambda x: x.reshape(achieved.shape[:2]), self._where_known(*flat))
+
+    def keep(self, rollout: rl.Rollout, packed: Sequence[bytes]) -> rl.Rollout:
+        known = np.array([each != UNKNOWN for each in packed])
+        steps = self.judged(rollout, (known, self._info_of(packed)))
+        return _with_goals(rollout, jax.device_get(steps))
+
+    def with_states(self, step: rl.Rollout, states: Any) -> rl.Rollout:
+        """Return one compiled step of each environment with its `goals`, given where it led."""
+        metrics = jax.vmap(self.metrics)(states)
+        kept = {name: metrics[name].astype(dtype) for name, dtype in self.types.items()}
+        return _with_goals(step, self._judged(step, (jnp.ones(len(step.reward), bool), kept)))
+
+    def _info_of(self, packed: Sequence[bytes]) -> dict[str, Any]:
+        infos: list[Any] = [unpack(each) if each != UNKNOWN else {} for each in packed]
+        return {
+            name: np.array([info.get(name, 0) for info in infos], dtype)
+            for name, dtype in self.types.items()
+        }
+
+    def _row_by_row(self, rule: Rule, achieved: Any, desired: Any, info: Any) -> Any:
+        return jax.vmap(rule)(achieved, desired, info)
+
+    def _judged(self, rollout: rl.Rollout, info: Any) -> GoalSteps:
+        return self._judge(rollout, info, self._where_known)._replace(info=info)
+
+    def _where_known(self, achieved: Array, desired: Array, info: Any) -> Any:
+        known, metrics = info
+        outcome = self._apply(achieved, desired, metrics)
+        return jax.tree.map(lambda x: jnp.where(known, x, jnp.nan), outcome) if metrics else outcome
+
+
+def _random_steps(game: Game) -> tuple[rl.Rollout, list[bytes]]:
+    """Return the observations and the rewards of some steps, with their packed infos."""
+    with seeded_globals(0), closing(game.make_env()) as made:
+        env = made if isinstance(made, CheckedEnv) else CheckedEnv(made, game.name, ())
+        env.keeps_info = True
+        play = islice(random_play(env, game.spec, seed=0), CHECKED_STEPS + 1)
+        steps, packed = zip(*((step, env.packed_info) for step in play), strict=True)
+    rows = [
+        (before.following, np.float32(step.reward), step.observation)
+        for before, step in pairwise(steps)
+    ]
+    seen, reward, led_to = jax.tree.map(lambda *column: np.array(column), *rows)
+    unused: Any = None
+    return rl.Rollout(seen, unused, reward, unused, unused, unused, led_to), list(packed[1:])
+
+
+def _with_goals(rollout: rl.Rollout, flat: GoalSteps) -> rl.Rollout:
+    return rollout._replace(goals=jax.tree.map(lambda x: x.reshape(rollout.reward.shape), flat))
+
+
+def _replays(state: Any) -> list[rl.Replay]:
+    leaves = jax.tree.leaves(state, is_leaf=lambda part: isinstance(part, rl.Replay))
+    return [leaf for leaf in leaves if isinstance(leaf, rl.Replay)]

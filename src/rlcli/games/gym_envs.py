@@ -12,6 +12,7 @@ from jaxtyping import Bool, Shaped
 
 from rlcli.errors import UserError
 from rlcli.games.global_random import seed_globals
+from rlcli.games.infos import UNKNOWN, pack
 from rlcli.games.interface import LOST_LIFE, Env, Steps
 from rlcli.games.masks import read_mask
 from rlcli.games.pictures import checked_picture
@@ -29,7 +30,8 @@ class CheckedEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
     """Checks what a game returns, and names the game in its faults.
 
     `info` holds each metric's last value in the episode, or None. `arrays` is
-    the last observation as an agent takes it.
+    the last observation as an agent takes it. If it `keeps_info`, `packed_info` is the last step's,
+    as the game gave it.
     """
 
     def __init__(self, env: Env, name: str, metric_keys: Sequence[str]) -> None:
@@ -37,6 +39,7 @@ class CheckedEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
         self.name, self.space, self.length = name, env.observation_space, 0
         self.columns = {key: column_of(key) for key in metric_keys}
         self.metrics: dict[str, float | None] = dict.fromkeys(self.columns.values())
+        self.keeps_info, self.packed_info = False, UNKNOWN
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -66,6 +69,8 @@ class CheckedEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
             raise self._fault(f"step() must return {STEP_RESULT}: {error}.") from error
         if not abs(reward) < LARGEST:
             raise self._fault(f"its reward is {reward}, which is not finite in 32 bits.")
+        if self.keeps_info:
+            self.packed_info = pack(info)
         return observation, reward, terminated, truncated, self._check(observation, info)
 
     def close(self) -> None:
@@ -111,6 +116,8 @@ class GymEnvs:
     def __init__(self, make_env: Callable[[], CheckedEnv], spec: EnvSpec, count: int) -> None:
         self.spec, self.stack_axis = spec, () if spec.frames else 1
         self.envs = [make_env() for _ in range(count)]
+        for env in self.envs:
+            env.keeps_info = spec.goals is not None
         self.masks = np.ones((count, spec.actions.size), bool) if spec.masked else None
 
     def reset(
@@ -141,6 +148,7 @@ class GymEnvs:
                 name: np.array([info[name] for info in infos], float)
                 for name in self.envs[0].metrics
             },
+            infos=np.array([e.packed_info for e in self.envs], object) if self.spec.goals else None,
         )
 
     def close(self) -> None:

@@ -16,7 +16,8 @@ LOST_LIFE = "rlcli.lost_life"  # in `info`, where no value follows though the ep
 class Steps(NamedTuple):
     """One step of each environment. `metrics` are those of its episode so far, or NaN.
 
-    `discount` is 0 where no value follows, after a termination or a lost life, and else 1.
+    `discount` is 0 where no value follows, after a termination or a lost life, and else 1. `infos`
+    are packed, and only hindsight replay asks for them.
     """
 
     observation: Observation
@@ -25,6 +26,7 @@ class Steps(NamedTuple):
     truncated: Bool[np.ndarray, "env"]
     discount: Float[np.ndarray, "env"]
     metrics: Mapping[str, Float[np.ndarray, "env"]]
+    infos: Shaped[np.ndarray, "env"] | None = None
 
 
 class Envs(Protocol):

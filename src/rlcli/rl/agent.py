@@ -8,6 +8,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, ScalarLike, Shaped
 from rlcli.rl.weights import Weights
 from rlcli.settings.common import Settings
 from rlcli.spaces.actions import ActionSpec
+from rlcli.spaces.goals import GoalSteps
 from rlcli.spaces.spec import Observation
 
 State = Any  # one pytree of all that an agent knows, with a field `weights`
@@ -21,7 +22,7 @@ class Rollout(NamedTuple):
     `terminated` and `truncated` are Gymnasium's, and a reset follows either. `discount` is 1 where
     the next state has a value, and 0 after a termination or a lost life. `next_observation` is what
     the step led to, even at an ending. `reward` is the game's own, and `carry` is what each step
-    was decided with.
+    was decided with. With `--hindsight`, `goals` is what a `Replay` needs for `relabel`.
     """
 
     observation: Observation
@@ -32,6 +33,7 @@ class Rollout(NamedTuple):
     discount: Float[Array, "time env"]
     next_observation: Observation
     carry: Carry = ()
+    goals: GoalSteps | None = None
 
     @property
     def done(self) -> Bool[Array, "time env"]:

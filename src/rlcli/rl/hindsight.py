@@ -27,12 +27,13 @@ def relabel(
     gamma: ScalarLike,
     cut_to: ScalarLike | None = None,
 ) -> Transitions:
-    """Give four in five transitions a goal that their episode achieved later, and its rewards.
+    """Give four in five transitions a goal that their episode achieved later.
 
-    `drawn` is what `replay.read` gave for `index`, with the same `n_step`, `gamma` and `cut_to`.
+    Their rewards and terminations become those for that goal. `drawn` is what `replay.read` gave
+    for `index`, with the same `n_step`, `gamma` and `cut_to`.
     """
-    goals, slots = normaliser.spec.goals, replay.played.shape[1]
-    assert goals
+    goals, record, slots = normaliser.spec.goals, replay.goals, replay.played.shape[1]
+    assert goals and record
     env, slot = jnp.divmod(index[:, None], slots)
     ahead = (slot + jnp.arange(max(goals.horizon, n_step) + 1)[None]) % slots
     # An unplayed slot ends the episode or the ring, so nothing older lies before the first one.
@@ -43,25 +44,33 @@ def relabel(
     later = 1 + (for_goal * steps_left).astype(jnp.int32)
     achieved = without_mask(replay.frame)[ACHIEVED]
     goal = achieved[env, (slot + later) % slots]
-    reached = achieved[env, ahead[:, 1 : n_step + 1]]
-    rewards = goals.reward(reached, jnp.broadcast_to(goal, reached.shape))
+
+    # The game's rules are shown only real steps: past its episode, a window repeats the last one.
+    window = (slot + jnp.minimum(jnp.arange(n_step)[None], steps_left - 1)) % slots
+    reached = achieved[env, (window + 1) % slots]
+    info = jax.tree.map(lambda kept: kept[env, window], record.info)
+    rewards, miss = goals.outcome(reached, jnp.broadcast_to(goal, reached.shape), info)
+    real_miss = record.miss[env, window]
+    ends_at_goal = record.ends(miss) & ~jnp.isinf(real_miss)
+    ends_anyway = replay.terminal[env, window] & ~record.ends(real_miss)
     wanted = jnp.arange(n_step)[None] < (n_step if cut_to is None else cut_to)
-    reward, *_ = jax.vmap(partial(n_step_return, gamma=gamma))(
+    reward, discount, length = jax.vmap(partial(n_step_return, gamma=gamma))(
         reward=normaliser.clip(rewards),
-        terminal=replay.terminal[env, ahead[:, :n_step]],
+        terminal=ends_at_goal | ends_anyway,
         played=played[:, :n_step] & wanted,
     )
-
-    def mostly(new: Array, old: Array) -> Array:
-        return jax.vmap(jnp.where)(for_share[:, 0] < RELABELLED_SHARE, new, old)
+    stacked = jax.vmap(partial(replay.stacked, stack=normaliser.spec.stack))
 
     def with_goal(seen: Observation) -> Observation:
         if isinstance(seen, Masked):
             return seen._replace(observation=with_goal(seen.observation))
-        return seen | {DESIRED: mostly(goal, seen[DESIRED])}
+        return seen | {DESIRED: jnp.broadcast_to(goal, seen[DESIRED].shape)}
 
-    return drawn._replace(
+    relabelled = drawn._replace(
         observation=with_goal(drawn.observation),
-        next_observation=with_goal(drawn.next_observation),
-        reward=mostly(reward, drawn.reward),
+        reward=reward,
+        discount=discount,
+        next_observation=with_goal(stacked(env[:, 0], slot[:, 0] + length)),
     )
+    chosen = (for_share[:, 0] < RELABELLED_SHARE) & ~jnp.isnan(rewards).any(axis=1)
+    return jax.tree.map(partial(jax.vmap(jnp.where), chosen), relabelled, drawn)

@@ -15,6 +15,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, ScalarLike, Shaped
 
 from rlcli.rl.agent import Rollout
+from rlcli.rl.goal_record import GoalRecord
 from rlcli.rl.priorities import Priorities
 from rlcli.rl.returns import n_step_return
 from rlcli.spaces.spec import EnvSpec, Observation
@@ -42,6 +43,7 @@ class Replay(NamedTuple):
     played: Bool[Array, "env slot"]
     newest: Int[Array, "env"]
     priorities: Priorities  # over env x slot; 0 for every slot that must not be drawn
+    goals: GoalRecord | None = None  # with `--hindsight`
 
     @classmethod
     def empty(cls, spec: EnvSpec, *, envs: int, capacity: int) -> Self:
@@ -55,6 +57,7 @@ class Replay(NamedTuple):
             played=jnp.zeros(shape, bool),
             newest=jnp.zeros(envs, jnp.int32),
             priorities=Priorities.zeros(shape[0] * shape[1]),
+            goals=GoalRecord.empty(spec.goals, shape) if spec.goals else None,
         )
 
     def add(self, rollout: Rollout, priority: ArrayLike = 1.0) -> Self:
@@ -81,6 +84,7 @@ class Replay(NamedTuple):
             played=self.played.at[env, after].set(False).at[env, here].set(True),
             newest=newest,
             priorities=priorities.set(env * slots + here, priority),
+            goals=self.goals and self.goals.add((env, here), rollout),
         )
 
     def sample_uniform(self, key: PRNGKeyArray, size: int) -> Int[Array, "size"]:
@@ -127,10 +131,11 @@ class Replay(NamedTuple):
             played=self.played[env, window] & wanted,
             gamma=gamma,
         )
-        observation, next_observation = (self._stack(env, slot + n, stack) for n in (0, length))
+        observation, next_observation = (self.stacked(env, slot + n, stack) for n in (0, length))
         return Transitions(observation, self.action[env, slot], reward, discount, next_observation)
 
-    def _stack(self, env: Int[Array, ""], slot: Int[Array, ""], stack: int) -> Observation:
+    def stacked(self, env: Int[Array, ""], slot: Int[Array, ""], stack: int) -> Observation:
+        """Return the observation whose newest frame is in this slot."""
         slots = self.played.shape[1]
         earlier = self.played[env, (slot - jnp.arange(1, stack)) % slots]
         in_episode = (jnp.cumsum(~earlier) == 0).sum()

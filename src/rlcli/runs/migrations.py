@@ -33,6 +33,7 @@ _EVERY_AGENT = {
 }
 # Format 1 had no dropout, and acting never reads the moments of the returns.
 _NEW = r"(agent\.weights|actor)\.dropout_seed|actor\.normaliser\.(returns\..*|running_return)"
+_GOAL_RECORD = "info|miss|(ended|went_on)_at_goal|nearest_(endings|other)|wrong_(rewards|example)"
 
 
 def settings(stored: Mapping[str, Any], known: Collection[str]) -> dict[str, Any]:
@@ -46,6 +47,11 @@ def steps_agree(facts: Mapping[str, Any]) -> bool:
     """Return whether a state's two counts of its steps agree. Up to format 2 it had no checksum."""
     seeds = facts["epoch_stats"] if "epoch_stats" in facts else facts["tallies"]
     return facts["engine"]["step"] == max((seed["step"] for seed in seeds), default=None)
+
+
+def lacked_by_format_2(name: str) -> bool:
+    """Return whether an array of a state starts afresh: hindsight kept no infos and no endings."""
+    return name == "infos" or bool(re.search(rf"\.goals\.({_GOAL_RECORD})(\.|$)", name))
 
 
 def policy_arrays(stored: Mapping[str, np.ndarray], step: int, envs: int) -> dict[str, np.ndarray]:

@@ -32,7 +32,10 @@ saving = threading.Lock()  # held meanwhile, so that nothing ends the process
 
 
 class Snapshot(NamedTuple):
-    """`arrays` is a pytree whose shapes the settings decide. `facts` is all else, as JSON."""
+    """`arrays` is a pytree whose shapes the settings decide, and whose `bytes` are of any length.
+
+    `facts` is all else, as JSON.
+    """
 
     arrays: Any
     facts: dict[str, Any]
@@ -98,6 +101,13 @@ class SavedState(NamedTuple):
         if self.format == 1:
             stored_as = migrations.state_names(leaves)
             checks -= migrations.DROPPED_FROM_STATE
+        if self.format <= 2:
+            stored_as |= dict.fromkeys(filter(migrations.lacked_by_format_2, leaves))
+        for name in [name for name, leaf in leaves.items() if isinstance(leaf, bytes)]:
+            if stored_as.pop(name):
+                keys = [key for key in self.checks if key.partition("@")[0] == name]
+                leaves[name] = b"".join(self._read([key])[key].data for key in keys)
+                checks -= set(keys)
         blocks = {
             name: _pieces(key, _shape_of(leaves[name])) for name, key in stored_as.items() if key
         }
@@ -176,6 +186,8 @@ def _is_key(leaf: Any) -> bool:
 
 
 def _plain(leaf: Any) -> Any:
+    if isinstance(leaf, bytes):
+        return np.frombuffer(leaf, np.uint8)
     return jax.random.key_data(leaf) if _is_key(leaf) else leaf
 
 

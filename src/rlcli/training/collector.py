@@ -1,6 +1,6 @@
 """Gathers rollouts from environments that are stepped in Python."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import numpy as np
@@ -11,6 +11,8 @@ from rlcli.agents.adapter import AgentAdapter
 from rlcli.errors import diverged
 from rlcli.evaluation.episodes import Episode
 from rlcli.evaluation.seeds import Stream
+from rlcli.games.goal_rules import GoalRules
+from rlcli.games.infos import UNKNOWN
 from rlcli.games.interface import SavableEnvs, Steps
 from rlcli.process import stepped
 from rlcli.runs.states import Snapshot
@@ -43,7 +45,9 @@ class HostCollector:
         self.observation: rl.Observation = jax.device_get(agent.spec.zero_observation(count))
         self.carry = self.initial_carry = jax.device_get(agent.initial_carry(count))
         self.score, self.length = np.zeros(count), np.zeros(count, int)
-        self.step = 0
+        self.step, self.goals = 0, cast(GoalRules | None, agent.spec.goals)
+        if self.goals:
+            self.goals.start(agent.state_shapes, count * rollout_steps)
         self.lost = False  # whether the episodes under way could not be restored
         self.hyperparameters = jax.device_put(agent.hyperparameters, device)
         action_seed = jax.device_put(np.uint32(Stream.ACTIONS.seed(seed)), device)
@@ -53,7 +57,7 @@ class HostCollector:
         )
 
     def collect(self, weights: rl.Weights) -> Collected:
-        transitions, values, episodes = [], [], []
+        transitions, values, infos, episodes = [], [], list[bytes](), []
         if not self.step:
             self.observation = self._fresh_episodes()
         for _ in range(self.rollout_steps):
@@ -68,6 +72,8 @@ class HostCollector:
             stepped.set()
             transitions.append(self._transition(action, steps))
             values.append(value)
+            if self.goals:
+                infos.extend([UNKNOWN] * self.count if steps.infos is None else steps.infos)
 
             done = steps.terminated | steps.truncated
             self.step += self.count
@@ -80,16 +86,21 @@ class HostCollector:
             if done.any():
                 self._reset(done)
         rollout = jax.tree.map(lambda *column: np.array(column), *transitions)
+        if self.goals:
+            rollout = self.goals.keep(rollout, infos)
         return Collected(rollout, np.array(values), episodes)
 
     def snapshot(self) -> Snapshot:
-        arrays = {"games": {name: getattr(self, name) for name in UNDER_WAY}}
+        arrays: dict[str, Any] = {"games": {name: getattr(self, name) for name in UNDER_WAY}}
+        arrays["infos"] = self.goals and self.goals.snapshot()
         games = self.envs.snapshot() if self.step else None
         return Snapshot(arrays, {"step": self.step, "games": games})
 
     def restore(self, saved: Snapshot) -> bool:
         """Replay the episodes under way. Return whether they came to the same observations."""
         vars(self).update(saved.arrays["games"], step=saved.facts["step"])
+        if self.goals:
+            self.goals.restore(saved.arrays["infos"])
         if self.step:
             seen = self.envs.restore(saved.facts["games"])
             self.lost = seen is None or not jax.tree.all(

@@ -11,6 +11,7 @@ from rlcli.agents.adapter import AgentAdapter, Hyperparameters
 from rlcli.evaluation.episodes import Endings
 from rlcli.games.compiled.adapter import CompiledGame
 from rlcli.games.compiled.episode import EpisodeState, where
+from rlcli.games.goals import JaxRules
 
 
 class Environments(NamedTuple):
@@ -57,6 +58,8 @@ class CompiledCollector(NamedTuple):
                 next_observation=observe(after),
                 carry=envs.carry,
             )
+            if isinstance(goals := self.agent.spec.goals, JaxRules):
+                transition = goals.with_states(transition, after.state)
             done = transition.done
             envs = envs._replace(
                 episodes=jax.lax.cond(done.any(), self._reset, lambda _, same: same, done, after),

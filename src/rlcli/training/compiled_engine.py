@@ -13,6 +13,7 @@ from rlcli.agents.adapter import Hyperparameters, UpdateFigures
 from rlcli.errors import UserError, diverged
 from rlcli.evaluation.episodes import Endings
 from rlcli.evaluation.seeds import Stream
+from rlcli.games.goals import check_rewards
 from rlcli.rl.agent import State
 from rlcli.runs.states import Snapshot
 from rlcli.training.compiled_collector import CompiledCollector, Environments
@@ -75,6 +76,7 @@ class CompiledEngine:
         fitting = count * CALL_SECONDS / (perf_counter() - start)
         self.rollouts = int(np.clip(fitting, 1, self.most_rollouts))
         self._check(records.finite)
+        check_rewards(self.agent.spec, self.state[0], self.step)
         played = [self._played(rl.take(records, index)) for index in range(len(self.seeds))]
         self.step += count * self.rollout_size
         return played

@@ -9,6 +9,7 @@ import numpy as np
 from rlcli import rl
 from rlcli.errors import diverged
 from rlcli.evaluation.seeds import Stream
+from rlcli.games.goals import check_rewards
 from rlcli.runs.states import Snapshot
 from rlcli.training.devices import COMPILER_OPTIONS, HostDevices, takes_turns
 from rlcli.training.engine import Report
@@ -83,4 +84,5 @@ class Learner:
         figures = figures.replace(values=np.asarray(figures.values))
         if not math.isfinite(figures.loss()):
             raise diverged("the loss", step + rollout.reward.size)
+        check_rewards(self.agent.spec, self.state, step)
         self.figures = added(self.figures, sums_of(figures))
