@@ -1,5 +1,8 @@
 """Files that outlast a power cut, a spreadsheet and a damaged cache."""
 
+import errno
+import fcntl
+import json
 import os
 import subprocess
 import sys
@@ -10,8 +13,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from helpers import ENVIRONMENT
-from in_process import cli
+import rlcli
+from helpers import ENVIRONMENT, contents
+from in_process import SHORT, cli
 from rlcli import UserError
 from rlcli.cache import DiskCache
 from rlcli.runs import checkpoints, durable, states
@@ -57,6 +61,40 @@ def test_a_failed_replacement_leaves_the_old_and_no_draft(tmp_path):
         draft.write_text("ne")
         raise OSError("full")
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("a", "old")]
+
+
+def test_a_users_file_keeps_its_link_and_its_permissions(tmp_path):
+    (real := tmp_path / "real").write_text("old")
+    real.chmod(0o600)
+    (tmp_path / "link.png").symlink_to(real)
+    with durable.saving(tmp_path / "link.png") as draft:
+        draft.write_text("new")
+        assert (draft.suffix, real.read_text()) == (".png", "old")
+    assert (real.read_text(), real.stat().st_mode & 0o777) == ("new", 0o600)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["link.png", "real"]
+
+
+def test_a_folder_that_appeared_meanwhile_is_not_replaced(tmp_path):
+    with pytest.raises(UserError, match="Cannot write"), durable.saving(tmp_path / "a") as draft:
+        draft.mkdir()
+        (tmp_path / "a" / "theirs").mkdir(parents=True)
+    assert list(tmp_path.rglob("*")) == [tmp_path / "a", tmp_path / "a" / "theirs"]
+
+
+def test_on_macos_the_drive_is_flushed_too(tmp_path, monkeypatch):
+    calls, answers = [], iter([errno.ENOTSUP, errno.EIO])
+
+    def refuse(_, command):
+        calls.append(command)
+        raise OSError(next(answers), "refused")
+
+    monkeypatch.setattr(sys, "platform", "darwin")
+    monkeypatch.setattr(fcntl, "F_FULLFSYNC", 51, raising=False)
+    monkeypatch.setattr(fcntl, "fcntl", refuse)
+    durable.sync(tmp_path)
+    with pytest.raises(OSError, match="refused"):
+        durable.sync(tmp_path)
+    assert calls == [51, 51]
 
 
 def test_with_best_gone_last_is_offered(tmp_path):
@@ -141,3 +179,46 @@ def test_a_failed_write_of_arrays_raises_and_prints_nothing(tmp_path):
     command = [sys.executable, "-c", FILLS_THE_DISK]
     ended = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert "File too large" in ended.stdout and not ended.stderr
+
+
+RUNS_OUT_OF_ROOM = """
+import json, resource, sys
+from in_process import cli
+from rlcli import UserError
+for room, *command in json.loads(sys.argv[1]):
+    resource.setrlimit(resource.RLIMIT_FSIZE, (room, resource.RLIM_INFINITY))
+    try:
+        cli(*command)
+    except UserError as error:
+        print(error)
+"""
+
+
+@pytest.mark.slow
+def test_with_no_room_each_of_a_users_files_stays_as_it_was(tmp_path):
+    run = rlcli.train("a2c", "CartPole-v1", out=tmp_path / "run", **SHORT)
+    play, out = ["--checkpoint", str(run / "checkpoints/last")], tmp_path / "out"
+    test, display = (["test", *play, "--episodes", 1], ["display", *play, "--episodes", 1])
+    header = "episode,steps,reward,reward_per_step,truncated\n"
+    commands = [
+        [500, "plot", str(run), "--column", "loss", "--out", "a.svg"],
+        [500, "inspect", *play, "--out", "a.png"],
+        [500, "inspect", *play, "--npz", "a.npz"],
+        [500, "export", *play, "--out", "a.onnx"],
+        [500, *test, "--video", "a.mp4"],
+        [500, *display, "--video", "a.gif"],
+        [500, *display, "--best-frame", "a.jpg"],
+        [len(header) + 3, *display, "--log", "a.csv"],
+        [9_000, *test, "--record", "a-v0"],
+    ]
+    out.mkdir()
+    for *_, name in commands[:-1]:
+        (out / name).write_text(header)
+    before = contents(out)
+    environment = ENVIRONMENT | {"MINARI_DATASETS_PATH": ".", "PYTHONDONTWRITEBYTECODE": "1"}
+    environment["JAX_ENABLE_COMPILATION_CACHE"] = "false"  # others would find its stubs
+    script = f"import sys; sys.path.append({str(Path(__file__).parent)!r}){RUNS_OUT_OF_ROOM}"
+    command = [sys.executable, "-c", script, json.dumps(commands)]
+    shown = subprocess.check_output(command, cwd=out, env=environment, text=True)
+    assert shown.splitlines() == [f"Cannot write {x[-1]}: File too large." for x in commands]
+    assert contents(out) == before

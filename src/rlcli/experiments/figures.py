@@ -9,10 +9,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from rlcli.errors import UserError, writing
+from rlcli.errors import UserError
 from rlcli.experiments.curves import Chart, Curve
 from rlcli.experiments.inspection import Inspection
 from rlcli.experiments.layers import Layer
+from rlcli.runs.durable import saving
 
 FORMATS = (".png", ".svg", ".pdf")
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")  # Okabe-Ito
@@ -143,5 +144,5 @@ def _mosaic(tiles: np.ndarray, across: int | None = None) -> np.ndarray:
 
 
 def save(figure: Figure, path: Path) -> None:
-    with writing(path):
-        figure.savefig(path, dpi=150)
+    with saving(path) as draft:
+        figure.savefig(draft, dpi=150)

@@ -1,10 +1,15 @@
 """Replacing a file or a folder whole, so that a kill or a power cut leaves the old or the new."""
 
+import errno
 import os
 import shutil
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from rlcli.errors import writing
 
 
 @contextmanager
@@ -27,6 +32,42 @@ def replacing(path: Path) -> Iterator[Path]:
         remove(old)
     finally:
         remove(draft)
+
+
+@contextmanager
+def saving(path: Path) -> Iterator[Path]:
+    """Like `replacing`, for a file or a new folder that the user named. It raises `UserError`.
+
+    The draft has the same name, from which libraries tell the format. A link is followed, a file
+    keeps its permissions, and a folder with anything in it is never replaced.
+    """
+    with writing(path):
+        target = path.resolve()
+        if target.is_fifo() or target.is_char_device():  # there is no content to lose
+            yield path
+            return
+        with TemporaryDirectory(".draft", ".rlcli-", target.parent) as drafts:
+            yield (draft := Path(drafts, path.name))
+            for each in (*draft.rglob("*"), draft):
+                sync(each)
+            if target.is_file():
+                shutil.copymode(target, draft)
+            draft.replace(target)
+        sync(target.parent)
+
+
+@contextmanager
+def appending(path: Path) -> Iterator[None]:
+    """Take back what was added to a file, if adding it fails."""
+    existed, size = path.exists(), path.stat().st_size if path.is_file() else None
+    try:
+        yield
+    except BaseException:
+        if size is not None and path.stat().st_size > size:
+            os.truncate(path, size)
+        elif not existed and path.is_file():
+            path.unlink()
+        raise
 
 
 def write_whole(path: Path, text: str) -> None:
@@ -55,8 +96,21 @@ def sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDWR if is_windows else os.O_RDONLY)
     try:
         os.fsync(descriptor)
+        _flush_drive(descriptor)
     finally:
         os.close(descriptor)
+
+
+def _flush_drive(descriptor: int) -> None:
+    """On macOS, `fsync` leaves the data in the drive's cache."""
+    if sys.platform == "darwin":
+        import fcntl
+
+        try:
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+        except OSError as error:  # a network's file system has no such call
+            if error.errno not in (errno.ENOTSUP, errno.ENOTTY, errno.EINVAL):
+                raise
 
 
 def remove(path: Path) -> None:

@@ -19,6 +19,7 @@ from rlcli.evaluation.episodes import Episode
 from rlcli.evaluation.evaluation import Evaluation
 from rlcli.evaluation.settings import DisplaySettings
 from rlcli.games.game import Game
+from rlcli.runs.durable import appending
 from rlcli.runs.table import Table
 from rlcli.training.interrupts import stop_on_signal
 
@@ -45,7 +46,9 @@ def run_display(
     with stop_on_signal() as stop, ExitStack() as stack:
         screen = _open_screen(game, out)
         scenes = evaluation.scenes()
-        for part in filter(None, (screen, recording, best, scenes)):
+        if recording:
+            stack.enter_context(recording)
+        for part in filter(None, (screen, scenes)):
             stack.callback(part.close)
         due = time.monotonic()
         for scene in scenes:
@@ -64,7 +67,8 @@ def run_display(
                     out.print(reports.episode_line(scene.number, episode, evaluation))
                 if rows:
                     ending = {"truncated": int(episode.truncated)}
-                    rows.append([{"episode": scene.number} | reports.figures(episode) | ending])
+                    with appending(rows.path):
+                        rows.append([{"episode": scene.number} | reports.figures(episode) | ending])
             if screen:
                 due = max(due + 1 / fps, time.monotonic())
                 time.sleep(max(due - time.monotonic(), 0))
@@ -72,6 +76,8 @@ def run_display(
             if stop.is_set() or (screen and screen.dismissed):
                 out.print(f"Stopped after {len(episodes)} of {settings.episodes} episodes.")
                 break
+    if best:
+        best.save()
 
     if as_json:
         print(json.dumps(evaluation.report(episodes)))

@@ -12,12 +12,13 @@ from rich.text import Text
 from rlcli.cli.views import reports
 from rlcli.cli.views.console import console, errors, table
 from rlcli.cli.views.media import check_writable
-from rlcli.errors import UserError, writing
+from rlcli.errors import UserError
 from rlcli.evaluation.loading import SavedPolicy
 from rlcli.experiments.figures import FORMATS, draw_network
 from rlcli.experiments.inspection import Inspection, inspect
 from rlcli.experiments.settings import InspectSettings
 from rlcli.runs import folder
+from rlcli.runs.durable import saving
 from rlcli.runs.parts import Parts
 from rlcli.settings.fields import as_flag_value
 
@@ -60,7 +61,7 @@ def run_inspect(
         draw_network(inspection, out)
     console.print(f"Picture: {out}" if out else "For a picture, add --out FILE.png.")
     if npz:
-        with writing(npz), npz.open("wb") as file:
+        with saving(npz) as draft, draft.open("wb") as file:
             np.savez(file, allow_pickle=False, **arrays)
         console.print(f"Arrays: {npz}")
 

@@ -1,18 +1,22 @@
-"""Videos and pictures. Each checks its file when it is made, and writes nothing before a frame."""
+"""Videos and pictures. Each checks its file when it is made, and writes it whole or not at all."""
 
 import math
 import os
 import subprocess
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, contextmanager
+from io import BytesIO
 from pathlib import Path
+from typing import IO
 
 import imageio_ffmpeg
 import numpy as np
 from PIL import Image, ImageOps
 
 from rlcli.cli.views.picture import enlarged
-from rlcli.errors import UserError, file_access, writing
+from rlcli.errors import UserError, file_access
 from rlcli.evaluation.evaluation import Scene
+from rlcli.runs.durable import saving
 
 # A palette for each frame lets a GIF be streamed; one for all would hold every frame in memory.
 PALETTES = "split[a][b];[a]palettegen=stats_mode=single[p];[b][p]paletteuse=new=1:dither=none"
@@ -37,39 +41,48 @@ def check_writable(path: Path, suffixes: Collection[str] = ()) -> None:
             raise UserError(f"Cannot write {path}: {nearest} is read-only, or is not a folder.")
 
 
-class Video:
-    """An .mp4 or a .gif, streamed to ffmpeg frame by frame."""
+class Video(ExitStack):
+    """An .mp4 or a .gif, streamed to ffmpeg. It appears when its `with` ends without an error."""
 
     def __init__(self, path: Path, fps: float) -> None:
+        super().__init__()
         check_writable(path, ENCODERS)
         self.path, self.format = path, path.suffix.lower()
         self.fps = min(fps, FASTEST[self.format])
-        self.ffmpeg: subprocess.Popen[bytes] | None = None
+        self.frames: IO[bytes] | None = None
 
     def add(self, frame: Image.Image) -> None:
-        with file_access(f"write {self.path}"):
-            if not self.ffmpeg:
-                self.size, self.ffmpeg = frame.size, self._start(*frame.size)
-            assert self.ffmpeg.stdin
+        if not self.frames:
+            self.size, self.frames = frame.size, self.enter_context(self._encoding(*frame.size))
+        try:
             # A game's picture may change its shape, and a video cannot.
-            self.ffmpeg.stdin.write(ImageOps.pad(frame, self.size).tobytes())
+            self.frames.write(ImageOps.pad(frame, self.size).tobytes())
+        except OSError:
+            self.close()  # which raises with ffmpeg's reason
+            raise
 
-    def close(self) -> None:
-        if self.ffmpeg:
-            _, complaint = self.ffmpeg.communicate()
-            if self.ffmpeg.returncode:
-                raise UserError(f"Cannot write {self.path}:\n{complaint.decode().strip()}")
-
-    def _start(self, width: int, height: int) -> subprocess.Popen[bytes]:
-        self.path.parent.mkdir(parents=True, exist_ok=True)
+    @contextmanager
+    def _encoding(self, width: int, height: int) -> Iterator[IO[bytes]]:
+        """Yield ffmpeg's input."""
+        program = [imageio_ffmpeg.get_ffmpeg_exe(), "-loglevel", "error", "-xerror"]
         source = f"-f rawvideo -pix_fmt rgb24 -s {width}x{height} -r {self.fps} -i -".split()
-        target = [*ENCODERS[self.format], "-y", f"file:{self.path}"]
-        return subprocess.Popen(
-            [imageio_ffmpeg.get_ffmpeg_exe(), "-loglevel", "error", "-xerror", *source, *target],
-            stdin=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            start_new_session=True,  # Ctrl-C must not reach it before the file is finished
-        )
+        with saving(self.path) as draft:
+            ffmpeg = subprocess.Popen(
+                [*program, *source, *ENCODERS[self.format], "-y", f"file:{draft}"],
+                stdin=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                restore_signals=False,  # so a limit on a file's size is an error with a reason
+                start_new_session=True,  # Ctrl-C must not reach it before the file is finished
+            )
+            assert ffmpeg.stdin
+            try:
+                yield ffmpeg.stdin
+            finally:
+                _, complaint = ffmpeg.communicate()
+            if ffmpeg.returncode or complaint:  # it can fail to close the file, and exit with 0
+                lines = complaint.decode(errors="replace").splitlines()
+                reason = lines[0].rpartition(": ")[2] if lines else "ffmpeg was killed"
+                raise OSError(reason)
 
 
 class BestFrame:
@@ -84,7 +97,10 @@ class BestFrame:
         if scene.moment.episode.score > self.score:
             self.score, self.picture = scene.moment.episode.score, scene.picture
 
-    def close(self) -> None:
+    def save(self) -> None:
         if self.picture is not None:
-            with writing(self.path):
-                enlarged(self.picture).save(self.path)
+            content = BytesIO()  # given a file, Pillow does not notice a write that is cut short
+            kind = Image.registered_extensions()[self.path.suffix.lower()]
+            enlarged(self.picture).save(content, kind)
+            with saving(self.path) as draft:
+                draft.write_bytes(content.getvalue())

@@ -1,11 +1,14 @@
 """What `rlcli test` prints, and its progress bar."""
 
 import json
+import signal
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
+from typing import NoReturn
 
+import typer
 from rich.progress import MofNCompleteColumn, Progress
 
 from rlcli.cli.views import reports
@@ -14,6 +17,7 @@ from rlcli.cli.views.media import Video
 from rlcli.cli.views.picture import compose
 from rlcli.evaluation.episodes import Episode
 from rlcli.evaluation.evaluation import Evaluation
+from rlcli.process import STOP_SIGNALS
 
 
 def run_test(
@@ -25,7 +29,7 @@ def run_test(
     if dataset is not None:
         from rlcli.export.minari_dataset import record
 
-        with episode_bar(len(evaluation.seeds)) as advance:
+        with _leaving_no_draft(), episode_bar(len(evaluation.seeds)) as advance:
             episodes = record(evaluation, dataset, advance)
         if recording:
             _film(evaluation, recording)
@@ -50,13 +54,36 @@ def episodes_with_bar(evaluation: Evaluation) -> list[Episode]:
 
 def _film(evaluation: Evaluation, video: Video) -> list[Episode]:
     episodes, scenes = [], evaluation.scenes()
-    with episode_bar(len(evaluation.seeds)) as advance, closing(video), closing(scenes):
+    with _leaving_no_draft(), episode_bar(len(evaluation.seeds)) as advance, video, closing(scenes):
         for scene in scenes:
             video.add(compose(scene, evaluation.policy.game))
             if scene.moment.over:
                 episodes.append(scene.moment.episode)
                 advance()
     return episodes
+
+
+class _Signalled(BaseException):
+    """Like KeyboardInterrupt, it passes through a game's code without being taken for its fault."""
+
+
+@contextmanager
+def _leaving_no_draft() -> Iterator[None]:
+    """Turn each signal that would kill the process into an exit, on which drafts are removed."""
+
+    def unwind(number: int, _: object) -> NoReturn:
+        raise _Signalled(number)
+
+    deadly = [number for number in STOP_SIGNALS if signal.getsignal(number) == signal.SIG_DFL]
+    for number in deadly:
+        signal.signal(number, unwind)
+    try:
+        yield
+    except _Signalled as signalled:
+        raise typer.Exit(128 + signalled.args[0]) from None
+    finally:
+        for number in deadly:
+            signal.signal(number, signal.SIG_DFL)
 
 
 @contextmanager
