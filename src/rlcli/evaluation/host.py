@@ -26,6 +26,7 @@ class Moment(NamedTuple):
     """A decision, its reward, and the episode up to it. `number` is that of the episode's seed.
 
     The observations are as the game gave them, and are kept only where every step is asked for.
+    `truncated` is the game's own flag, which a step that also terminated may have.
     """
 
     number: int
@@ -37,6 +38,7 @@ class Moment(NamedTuple):
     observation: Any = None
     mask: np.ndarray | None = None
     next_observation: Any = None
+    truncated: bool = False
 
 
 @dataclass
@@ -107,7 +109,8 @@ def play(
                 decision = rl.take(jax.device_get(decisions), row)
                 watched = {name: info[name] for name in game.watched}
                 outcome = float(reward), episode, over, watched
-                yield Moment(slot.number, decision, *outcome, *before, slot.observation)
+                after = slot.observation, bool(truncated)
+                yield Moment(slot.number, decision, *outcome, *before, *after)
         yield None
 
 
