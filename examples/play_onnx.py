@@ -1,11 +1,14 @@
 """Play an exported policy with onnxruntime and Gymnasium alone: no JAX, and no rlcli.
 
-ORT_DISABLE_TELEMETRY=1 python examples/play_onnx.py policy.onnx [SEED...]
+python examples/play_onnx.py policy.onnx [SEED...]
 """
 
 import json
+import os
 import sys
 import time
+
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # else onnxruntime reports to its makers
 
 import gymnasium
 import numpy as np

@@ -87,6 +87,36 @@ def test_the_combinations_are_all_the_actions_of_a_space_even_a_stored_one(space
     assert actions.combination_of(every).tolist() == list(range(len(sent)))
 
 
+@pytest.mark.parametrize(
+    ("low", "high"), [(0, 0.1), (0.7, 0.9), (-0.3, -0.1), (1e-50, 1), (-1e300, 1e300), (0.5, 0.5)]
+)
+def test_a_compiled_game_is_sent_actions_within_bounds_of_64_bits(low, high):
+    actions = action_spec(Box(low, high, (1,), np.float64))
+    sent = np.float64(jax.jit(jax.vmap(actions.to_env))(jnp.array([[-2], [-1], [0.3], [1], [2]])))
+    assert low <= sent.min() and sent.max() <= high
+    assert (sent[0, 0], sent[-1, 0]) == approx(np.clip([low, high], -3.4028235e38, 3.4028235e38))
+
+
+def test_an_action_keeps_its_place_between_bounds_that_are_far_from_zero():
+    actions = action_spec(Box(1e9, 1e9 + 2, (1,), np.float64))
+    chosen = np.linspace(-1, 1, 21, dtype="f4")[:, None]
+    assert actions.to_env(chosen) - 1e9 == approx(chosen + 1, abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    "space",
+    [
+        Box(0.1, 0.1, (1,), np.float64),
+        Discrete(3, start=2**31 - 2),
+        MultiDiscrete([2], start=[2**40]),
+    ],
+)
+def test_a_compiled_game_is_refused_actions_that_32_bits_cannot_hold(space):
+    actions = action_spec(space)
+    with pytest.raises(UserError, match=r"compiled game gets actions in \w+32"):
+        actions.to_env(actions.zeros())
+
+
 def test_a_multi_categorical_by_hand():
     logits = jnp.log(jnp.array([1, 3, 2, 2, 4.0]))
     policy = rl.MultiCategorical.from_logits(logits, (2, 3))

@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -183,6 +184,35 @@ def test_an_atari_policy_scores_as_in_test_where_neither_jax_nor_rlcli_can_be_im
         text=True,
     )
     assert json.loads(played.stdout)["returns"] == report["returns"] != [0] * 3
+
+
+@pytest.mark.parametrize(
+    "actions",
+    [
+        Box(np.array([0.7, 1e9 + 1, -1e300]), np.array([0.9, 1e9 + 2, 0.1]), dtype=np.float64),
+        Box(np.float16([100, -6e4]), np.float16([101, 6e4]), dtype=np.float16),
+        Discrete(3, start=2**40),
+        Box(2**60 + 127, 2**60 + 129, (2,), np.int64),
+    ],
+    ids=["float64", "float16", "far start", "far integers"],
+)
+def test_an_action_stays_inside_its_space_whatever_the_bounds(tmp_path, actions):
+    session, policy, _ = exported(tmp_path, "ppo", actions=actions, activation="relu")
+    observations = np.random.default_rng(0).normal(0, 80, (200, 5))
+    (got,) = session.run(["action"], {"observation": observations})
+    for batch in (got, policy.act_batch(observations, True), map(policy.act, observations[:5])):
+        assert all(action in actions for action in batch)
+    assert got.dtype == actions.dtype and len(np.unique(got, axis=0)) > 1
+
+
+@pytest.mark.parametrize("source", ["examples/play_onnx.py", "docs/export.md"])
+def test_an_example_turns_telemetry_off_before_it_imports_onnxruntime(monkeypatch, source):
+    text = (EXAMPLES.parent / source).read_text().split("```python\n")[source.endswith(".md")]
+    monkeypatch.delenv("ORT_DISABLE_TELEMETRY")
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    with pytest.raises(ImportError, match="onnxruntime"):
+        exec(text.partition("```")[0], {})
+    assert os.environ["ORT_DISABLE_TELEMETRY"] == "1"
 
 
 class Sorting(nn.Module):

@@ -10,14 +10,14 @@ import jax
 import numpy as np
 import onnxruntime
 
-from rlcli.errors import UserError, writing
+from rlcli.errors import UserError
 from rlcli.evaluation.evaluation import Evaluation
 from rlcli.evaluation.host import Moment
 from rlcli.evaluation.loading import SavedPolicy
 from rlcli.evaluation.policy import Policy
 from rlcli.evaluation.settings import PlaySettings
 from rlcli.export import policy_model as model
-from rlcli.runs.durable import replacing
+from rlcli.runs.durable import saving
 from rlcli.spaces.actions import BoxActions
 from rlcli.spaces.observations import map_parts, observed_spaces
 
@@ -52,7 +52,7 @@ def export_policy(saved: SavedPolicy, path: Path) -> Exported:
         ) from error
     with jax.default_matmul_precision("highest"):  # a GPU's TF32 rounds by as much as TOLERANCE
         steps = _check(session, evaluation)
-    with writing(path), replacing(path) as draft:
+    with saving(path) as draft:
         draft.write_bytes(content)
     return Exported(evaluation, session.get_inputs(), session.get_outputs(), steps)
 
@@ -95,8 +95,10 @@ def _agrees(policy: Policy, moment: Moment, action: np.ndarray, next_state: Any 
         if not np.allclose(next_state, wanted_state, rtol=TOLERANCE, atol=TOLERANCE):
             return False
     if isinstance(actions, BoxActions):
-        error = abs(action - actions.to_env(decision.action))
-        return bool((error <= TOLERANCE * (actions.space.high - actions.space.low)).all())
+        wanted, space = actions.to_env(decision.action), actions.space
+        slack = TOLERANCE * space.high.astype(float) - TOLERANCE * space.low.astype(float)
+        rounding = 4 * np.finfo(space.dtype).eps * abs(wanted)
+        return bool((abs(action.astype(float) - wanted) <= slack + rounding).all())
     chosen = (action.ravel().astype(int) - actions.start).reshape(np.shape(decision.action))
     ours, its = (decision.scores[actions.positions(x)] for x in (decision.action, chosen))
     scale = abs(decision.scores[np.isfinite(decision.scores)]).max()

@@ -10,12 +10,13 @@ import onnx
 from gymnasium.spaces import Discrete, MultiDiscrete
 from jax.flatten_util import ravel_pytree
 
-from rlcli import __version__, plugins
+from rlcli import __version__
 from rlcli.evaluation.actor import EvalMode
 from rlcli.evaluation.evaluation import Evaluation
 from rlcli.evaluation.policy import Policy
 from rlcli.export.tensors import INPUT, Port, Tensor, cast, model_of, needed_for, op
 from rlcli.export.translation import translate
+from rlcli.runs.sharing import shareable, shareable_protocol
 from rlcli.spaces.observations import observed_spaces
 from rlcli.user_code import user_code
 
@@ -38,6 +39,9 @@ def policy_model(evaluation: Evaluation) -> onnx.ModelProto:
             [np.zeros(port.shape, dtype) for port, dtype in zip(ports, types, strict=True)],
             [cast(port.tensor, dtype) for port, dtype in zip(ports, types, strict=True)],
         )
+    with jax.enable_x64():  # the network has 32 bits, and the action space may have 64
+        example = np.zeros(spec.actions.zeros().shape, "f4" if spec.actions.continuous else "i8")
+        (action,) = translate(spec.actions.to_env, [example], [cast(action, example.dtype)])
     inputs = [*parts.values(), *[mask] * spec.masked]
     outputs = [_output(ACTION, action, spec.action_space.dtype, spec.action_space.shape)]
     metadata = _metadata(evaluation)
@@ -61,7 +65,7 @@ def as_state(carry: Any) -> np.ndarray:
 
 
 def _decide(policy: Policy, *arrays: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """Return the greedy action and the next state, for one example of each input."""
+    """Return the agent's greedy action and the next state, for one example of each input."""
     spec, (*parts, mask, state) = policy.spec, arrays
 
     def as_batch(x: jax.Array, space: Any) -> jax.Array:
@@ -73,7 +77,7 @@ def _decide(policy: Policy, *arrays: jax.Array) -> tuple[jax.Array, jax.Array]:
     batch = spec.with_mask(batch, mask[None] if spec.masked else None)
     carry, zero = ravel_pytree(policy.actor.agent.initial_carry(1))[1](state), jnp.zeros(1, "u4")
     decision = policy.actor.decide_traced(policy.weights, batch, carry, zero, zero, EvalMode())
-    return spec.actions.to_env(decision.action[0]), ravel_pytree(decision.carry)[0]
+    return decision.action[0], ravel_pytree(decision.carry)[0]
 
 
 def _input(name: str, dtype: Any, shape: Any) -> Port:
@@ -87,12 +91,12 @@ def _output(name: str, tensor: Tensor, dtype: Any, shape: Any) -> Port:
 def _metadata(evaluation: Evaluation) -> dict[str, str]:
     settings, game = evaluation.saved.settings, evaluation.policy.game
     return {
-        "agent": plugins.short(settings.agent),
+        "agent": shareable(settings.agent),
         "step": str(evaluation.saved.checkpoint.step),
-        "game": plugins.short(settings.game),
-        "game_args": json.dumps(dict(game.args), default=str),
-        "wrappers": json.dumps([plugins.short(name) for name in settings.wrappers]),
-        "preprocessing": game.protocol.replace(game.name, plugins.short(game.name)),
+        "game": shareable(settings.game),
+        "game_args": json.dumps(shareable(game.args), default=str),
+        "wrappers": json.dumps(shareable(settings.wrappers)),
+        "preprocessing": shareable_protocol(game),
         "observation_space": str(game.observation_space),
         "action_space": str(game.action_space),
     }

@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from rlcli.errors import UserError
 from rlcli.spaces.masks import random_allowed
-from rlcli.spaces.multi_discrete import MultiDiscreteActions
+from rlcli.spaces.multi_discrete import MultiDiscreteActions, check_jax_holds
 
 
 class DiscreteActions:
@@ -21,7 +21,7 @@ class DiscreteActions:
     description, continuous = "Discrete actions", False
 
     def __init__(self, space: Discrete[Any]) -> None:
-        self.size, self.start = int(space.n), int(space.start)
+        self.space, self.size, self.start = space, int(space.n), int(space.start)
         self.choices: tuple[int, ...] = (self.size,)
         self.combinations = self.size
 
@@ -39,8 +39,11 @@ class DiscreteActions:
 
     def to_env(self, action: Any) -> Any:
         """Return what the game is sent for an action, or for a batch of them."""
-        action = action + self.start
-        return int(action) if isinstance(action, np.integer) else action
+        if isinstance(action, jax.Array):
+            check_jax_holds(self.space, self.start, self.start + self.size - 1, action.dtype)
+            return action + self.start
+        sent = np.asarray(action, np.int64) + self.start
+        return sent.astype(self.space.dtype) if sent.ndim else int(sent)
 
     def to_each_env(self, actions: np.ndarray) -> list[int]:
         """Return what each of a batch of environments is sent."""
@@ -81,7 +84,8 @@ class BoxActions:
     def to_env(self, action: Any) -> Any:
         """Return what the game is sent for an action, or for a batch of them."""
         xp: Any = jnp if isinstance(action, jax.Array) else np
-        low, high = self.space.low, self.space.high
+        low, high = (self.space.low, self.space.high) if xp is np else self._bounds_in_jax()
+        action = action.astype(np.promote_types(action.dtype, low.dtype))  # far bounds need it
         share = (xp.clip(action, -1, 1).reshape((*action.shape[:-1], *low.shape)) + 1) / 2
         action = xp.clip((1 - share) * low + share * high, low, high)
         return np.asarray(action, self.space.dtype) if xp is np else action
@@ -93,6 +97,25 @@ class BoxActions:
     def counts(self, actions: Any) -> Any:
         """Return zeros: continuous actions are not counted."""
         return np.zeros(self.size, np.int32)
+
+    def _bounds_in_jax(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the bounds in JAX's type, rounded inwards: 0.1 is more than that in 32 bits."""
+        dtype = jax.dtypes.canonicalize_dtype(np.promote_types(self.space.dtype, np.float32))
+        low, high = _rounded_up(self.space.low, dtype), -_rounded_up(-self.space.high, dtype)
+        if (low > high).any():
+            raise UserError(
+                f"A compiled game gets actions in {dtype}, and none lies within {self.space}.\n"
+                f"Give the space the type {dtype}."
+            )
+        return low, high
+
+
+def _rounded_up(bound: np.ndarray, dtype: Any) -> np.ndarray:
+    """Return the least number of a type that is not below a bound. XLA takes subnormals for 0."""
+    with np.errstate(over="ignore"):
+        near = bound.astype(dtype)
+        near = np.where(near < bound, np.nextafter(near, np.inf, dtype=dtype), near)
+    return np.where(near > 0, np.maximum(near, np.finfo(dtype).tiny), near)
 
 
 ActionSpec = DiscreteActions | MultiDiscreteActions | BoxActions

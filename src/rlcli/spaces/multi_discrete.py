@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from gymnasium import Space
 from gymnasium.spaces import Box, MultiBinary, MultiDiscrete
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, Shaped
 
@@ -32,7 +33,8 @@ class MultiDiscreteActions:
             case MultiBinary():
                 start, counts = np.zeros(space.shape), np.full(space.shape, 2)
             case Box():
-                start, counts = space.low, space.high.astype(float) - space.low + 1
+                start = space.low  # Python's integers neither round nor overflow
+                counts = np.asarray(space.high.astype(object) - start.astype(object) + 1, float)
         if counts.size * float(counts.max()) > MOST_CHOICES:
             raise UserError(
                 f"{space} has more than {MOST_CHOICES:,} choices.\n"
@@ -62,6 +64,9 @@ class MultiDiscreteActions:
 
     def to_env(self, action: Any) -> Any:
         """Return what the game is sent for an action, or for a batch of them."""
+        if isinstance(action, jax.Array):
+            highest = int((self.start + self.choices - 1).max())
+            check_jax_holds(self.space, int(self.start.min()), highest, action.dtype)
         action = action + np.broadcast_to(self.start, action.shape)
         action = action.reshape((*action.shape[:-1], *self.space.shape))
         return action if isinstance(action, jax.Array) else action.astype(self.space.dtype)
@@ -100,6 +105,15 @@ class MultiDiscreteActions:
         """Whether each combination makes each choice."""
         actions = np.stack(np.unravel_index(np.arange(self.combinations), self.choices), axis=-1)
         return np.eye(self.size, dtype=bool)[self.positions(actions)].any(axis=1)
+
+
+def check_jax_holds(space: Space[Any], lowest: int, highest: int, dtype: Any) -> None:
+    """Raise `UserError` unless a type of JAX's holds all the integers of an action space."""
+    if not np.iinfo(dtype).min <= lowest <= highest <= np.iinfo(dtype).max:
+        raise UserError(
+            f"A compiled game gets actions in {dtype}, which cannot hold those of {space}.\n"
+            "Let the space start at 0."
+        )
 
 
 def by_part(
