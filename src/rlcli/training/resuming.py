@@ -23,6 +23,7 @@ from rlcli.training.recorder import logged_before
 from rlcli.training.resolution import Resolved
 from rlcli.training.run import in_turn
 from rlcli.training.start import Start
+from rlcli.training.trackers import catch_up
 
 
 class Resumption(NamedTuple):
@@ -92,9 +93,10 @@ def resumption(
             callbacks=(),
             parts=stored.given,
         )
+        plan = plan_of(resolved, root, seed_count)
         groups = [
             _going_on(group, lengthened=bool(length))
-            for group in plan_of(resolved, root, seed_count).groups(root)
+            for group in plan.groups(root)
             if length or not all(map(folder.has_finished, group.folders.values()))
         ]
         for later in groups[1:]:  # the first one's state is checked as it loads
@@ -105,6 +107,9 @@ def resumption(
             groups = [group._replace(callbacks=own) for group in groups]
             remember(root, settings, stored.given._replace(callbacks=own))
         changed = settings if settings != stored.stored else None
+        for seed, run in plan.folders.items():
+            if not length and folder.has_finished(run):
+                catch_up(run, plan.only(seed).settings)
         yield Resumption(root, groups, changed, lengthened=bool(length))
 
 
