@@ -139,6 +139,8 @@ def test_a_tracker_that_fails_to_the_end_catches_up_later(store, monkeypatch, me
         failing(patch, method, range(1000))
         run = train()
     assert (record(run)["state"], record(run)["step"]) == ("finished", 16)
+    heading, *rows = (run / "progress.csv").read_text().splitlines()
+    (run / "progress.csv").write_text(f"{heading},note\n" + "".join(f"{x},good\n" for x in rows))
     rlcli.resume(run)
     assert_each_epoch_is_there_once(run, store, [8, 16])
 

@@ -14,6 +14,7 @@ from threading import Event
 from time import monotonic, time
 from typing import Any, ClassVar
 
+from rlcli.errors import UserError
 from rlcli.runs import durable, folder
 from rlcli.runs.sharing import shareable
 from rlcli.runs.table import read_columns
@@ -70,10 +71,7 @@ class Tracker(ABC):
     def on_start(self, run: Path) -> None:
         self.run = run
         self._note_behind(True)
-        columns = read_columns(run / folder.PROGRESS, ["step"])
-        for values in zip(*columns.values(), strict=True):
-            row = {k: float(v) for k, v in zip(columns, values, strict=True) if not math.isnan(v)}
-            self.waiting.append((int(row["step"]), row))
+        self.waiting.extend(_logged_epochs(run))
         self._send()
 
     def __call__(self, epoch: EpochEnd) -> None:
@@ -252,6 +250,16 @@ def catch_up(run: Path, settings: Settings) -> None:
             with closing(tracker):
                 tracker.on_start(run)
                 tracker.state = "finished"
+
+
+def _logged_epochs(run: Path) -> Iterator[tuple[int, dict[str, float]]]:
+    """Yield the step and the figures of each row of `progress.csv`."""
+    columns, figures = read_columns(run / folder.PROGRESS, ["step"]), {}
+    for name in columns:
+        with suppress(UserError):  # a column of text, which the user added
+            figures[name] = columns[name].tolist()
+    for row, step in enumerate(columns["step"]):
+        yield int(step), {k: v[row] for k, v in figures.items() if not math.isnan(v[row])}
 
 
 def _title(run: Path) -> str:
