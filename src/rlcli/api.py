@@ -22,6 +22,7 @@ from rlcli.training.events import Events, Finished
 from rlcli.training.plan import Plan, make_plan
 from rlcli.training.resuming import resumption
 from rlcli.training.run import run
+from rlcli.tuning.layout import refuse_part_of_search
 
 StrPath = str | PathLike[str]
 
@@ -70,6 +71,7 @@ def resume(
     `callbacks` replace those that the run had. `parts` are as for `load`.
     """
     refuse_while_importing()
+    refuse_part_of_search(_path(run))
     length = {"steps": steps, "max_seconds": max_seconds}
     callbacks = None if callbacks is None else as_list(callbacks)
     with resumption(_path(run), _parts(parts), callbacks, device, **length) as resumed:

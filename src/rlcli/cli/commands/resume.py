@@ -38,8 +38,11 @@ def resume(
     """Go on with a stopped run as if it had never stopped, or extend a finished one."""
     process.trains_one_run.set()
     from rlcli.cli.views.training import follow_to_exit
+    from rlcli.runs import folder
     from rlcli.training.resuming import resumption
+    from rlcli.tuning.layout import refuse_part_of_search
 
+    refuse_part_of_search(run := run or folder.newest())
     given, length = flags.given_parts(context.params), {"steps": steps, "max_seconds": max_seconds}
     callbacks = callback or ([] if no_callbacks else None)
     with resumption(run, given, callbacks, device, **length) as resumed:
