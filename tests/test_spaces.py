@@ -156,7 +156,7 @@ def test_an_observation_is_copied_and_its_categories_count_from_zero():
     [
         (Box(0, 1, (2,)), [0, 0, 0], r"of shape \(2,\)"),
         (Box(0, 1, (2,)), [0, np.inf], r"not finite: inf at \[1\]"),
-        (Box(0, 1, (2,)), [0, 1e300], "not finite"),
+        (Box(0, 1, (2,)), [0, 1e300], "cannot hold"),
         (Box(0, 1, (2,)), ["a", "b"], "does not fit"),
         (Discrete(2), 2, "outside its space"),
         (Dict(a=Discrete(2)), {"b": 0}, "KeyError"),

@@ -92,7 +92,7 @@ def store(run, role, name):
 def assert_refused(run, role, message, named_as=None):
     before = contents(run.parent)
     for command in COMMANDS.values():
-        with pytest.raises(UserError, match=f"(?s){message}.*name it yourself: --{role}"):
+        with pytest.raises(UserError, match=rf"(?s){message}.*name it yourself: --{role}"):
             cli(*command, named_as or run)
         assert contents(run.parent) == before
 

@@ -295,7 +295,9 @@ def test_only_tune_may_train_a_searchs_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(runs[0])
     for path in (*runs, runs[0].parent, search.out, tmp_path / "link", Path()):
         with pytest.raises(UserError, match="`rlcli tune` command again"):
-            refuse_part_of_search(path)
+            cli("resume", path)
+        with pytest.raises(UserError, match="`rlcli tune` command again"):
+            api.resume(path)
     for path in others:
         refuse_part_of_search(path)
 

@@ -55,7 +55,7 @@ TRI_STATE = "\nmodule \\$_TBUF_ (input A, E, output Y);\n  assign Y = E ? A : 1'
 def elaborate(args: SynthesisArgs, sources: Sources, folder: Path) -> str:
     """Write the design's combinational logic, and return that file's name.
 
-    It also gets ELABORATED. Verilog gets TOP, and a design with more than gates in it gets REGISTERS.
+    It also gets ELABORATED. Verilog gets TOP, and a design with more than gates gets REGISTERS.
     """
     reading, real_names = _copied(sources, folder)
     top = f"-top {args.top}" if args.top else "-auto-top"

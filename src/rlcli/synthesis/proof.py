@@ -146,7 +146,7 @@ class Prover:
         thorough = f"cec -C 1000000000 -T {math.ceil(self.seconds) + 1} {first} {second}"
         for commands in [thorough] if has_latches else [quick, thorough]:
             output = self._abc(commands)
-            proof = next((each for text, each in VERDICTS.items() if text in output), "failed")
+            proof: Proof = next((x for text, x in VERDICTS.items() if text in output), "failed")
             if proof == "proved":
                 break
         return proof, output

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import flax.linen as nn
 import jax
@@ -95,7 +95,8 @@ def resolve(agent: Any, flags: layers.Values, config: Path | None = None) -> Res
 
 
 def _parts(agent: Any, values: layers.Values) -> Parts:
-    return Parts(agent, *map(values.get, ("game", "wrappers", "torso", "game_args")))
+    named = {key: values.get(key) for key in ("game", "wrappers", "torso", "game_args")}
+    return Parts(agent)._replace(**cast(Any, named))
 
 
 def _read_config(path: Path, kind: AgentKind, remedy: str, given: Parts) -> dict[str, Any]:
