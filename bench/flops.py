@@ -16,9 +16,10 @@ import jax
 import jax.extend
 import jax.numpy as jnp
 
-from rlcli import process, rl
+from rlcli import rl
+from rlcli.system import process
+from rlcli.training.engines.host import HostEngine
 from rlcli.training.figures import means_of
-from rlcli.training.host_engine import HostEngine
 from rlcli.training.learner import Learner
 from rlcli.training.plan import make_plan
 

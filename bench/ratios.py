@@ -20,7 +20,7 @@ from statistics import median
 import programs
 from programs import Measured, Work
 from rlcli.cli.views.console import duration, number
-from rlcli.process import cores
+from rlcli.system.process import cores
 
 SB3, ZOO = "Stable-Baselines3", "--preset=zoo"
 OUT = Path("runs/bench.md")

@@ -5,7 +5,8 @@ import time
 import jax
 
 from drivers import DRIVERS, played, straight_to_the_food
-from rlcli.games.compiled import Avoid, Catch, Traffic
+from rlcli.games.built_in.forage import Avoid, Catch
+from rlcli.games.built_in.traffic import Traffic
 
 EPISODES = 200
 

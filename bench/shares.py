@@ -14,14 +14,14 @@ from typing import Any
 import psutil
 
 from rlcli.cli.app import main
-from rlcli.games.journal import Journal
+from rlcli.games.action_log import ActionLog
+from rlcli.rollout.host import HostCollector
 from rlcli.runs import checkpoints, states
-from rlcli.training.collector import HostCollector
 from rlcli.training.learner import Learner
 from rlcli.training.validation import Validator
 
 PARTS = {
-    "the game": [(Journal, "step"), (Journal, "reset")],
+    "the game": [(ActionLog, "step"), (ActionLog, "reset")],
     "acting": [(HostCollector, "collect")],
     "waiting for learning": [(Learner, "submit"), (Learner, "report")],
     "validation": [(Validator, "validate")],

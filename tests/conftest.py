@@ -28,7 +28,7 @@ import pytest
 from hypothesis import settings
 
 from helpers import TINY, rlcli
-from rlcli.process import tune
+from rlcli.system.process import tune
 
 tune()
 signal.signal(signal.SIGINT, signal.default_int_handler)  # which a background job ignores

@@ -5,9 +5,9 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 
-from rlcli.games.compiled.episode import reset_episode, step_episode
-from rlcli.games.compiled.forage import SIDE
-from rlcli.games.compiled.road import Action
+from rlcli.games.built_in.forage import SIDE
+from rlcli.games.built_in.road import Action
+from rlcli.games.jax_game import reset_episode, step_episode
 
 RANDOM_DRIVE = jnp.array([Action.accelerate] * 4 + [Action.left, Action.right])
 DRIVERS = {

@@ -13,8 +13,8 @@ from rlcli.agents.adapter import AgentAdapter
 from rlcli.agents.registry import AGENTS, find_agent
 from rlcli.evaluation.actor import EvalMode
 from rlcli.evaluation.policy import Policy
-from rlcli.games.gym import GymGame
-from rlcli.games.interface import LOST_LIFE
+from rlcli.games.adapters.gym import GymGame
+from rlcli.games.batch import LOST_LIFE
 from rlcli.networks import Torso
 from rlcli.runs.weights import fitted
 from rlcli.training.callbacks import Callbacks

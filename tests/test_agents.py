@@ -23,11 +23,11 @@ from probes import (
 from rlcli import UserError
 from rlcli.agents.check import check_agent
 from rlcli.agents.registry import AGENTS
+from rlcli.rollout.host import HostCollector
 from rlcli.runs import checkpoints
 from rlcli.runs.weights import named
-from rlcli.training.collector import HostCollector
+from rlcli.training.config import resolve
 from rlcli.training.plan import make_plan
-from rlcli.training.resolution import resolve
 
 POLICY_AGENTS = ["a2c", "a3c", "pg", "ppo"]
 PAYS_RIGHT = Probe(lambda state, action: Outcome(state + 1, float(action), state >= 2), starts=3)

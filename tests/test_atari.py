@@ -5,8 +5,8 @@ from PIL import Image
 
 from in_process import make_game
 from rlcli import UserError
-from rlcli.games.atari.envs import emulators
-from rlcli.games.atari.settings import AtariArgs
+from rlcli.games.adapters.atari import emulators
+from rlcli.games.adapters.atari_args import AtariArgs
 from rlcli.games.lookup import find_game
 
 

@@ -21,17 +21,17 @@ from helpers import read_csv
 from in_process import SHORT, SHORT_FLAGS, cli, make_game, working_in
 from probes import Outcome, ProbeEnv, register
 from rlcli import UserError
+from rlcli.analysis.check import check_game
 from rlcli.cli.flags import parse_game_args
 from rlcli.cli.views.training_lines import greedy_lags
-from rlcli.evaluation.episodes import Episode
 from rlcli.games import arguments
 from rlcli.games.pictures import checked_picture
-from rlcli.importing import missing_module
+from rlcli.plugins.importing import missing_module
+from rlcli.rollout.episodes import Episode
 from rlcli.spaces.spec import EnvSpec
 from rlcli.spaces.stored import spec_from_json, spec_to_json
-from rlcli.training.game_check import check_game
+from rlcli.training.config import resolve
 from rlcli.training.plan import make_plan
-from rlcli.training.resolution import resolve
 
 VALIDATED = SHORT | {"validation_episodes": 2, "epoch_steps": 8}
 

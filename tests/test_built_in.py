@@ -11,9 +11,12 @@ from hypothesis import strategies as st
 from pytest import approx
 
 from drivers import DRIVERS, played, straight_to_the_food
-from rlcli.games.compiled import Avoid, Catch, FlappyBird, Traffic, road
-from rlcli.games.compiled.classic import TWINS
-from rlcli.games.compiled.road import PX, Action, Cars
+from rlcli.games.built_in import road
+from rlcli.games.built_in.classic import TWINS
+from rlcli.games.built_in.flappy_bird import FlappyBird
+from rlcli.games.built_in.forage import Avoid, Catch
+from rlcli.games.built_in.road import PX, Action, Cars
+from rlcli.games.built_in.traffic import Traffic
 
 KEY = jax.random.key(0)
 

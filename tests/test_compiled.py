@@ -18,8 +18,8 @@ from helpers import COMMAND, ENVIRONMENT, read_csv
 from in_process import make_game
 from probes import DISCRETE_AGENTS, STATES, epochs_of, observe, plan_for, register, trained
 from rlcli import JaxGame, UserError
-from rlcli.games.compiled import classic
-from rlcli.training import compiled_engine
+from rlcli.games.built_in import classic
+from rlcli.training.engines import compiled as compiled_engine
 from rlcli.training.plan import make_plan
 
 

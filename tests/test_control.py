@@ -17,9 +17,9 @@ from helpers import COMMAND, ENVIRONMENT, read_csv
 from in_process import cli, make_game
 from probes import STATES, Outcome, Probe, ProbeEnv, observe, register, trained
 from rlcli import UserError
-from rlcli.games import mujoco
+from rlcli.games.adapters import mujoco
+from rlcli.training.config import resolve
 from rlcli.training.plan import make_plan
-from rlcli.training.resolution import resolve
 
 pytestmark = pytest.mark.slow
 LOW, HIGH = np.array([10, -1], "f"), np.array([20, 0], "f")

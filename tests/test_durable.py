@@ -17,10 +17,10 @@ import rlcli
 from helpers import ENVIRONMENT, contents
 from in_process import SHORT, cli
 from rlcli import UserError
-from rlcli.cache import DiskCache
 from rlcli.runs import checkpoints, durable, states
 from rlcli.runs.table import Cells, read_columns
 from rlcli.settings.layers import read_toml
+from rlcli.system.cache import DiskCache
 
 POLICY = checkpoints.Checkpoint({"agent": "", "game": "", "envs": 1}, 1, {"a": np.ones(2)}, None)
 SAVES = {
@@ -132,7 +132,7 @@ def test_the_cache_drops_what_was_used_longest_ago(tmp_path, monkeypatch):
 
 COMPILES = """
 import jax, numpy
-from rlcli.machine import keep_compiled_programs
+from rlcli.system.devices import keep_compiled_programs
 keep_compiled_programs()
 jax.monitoring.register_event_listener(lambda name, **_: name.endswith("hits") and print("hit"))
 jax.jit(lambda x: x + 1)(numpy.ones(1))

@@ -18,10 +18,10 @@ import rlcli
 from in_process import cli
 from probes import register
 from rlcli import UserError
-from rlcli.evaluation.seeds import Stream
 from rlcli.export import primitives
 from rlcli.export.tensors import INPUT, Port, model_of, op
 from rlcli.export.translation import translate
+from rlcli.rollout.seeds import Stream
 from untrained import untrained
 
 EXAMPLES = Path(__file__).parents[1] / "examples"

@@ -13,7 +13,7 @@ from rlcli.agents.adapter import UpdateFigures
 from rlcli.agents.pg.agent import Reinforce
 from rlcli.cli.views.curve import MOST_POINTS, Curve
 from rlcli.cli.views.training import TrainingView
-from rlcli.evaluation.episodes import Episode
+from rlcli.rollout.episodes import Episode
 from rlcli.settings.columns import USUAL_FIGURES
 from rlcli.training.callbacks import Callbacks
 from rlcli.training.events import Progress, Started

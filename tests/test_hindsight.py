@@ -25,10 +25,10 @@ from probes import agent_for, register, rollout_of, settings_with
 from rlcli import UserError, rl
 from rlcli.agents.dqn.agent import DQN
 from rlcli.games.infos import UNKNOWN, Info, InfoLog, NotKeptError, pack
+from rlcli.rollout.compiled import CompiledCollector
+from rlcli.rollout.host import HostCollector
 from rlcli.runs import folder
 from rlcli.spaces.goals import GoalSteps
-from rlcli.training.collector import HostCollector
-from rlcli.training.compiled_collector import CompiledCollector
 from rlcli.training.plan import make_plan
 from test_resume import stop_at
 

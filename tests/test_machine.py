@@ -10,9 +10,11 @@ import pytest
 import rlcli
 from in_process import SHORT
 from probes import ONE_NUMBER, agent_for
-from rlcli import UserError, cgroups, memory
+from rlcli import UserError
 from rlcli.experiments import processes
 from rlcli.runs import folder
+from rlcli.system import cgroups
+from rlcli.training import memory
 from rlcli.training.learner import Learner
 from rlcli.training.plan import make_plan
 
@@ -78,7 +80,7 @@ def test_a_state_on_a_gpu_must_also_fit_the_host_that_saves_it(eight_gigabytes):
 
     def room(frames):
         agent = agent_for(ONE_NUMBER, replay_size=frames)
-        return memory.room_for(
+        return memory.check_memory(
             agent.settings, ONE_NUMBER, agent.state_shapes, gpu, together=1, workers=0
         )
 

@@ -208,7 +208,7 @@ def test_a_compiled_game_is_stepped_from_python_under_a_wrapper(project, game):
 
 @pytest.mark.slow
 def test_display_shows_the_very_episodes_of_test_on_a_jax_game_of_floats(project):
-    game, limit = "rlcli.games.compiled.classic:Pendulum", {"max_episode_steps": 60}
+    game, limit = "rlcli.games.built_in.classic:Pendulum", {"max_episode_steps": 60}
     run = rlcli.train("a2c", game, game_args=limit, out="run", compiled=False, **SHORT)
     report = rlcli.test(run, episodes=9, deterministic=False)
     assert report["lengths"] == [60] * 9
@@ -219,7 +219,7 @@ def test_display_shows_the_very_episodes_of_test_on_a_jax_game_of_floats(project
 
 
 def test_a_jax_game_is_compiled_without_being_registered(project):
-    (project / "mine.py").write_text("from rlcli.games.compiled import Catch as Mine")
+    (project / "mine.py").write_text("from rlcli.games.built_in.forage import Catch as Mine")
     game = make_game("mine.py:Mine", {"observation": "pixels"})
     assert game.compiled and game.max_steps == 50 and game.observation_space.shape == (84, 84)
 

@@ -17,18 +17,18 @@ import rlcli as api
 from helpers import contents, in_terminal, rlcli
 from probes import settings_with
 from rlcli import UserError
+from rlcli.analysis.comparison import caveats, row_of
+from rlcli.analysis.curves import chart_of
+from rlcli.analysis.figures import draw_chart
+from rlcli.analysis.final import FinalScore
+from rlcli.analysis.over_games import aggregates
+from rlcli.analysis.overrides import parts_by_run
+from rlcli.analysis.results import find_configurations
+from rlcli.analysis.statistics import estimate, interquartile_mean
 from rlcli.cli.app import app
 from rlcli.cli.views import comparing
-from rlcli.evaluation.episodes import Episode
 from rlcli.evaluation.evaluation import Evaluation
-from rlcli.experiments.comparison import caveats, row_of
-from rlcli.experiments.curves import chart_of
-from rlcli.experiments.figures import draw_chart
-from rlcli.experiments.final import FinalScore
-from rlcli.experiments.named_again import parts_by_run
-from rlcli.experiments.over_games import aggregates
-from rlcli.experiments.results import find_configurations
-from rlcli.experiments.statistics import estimate, interquartile_mean
+from rlcli.rollout.episodes import Episode
 from rlcli.runs import folder
 from rlcli.runs.parts import Parts
 

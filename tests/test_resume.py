@@ -22,11 +22,12 @@ from in_process import SHORT as TINY
 from in_process import working_in
 from kills import ALU, ending, trial
 from probes import Outcome, ProbeEnv, register
-from rlcli import UserError, process
+from rlcli import UserError
 from rlcli.games.lookup import find_game
 from rlcli.runs import folder, parts, states
+from rlcli.system import process
+from rlcli.system.signals import stop_on_signal
 from rlcli.training.events import Epoch, Progress, Validating
-from rlcli.training.interrupts import stop_on_signal
 from rlcli.training.plan import make_plan
 from rlcli.training.resuming import resumption
 from rlcli.training.run import run

@@ -13,9 +13,9 @@ from probes import settings_with
 from rlcli import UserError
 from rlcli.agents.registry import AGENTS
 from rlcli.evaluation.settings import DisplaySettings
-from rlcli.games.atari import roms
-from rlcli.games.atari.settings import AtariArgs
-from rlcli.training import resolution
+from rlcli.games.adapters.atari import roms
+from rlcli.games.adapters.atari_args import AtariArgs
+from rlcli.training import config as resolution
 from rlcli.training.plan import make_plan
 
 ROOT = Path(__file__).parent.parent

@@ -7,7 +7,7 @@ from gymnasium.spaces import Box, Discrete
 
 from in_process import cli
 from rlcli.runs.sharing import WITHHELD, shareable
-from rlcli.training.resolution import resolve
+from rlcli.training.config import resolve
 from untrained import untrained
 
 PRIVATE = {

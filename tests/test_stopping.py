@@ -18,8 +18,8 @@ from helpers import COMMAND, ENVIRONMENT
 from in_process import SHORT
 from probes import Outcome, Probe, ProbeEnv, plan_for
 from rlcli import UserError
-from rlcli.training.collector import HostCollector
-from rlcli.training.interrupts import give_up_after, stop_on_signal
+from rlcli.rollout.host import HostCollector
+from rlcli.system.signals import give_up_after, stop_on_signal
 
 GAME = """
 import time, gymnasium

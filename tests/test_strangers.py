@@ -16,7 +16,7 @@ from helpers import ENVIRONMENT, contents
 from helpers import rlcli as command
 from in_process import SHORT, SHORT_FLAGS, cli, working_in
 from rlcli import UserError
-from rlcli.received import remember
+from rlcli.plugins.trust import remember
 
 pytestmark = pytest.mark.slow
 PARTS = """
@@ -91,9 +91,9 @@ def store(run, role, name):
 
 def assert_refused(run, role, message, named_as=None):
     before = contents(run.parent)
-    for command in COMMANDS.values():
+    for words in COMMANDS.values():
         with pytest.raises(UserError, match=rf"(?s){message}.*name it yourself: --{role}"):
-            cli(*command, named_as or run)
+            cli(*words, named_as or run)
         assert contents(run.parent) == before
 
 

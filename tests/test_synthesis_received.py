@@ -14,7 +14,7 @@ import tomli_w
 from helpers import contents
 from rlcli import UserError
 from rlcli.cli.app import app
-from rlcli.received import Received
+from rlcli.plugins.trust import UntrustedRun
 from rlcli.synthesis import Synthesis
 from rlcli.synthesis.programs import abc_program
 from rlcli.synthesis.recipes import USUAL
@@ -95,7 +95,7 @@ def refusal(command, run):
     ],
 )
 def test_stored_arguments_that_execute_nothing_are_allowed(args, tmp_path):
-    Synthesis.check_stored(args, Received(tmp_path))
+    Synthesis.check_stored(args, UntrustedRun(tmp_path))
 
 
 @pytest.mark.parametrize(
@@ -117,7 +117,7 @@ def test_stored_arguments_that_execute_nothing_are_allowed(args, tmp_path):
 )
 def test_any_other_stored_program_or_command_is_refused(args, tmp_path):
     with pytest.raises(UserError, match=f"game argument {next(iter(args))}"):
-        Synthesis.check_stored(args, Received(tmp_path))
+        Synthesis.check_stored(args, UntrustedRun(tmp_path))
 
 
 def test_no_link_or_path_variable_leads_to_a_program_in_the_run(run, marker, monkeypatch):
@@ -127,7 +127,7 @@ def test_no_link_or_path_variable_leads_to_a_program_in_the_run(run, marker, mon
     monkeypatch.setenv("PATH", "run")
     for name in ("abc", "./abc", "run/yosys-abc", "elsewhere/../run/abc"):
         with pytest.raises(UserError, match="inside the run's own folder"):
-            Synthesis.check_stored({"abc": name}, Received(run))
+            Synthesis.check_stored({"abc": name}, UntrustedRun(run))
 
 
 @slow

@@ -13,7 +13,7 @@ from rlcli.synthesis.circuit import Circuit, Flow
 from rlcli.synthesis.programs import abc_program
 from rlcli.synthesis.recipes import CLASSIC, RESTRUCTURINGS, SWEEP
 from rlcli.synthesis.search import Search
-from rlcli.training.resolution import resolve
+from rlcli.training.config import resolve
 from synthesis import ALU, TOGGLE, finish, game
 
 slow = pytest.mark.slow  # it starts ABC

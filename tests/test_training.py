@@ -15,16 +15,16 @@ from helpers import read_csv
 from probes import Outcome, Probe, agent_for, epochs_of, observe, plan_for, trained
 from rlcli import UserError, rl
 from rlcli.evaluation.actor import Actor, EvalMode
-from rlcli.evaluation.episodes import Episode, lower_bound
 from rlcli.evaluation.evaluator import Evaluator
 from rlcli.evaluation.policy import Policy
-from rlcli.evaluation.seeds import Stream
+from rlcli.rollout.episodes import Episode, lower_bound
+from rlcli.rollout.host import HostCollector
+from rlcli.rollout.seeds import Stream
 from rlcli.runs import checkpoints
 from rlcli.settings import Settings
-from rlcli.training.collector import HostCollector
+from rlcli.training.engines.host import HostEngine
 from rlcli.training.events import Epoch
 from rlcli.training.forecast import Forecast
-from rlcli.training.host_engine import HostEngine
 from rlcli.training.run import run
 from rlcli.training.validation import Validator
 

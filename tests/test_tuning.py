@@ -15,21 +15,21 @@ from helpers import COMMAND, ENVIRONMENT, read_csv
 from in_process import cli, working_in
 from rlcli import UserError
 from rlcli.agents.registry import AGENTS
+from rlcli.analysis.labels import setting_label
 from rlcli.cli.views.tuning import _conclude
-from rlcli.experiments.labels import setting_label
+from rlcli.experiments.tuning import study as studies
+from rlcli.experiments.tuning.edits import present_digests
+from rlcli.experiments.tuning.layout import FINALISTS, HELD_OUT, refuse_part_of_search
+from rlcli.experiments.tuning.search import BLOCKS, Search
+from rlcli.experiments.tuning.settings import Budget, Request
+from rlcli.experiments.tuning.space import point_of
+from rlcli.experiments.tuning.trainer import Trainer
+from rlcli.experiments.tuning.verdict import Finalist, beats, read_stage, winner_of
+from rlcli.experiments.tuning.worker import Worker
 from rlcli.runs import checkpoints, folder
 from rlcli.runs.folder import record
+from rlcli.training.config import resolve
 from rlcli.training.plan import plan_of
-from rlcli.training.resolution import resolve
-from rlcli.tuning import study as studies
-from rlcli.tuning.edits import present_digests
-from rlcli.tuning.layout import FINALISTS, HELD_OUT, refuse_part_of_search
-from rlcli.tuning.search import BLOCKS, Search
-from rlcli.tuning.settings import Budget, Request
-from rlcli.tuning.space import point_of
-from rlcli.tuning.trainer import Trainer
-from rlcli.tuning.verdict import Finalist, beats, read_stage, winner_of
-from rlcli.tuning.worker import Worker
 
 # Each of ten steps pays its action, so a policy that hardly learns scores about 0.
 LEVERS = """
@@ -228,7 +228,7 @@ def test_searches_with_different_seeds_share_none(tmp_path):
 def test_the_winners_score_comes_from_seeds_that_did_not_choose_it(
     tmp_path, capsys, monkeypatch, held_out, verdict
 ):
-    monkeypatch.setattr("rlcli.tuning.picture.draw_search", lambda *_: None)
+    monkeypatch.setattr("rlcli.experiments.tuning.picture.draw_search", lambda *_: None)
     search = search_of(tmp_path, space="gamma = [0.5]", steps=100)
     with claimed(search) as study:
         for score in (1, 2, 3):
@@ -297,7 +297,7 @@ def test_only_tune_may_train_a_searchs_runs(tmp_path, monkeypatch):
         with pytest.raises(UserError, match="`rlcli tune` command again"):
             cli("resume", path)
         with pytest.raises(UserError, match="`rlcli tune` command again"):
-            api.resume(path)
+            rlcli.resume(path)
     for path in others:
         refuse_part_of_search(path)
 

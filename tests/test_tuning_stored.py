@@ -8,7 +8,7 @@ import pytest
 
 from in_process import cli, working_in
 from rlcli import UserError
-from rlcli.tuning.layout import refuse_part_of_search
+from rlcli.experiments.tuning.layout import refuse_part_of_search
 
 SPACE = "learning_rate = { low = 1e-3, high = 1e-1, log = true }\nupdate_epochs = [1, 2]\n"
 BEGUN_WITH = (

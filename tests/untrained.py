@@ -6,8 +6,8 @@ import numpy as np
 from rlcli.runs import checkpoints
 from rlcli.runs.weights import named
 from rlcli.spaces.stored import spec_to_json
+from rlcli.training.config import resolve
 from rlcli.training.plan import plan_of
-from rlcli.training.resolution import resolve
 
 
 def untrained(folder, agent, game, **settings):

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from rlcli.agents.registry import AGENTS
-from rlcli.games.atari.settings import AtariArgs
-from rlcli.games.compiled.settings import GAME_ARGS
+from rlcli.games.adapters.atari_args import AtariArgs
+from rlcli.games.built_in.settings import GAME_ARGS
 from rlcli.settings.fields import Setting, as_flag_value
 from rlcli.synthesis.settings import SynthesisArgs
 

@@ -11,8 +11,8 @@ from rlcli.errors import UserError
 if TYPE_CHECKING:
     from rlcli.api import load, resume, test, train
     from rlcli.evaluation.policy import Policy
-    from rlcli.games.compiled.interface import JaxGame
     from rlcli.games.game import Game
+    from rlcli.games.jax_game import JaxGame
     from rlcli.training.callbacks import EpochEnd
 
 __all__ = ["EpochEnd", "Game", "JaxGame", "Policy", "UserError", "load", "resume", "test", "train"]
@@ -21,13 +21,13 @@ __version__ = "0.3.0"
 _HOMES = {
     "EpochEnd": "rlcli.training.callbacks",
     "Game": "rlcli.games.game",
-    "JaxGame": "rlcli.games.compiled.interface",
+    "JaxGame": "rlcli.games.jax_game",
     "Policy": "rlcli.evaluation.policy",
 }
 
 # Importing Gymnasium would slow `rlcli --help`: a command registers the games once it needs one.
 if Path(sys.argv[0]).stem != "rlcli" and ("-m", "rlcli") not in pairwise(sys.orig_argv):
-    import_module("rlcli.registration")
+    import_module("rlcli.games.registration")
 
 
 def __getattr__(name: str) -> Any:

@@ -15,14 +15,14 @@ from rlcli.evaluation.evaluation import Evaluation
 from rlcli.evaluation.loading import SavedPolicy
 from rlcli.evaluation.policy import Policy
 from rlcli.evaluation.settings import PlaySettings
-from rlcli.importing import refuse_while_importing
+from rlcli.experiments.tuning.layout import refuse_part_of_search
+from rlcli.plugins.importing import refuse_while_importing
 from rlcli.runs.parts import Parts
 from rlcli.settings.layers import as_list
 from rlcli.training.events import Events, Finished
 from rlcli.training.plan import Plan, make_plan
 from rlcli.training.resuming import resumption
 from rlcli.training.run import run
-from rlcli.tuning.layout import refuse_part_of_search
 
 StrPath = str | PathLike[str]
 

@@ -16,10 +16,10 @@ from rlcli import rl
 from rlcli.agents.registry import AgentKind
 from rlcli.errors import UserError
 from rlcli.networks import Torso
+from rlcli.plugins.tracebacks import user_code
 from rlcli.rl.agent import State
 from rlcli.settings.columns import COLUMN_NAME
 from rlcli.settings.common import Settings
-from rlcli.user_code import user_code
 
 Hyperparameters = dict[str, Any]
 TRACER_ERRORS = jax.errors.ConcretizationTypeError, jax.errors.TracerIntegerConversionError

@@ -17,7 +17,7 @@ from rlcli.agents.ppo.settings import PPOSettings
 from rlcli.agents.sac.settings import SACSettings
 from rlcli.agents.td3.settings import TD3Settings
 from rlcli.errors import UserError, unknown
-from rlcli.received import Received
+from rlcli.plugins.trust import UntrustedRun
 from rlcli.settings.common import Settings
 from rlcli.settings.layers import Presets
 
@@ -105,7 +105,7 @@ AGENTS = {
 }
 
 
-def find_agent(given: Any, received: Received | None = None) -> AgentKind:
+def find_agent(given: Any, received: UntrustedRun | None = None) -> AgentKind:
     """Return the agent that a name or a class stands for. A stored name comes with `received`."""
     if isinstance(given, str) and given in AGENTS:
         return AGENTS[given]

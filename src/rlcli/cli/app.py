@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from rlcli import __version__, process
+from rlcli import __version__
 from rlcli.cli.command import Command, Group
 from rlcli.cli.commands import (
     check,
@@ -25,6 +25,7 @@ from rlcli.cli.commands import (
 from rlcli.cli.commands.list import list_
 from rlcli.cli.views.console import errors
 from rlcli.errors import UserError
+from rlcli.system import process
 
 app = typer.Typer(
     name="rlcli",

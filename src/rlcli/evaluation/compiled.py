@@ -12,11 +12,10 @@ from jaxtyping import Array, Bool, Float, Int, UInt32
 from rlcli import rl
 from rlcli.errors import UserError
 from rlcli.evaluation.actor import Actor, EvalMode
-from rlcli.evaluation.episodes import Endings, Episode
 from rlcli.evaluation.host import Moment
-from rlcli.games.compiled.env import key_seed
-from rlcli.games.compiled.episode import EpisodeState, where
 from rlcli.games.game import Game
+from rlcli.games.jax_game import EpisodeState, key_seed, where
+from rlcli.rollout.episodes import Endings, Episode
 
 # A batch always has this many episodes, so that none depends on how many are asked for.
 CPU_ROWS, ACCELERATOR_ROWS = 8, 256

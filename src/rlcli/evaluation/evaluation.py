@@ -13,19 +13,19 @@ from rlcli.errors import UserError
 from rlcli.evaluation import host
 from rlcli.evaluation.actor import EvalMode
 from rlcli.evaluation.compiled import CompiledPlayer
-from rlcli.evaluation.episodes import Episode, mean_metrics
 from rlcli.evaluation.evaluator import ENDLESS_STEPS, Evaluator
 from rlcli.evaluation.loading import SavedPolicy
 from rlcli.evaluation.policy import Policy
-from rlcli.evaluation.seeds import Stream
 from rlcli.evaluation.settings import PlaySettings
-from rlcli.games.compiled.env import JaxEnv
+from rlcli.games.batch import Env
 from rlcli.games.global_random import seeded_globals
-from rlcli.games.interface import Env
+from rlcli.games.jax_game import JaxEnv
 from rlcli.games.pictures import checked_picture
-from rlcli.memory import running_out
+from rlcli.rollout.episodes import Episode, mean_metrics
+from rlcli.rollout.seeds import Stream
 from rlcli.runs import folder
 from rlcli.runs.parts import Parts
+from rlcli.system.devices import running_out
 
 
 class Scene(NamedTuple):

@@ -11,11 +11,11 @@ from rlcli.errors import UserError
 from rlcli.evaluation import host
 from rlcli.evaluation.actor import Actor, EvalMode
 from rlcli.evaluation.compiled import CompiledPlayer
-from rlcli.evaluation.episodes import Episode
+from rlcli.games.batch import Env
 from rlcli.games.game import Game
 from rlcli.games.global_random import seeded_globals
-from rlcli.games.interface import Env
-from rlcli.process import cores
+from rlcli.rollout.episodes import Episode
+from rlcli.system.process import cores
 
 ENDLESS_STEPS = 10_000  # where an episode is cut off in a game with no time limit
 # It yields each episode with its number as it ends, and None wherever it may be stopped.

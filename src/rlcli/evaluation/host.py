@@ -10,12 +10,12 @@ import numpy as np
 
 from rlcli import rl
 from rlcli.evaluation.actor import Actor, EvalMode
-from rlcli.evaluation.episodes import Episode
+from rlcli.games.batch import Env
 from rlcli.games.game import Game
 from rlcli.games.global_random import seed_globals
-from rlcli.games.interface import Env
 from rlcli.games.masks import mask_if_used
-from rlcli.process import stepped
+from rlcli.rollout.episodes import Episode
+from rlcli.system.process import stepped
 
 # The network always gets this many rows. Another batch size could round differently, and an
 # episode would then depend on how many are played beside it.

@@ -9,13 +9,13 @@ import jax
 from rlcli.errors import UserError
 from rlcli.evaluation.actor import EvalMode
 from rlcli.evaluation.policy import Policy
-from rlcli.machine import keep_compiled_programs
 from rlcli.runs import checkpoints
 from rlcli.runs.parts import Parts, StoredRun
 from rlcli.runs.weights import fitted
 from rlcli.settings.common import Settings
 from rlcli.spaces.spec import EnvSpec
 from rlcli.spaces.stored import spec_from_json
+from rlcli.system.devices import keep_compiled_programs
 
 
 class SavedPolicy:

@@ -11,8 +11,8 @@ from rlcli import rl
 from rlcli.agents.adapter import AgentAdapter
 from rlcli.errors import UserError
 from rlcli.evaluation.actor import Actor, EvalMode
+from rlcli.games.batch import Env
 from rlcli.games.game import Game
-from rlcli.games.interface import Env
 from rlcli.spaces.masks import checked_mask
 
 

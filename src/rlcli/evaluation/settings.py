@@ -1,4 +1,4 @@
-"""How `test` and `display` play."""
+"""How `test`, `display`, `compare` and `inspect` play."""
 
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
@@ -26,3 +26,11 @@ class PlaySettings(Model):
 class DisplaySettings(PlaySettings):
     fps: Annotated[Real, Field(ge=0.1, le=1_000_000)] | None
     log_level: Literal["none", "episode", "step"]
+
+
+class CompareSettings(PlaySettings):
+    score: Real | None
+
+
+class InspectSettings(PlaySettings):
+    step: Count

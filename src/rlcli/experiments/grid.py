@@ -9,8 +9,8 @@ from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from rlcli.analysis.labels import PARTS, part_label, setting_label
 from rlcli.errors import UserError, unknown
-from rlcli.experiments.labels import PARTS, part_label, setting_label
 from rlcli.settings import layers
 from rlcli.settings.common import SeedCount
 from rlcli.settings.fields import as_flag_value

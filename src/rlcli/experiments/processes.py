@@ -16,8 +16,8 @@ from typing import Any
 import psutil
 
 from rlcli.errors import UserError, file_access
-from rlcli.process import SHARE_GPUS, own_cores
 from rlcli.runs.folder import OUTPUT
+from rlcli.system.process import SHARE_GPUS, own_cores
 
 WORKER, LAST_LINES = "rlcli.experiments.worker", 8
 

@@ -5,18 +5,18 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+from rlcli.analysis.labels import PARTS, part_label
 from rlcli.errors import UserError, file_access
 from rlcli.experiments.grid import GridPoint, read_grid
-from rlcli.experiments.labels import PARTS, part_label
 from rlcli.games.lookup import find_game
-from rlcli.received import Received
+from rlcli.plugins.trust import UntrustedRun
 from rlcli.runs import folder
 from rlcli.runs.parts import Parts, check_stored, settings_of
 from rlcli.settings.common import Settings
 from rlcli.settings.fields import as_flag_value
 from rlcli.settings.layers import as_list
+from rlcli.training.config import resolve
 from rlcli.training.plan import plan_of
-from rlcli.training.resolution import resolve
 
 
 class Job(NamedTuple):
@@ -82,7 +82,7 @@ class Schedule(NamedTuple):
             yield
 
 
-def _check_as_stored(values: Mapping[str, Any], received: Received) -> None:
+def _check_as_stored(values: Mapping[str, Any], received: UntrustedRun) -> None:
     """Hold a file to the rule for a stranger's run, with a remedy that `rlcli run` has."""
     try:
         check_stored(values, received, Parts())

@@ -1,11 +1,10 @@
-"""The options of `run`, `compare` and `inspect`."""
+"""Where `run` and `tune` train."""
 
 from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from rlcli.evaluation.settings import PlaySettings
-from rlcli.settings.fields import Count, Model, Positive, Real
+from rlcli.settings.fields import Model, Positive, Real
 
 
 class Resources(Model):
@@ -23,11 +22,3 @@ class Resources(Model):
         if self.gpus and self.gpus > 1 and self.gpus % 1:
             raise ValueError("--gpus is a share of one GPU, or a whole number.")
         return self
-
-
-class CompareSettings(PlaySettings):
-    score: Real | None
-
-
-class InspectSettings(PlaySettings):
-    step: Count

@@ -13,9 +13,10 @@ from threading import Thread
 from typing import Any
 
 import rlcli
-from rlcli import UserError, process
+from rlcli import UserError
 from rlcli.runs import folder
-from rlcli.training.interrupts import give_up_after
+from rlcli.system import process
+from rlcli.system.signals import give_up_after
 
 LOCK_SECONDS = 60  # the run's last worker may still be saving it
 PATIENCE_SECONDS = 60  # without a step, before the game of a run that is to stop is taken to hang

@@ -23,12 +23,12 @@ from minari.storage import get_dataset_path
 
 from rlcli import __version__
 from rlcli.errors import UserError, file_access
-from rlcli.evaluation.episodes import Episode
 from rlcli.evaluation.evaluation import Evaluation
 from rlcli.evaluation.evaluator import ENDLESS_STEPS
 from rlcli.evaluation.host import Moment
-from rlcli.games.gym import GymGame
+from rlcli.games.adapters.gym import GymGame
 from rlcli.games.registry import Registration
+from rlcli.rollout.episodes import Episode
 from rlcli.runs.durable import saving
 from rlcli.runs.sharing import shareable, shareable_protocol
 from rlcli.spaces.observations import LEAVES, named_spaces

@@ -16,9 +16,9 @@ from rlcli.evaluation.evaluation import Evaluation
 from rlcli.evaluation.policy import Policy
 from rlcli.export.tensors import INPUT, Port, Tensor, cast, model_of, needed_for, op
 from rlcli.export.translation import translate
+from rlcli.plugins.tracebacks import user_code
 from rlcli.runs.sharing import shareable, shareable_protocol
 from rlcli.spaces.observations import observed_spaces
-from rlcli.user_code import user_code
 
 MASK, STATE, ACTION, NEXT_STATE = "mask", "state", "action", "next_state"
 

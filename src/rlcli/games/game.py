@@ -10,12 +10,12 @@ import gymnasium
 
 from rlcli.errors import UserError
 from rlcli.games import masks
-from rlcli.games.compiled.adapter import CompiledGame
+from rlcli.games.action_log import ActionLog
+from rlcli.games.batch import Env, SavableEnvs
+from rlcli.games.compiled import CompiledGame
 from rlcli.games.gym_envs import CheckedEnv, GymEnvs
-from rlcli.games.interface import Env, SavableEnvs
-from rlcli.games.journal import Journal
 from rlcli.games.workers import Workers
-from rlcli.received import Received
+from rlcli.plugins.trust import UntrustedRun
 from rlcli.settings.fields import Model
 from rlcli.settings.network import Images
 from rlcli.spaces.spec import EnvSpec
@@ -65,7 +65,7 @@ class Game(ABC):
         A game with threads of its own leaves `busy_cores` to the learner.
         """
         envs = Workers(self._make_group, count, workers) if workers else self._make_group(count)
-        return Journal(envs, count, period=0)
+        return ActionLog(envs, count, period=0)
 
     def step_each(self, envs: Sequence[Env], actions: Sequence[Any]) -> Iterable[tuple[Any, ...]]:
         """Step environments from `make_env`, and yield what each returns. They may overlap."""
@@ -105,7 +105,7 @@ class Game(ABC):
         return {}
 
     @classmethod  # noqa: B027
-    def check_stored(cls, args: Mapping[str, Any], received: Received) -> None:
+    def check_stored(cls, args: Mapping[str, Any], received: UntrustedRun) -> None:
         """Raise `UserError` if these arguments, which a run stored, would execute something."""
 
     def use_copies(self, runs: Sequence[Path], changed: Collection[str]) -> None:  # noqa: B027

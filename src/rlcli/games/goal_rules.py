@@ -14,9 +14,9 @@ from jaxtyping import Array
 from rlcli import rl
 from rlcli.errors import UserError
 from rlcli.games.game import Game
+from rlcli.plugins.tracebacks import FAULTS, user_code
 from rlcli.spaces.goals import ACHIEVED, DESIRED, GoalSteps
 from rlcli.spaces.masks import without_mask
-from rlcli.user_code import FAULTS, user_code
 
 LONGEST_HORIZON = 1_000
 Rule = Callable[[Any, Any, Any], Any]

@@ -15,13 +15,12 @@ from jaxtyping import Array
 
 from rlcli import rl
 from rlcli.errors import UserError
-from rlcli.games.compiled.env import JaxEnv
-from rlcli.games.compiled.interface import JaxGame
 from rlcli.games.game import Game
 from rlcli.games.global_random import seeded_globals
 from rlcli.games.goal_rules import GoalRules, Rule
 from rlcli.games.gym_envs import CheckedEnv
 from rlcli.games.infos import UNKNOWN, Info, InfoLog, NotKeptError, unpack
+from rlcli.games.jax_game import JaxEnv, JaxGame
 from rlcli.games.random_play import random_play
 from rlcli.spaces.goals import ACHIEVED, DESIRED, GoalSteps, has_goals
 

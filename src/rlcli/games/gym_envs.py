@@ -11,15 +11,15 @@ import numpy as np
 from jaxtyping import Bool, Shaped
 
 from rlcli.errors import UserError
+from rlcli.games.batch import LOST_LIFE, Env, Steps
 from rlcli.games.global_random import seed_globals
 from rlcli.games.infos import UNKNOWN, pack
-from rlcli.games.interface import LOST_LIFE, Env, Steps
 from rlcli.games.masks import read_mask
 from rlcli.games.pictures import checked_picture
+from rlcli.plugins.tracebacks import FAULTS, user_traceback
 from rlcli.settings.columns import column_of
 from rlcli.spaces.observations import as_arrays
 from rlcli.spaces.spec import EnvSpec, Observation
-from rlcli.user_code import FAULTS, user_traceback
 
 STEP_RESULT = "(observation, reward, terminated, truncated, info)"
 LARGEST = float(np.finfo(np.float32).max)

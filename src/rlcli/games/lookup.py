@@ -11,15 +11,16 @@ import gymnasium
 
 from rlcli import plugins
 from rlcli.errors import UserError, unknown
-from rlcli.games import atari, registry
-from rlcli.games.compiled.interface import JaxGame
+from rlcli.games import registry
+from rlcli.games.adapters import atari
+from rlcli.games.adapters.gym import GymGame, WrappedGame
 from rlcli.games.game import Game
-from rlcli.games.gym import GymGame, WrappedGame
-from rlcli.importing import canonical, import_user_module
+from rlcli.games.jax_game import JaxGame
+from rlcli.games.registration import BUILT_IN, PLUGGED_IN
 from rlcli.plugins import Plugin
-from rlcli.received import Received
-from rlcli.registration import BUILT_IN, PLUGGED_IN
-from rlcli.user_code import user_code
+from rlcli.plugins.importing import canonical, import_user_module
+from rlcli.plugins.tracebacks import user_code
+from rlcli.plugins.trust import UntrustedRun
 
 KINDS = (gymnasium.Env, JaxGame, Game)
 
@@ -67,7 +68,7 @@ class FoundGame(NamedTuple):
         return WrappedGame(game, wrappers) if wrappers else game
 
 
-def find_game(given: Any, received: Received | None = None) -> FoundGame:
+def find_game(given: Any, received: UntrustedRun | None = None) -> FoundGame:
     """Return the game that the user gave. A stored name comes with `received`."""
     if isinstance(given, gymnasium.Env):
         name = f"<{type(given.unwrapped).__name__}>"
@@ -100,7 +101,7 @@ def find_game(given: Any, received: Received | None = None) -> FoundGame:
     )
 
 
-def find_wrappers(given: Sequence[Any], received: Received | None = None) -> list[Plugin]:
+def find_wrappers(given: Sequence[Any], received: UntrustedRun | None = None) -> list[Plugin]:
     """Return the wrappers that names, classes or functions stand for."""
     wrappers = [plugins.load(each, "wrapper", received) for each in given]
     for each in wrappers:
@@ -115,7 +116,7 @@ def known_names(like: str) -> list[str]:
     return [*atari.spellings(like), *BUILT_IN, *PLUGGED_IN, *registry.ids()]
 
 
-def _in_module(name: str, received: Received | None) -> FoundGame:
+def _in_module(name: str, received: UntrustedRun | None) -> FoundGame:
     """Find `module:Name`: an id that the module registers or, failing that, its class."""
     if name.startswith("<") or name.endswith(")"):
         return _own(plugins.load(name, "game", received))

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from rlcli.errors import UserError
-from rlcli.games.interface import Env
+from rlcli.games.batch import Env
+from rlcli.plugins.tracebacks import user_code
 from rlcli.spaces.masks import checked_mask
 from rlcli.spaces.spec import EnvSpec
-from rlcli.user_code import user_code
 
 KEY, METHOD = "action_mask", "action_masks"
 SOURCES = f'info["{KEY}"] from reset() and step(), or a method {METHOD}()'

@@ -9,8 +9,8 @@ import numpy as np
 from gymnasium.spaces import Discrete, Space
 
 from rlcli.errors import UserError
+from rlcli.games.batch import Env
 from rlcli.games.global_random import seed_globals
-from rlcli.games.interface import Env
 from rlcli.games.masks import mask_if_used, read_mask
 from rlcli.spaces.spec import EnvSpec, Observation
 

@@ -13,11 +13,11 @@ from gymnasium.envs.registration import load_env_creator
 from gymnasium.error import DependencyNotInstalled
 
 from rlcli.errors import UserError
-from rlcli.games.compiled.interface import JaxGame
-from rlcli.games.interface import Env
-from rlcli.importing import missing_module
+from rlcli.games.batch import Env
+from rlcli.games.jax_game import JaxGame
 from rlcli.plugins import Plugin
-from rlcli.user_code import FAULTS, user_traceback
+from rlcli.plugins.importing import missing_module
+from rlcli.plugins.tracebacks import FAULTS, user_traceback
 
 ALE_ID = r"ale_py\S* (ALE/.*|\w+-v[04])"
 EXTRAS = {"box2d": "gymnasium[box2d]", "mujoco": "gymnasium[mujoco]"}  # by Gymnasium's subpackage

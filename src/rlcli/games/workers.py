@@ -17,10 +17,10 @@ import numpy as np
 from jaxtyping import Bool, Shaped
 
 from rlcli.errors import UserError
+from rlcli.games.batch import Envs, Steps
 from rlcli.games.global_random import seed_globals
-from rlcli.games.interface import Envs, Steps
-from rlcli.process import SHARE_GPUS, STOP_SIGNALS
 from rlcli.spaces.spec import Observation
+from rlcli.system.process import SHARE_GPUS, STOP_SIGNALS
 
 CLOSING_SECONDS = 5
 # It keeps a new Python from importing from the working directory, which may be a stranger's run.

@@ -9,11 +9,11 @@ import flax.linen as nn
 
 from rlcli import plugins
 from rlcli.errors import UserError
-from rlcli.received import Received
-from rlcli.user_code import user_code
+from rlcli.plugins.tracebacks import user_code
+from rlcli.plugins.trust import UntrustedRun
 
 
-def load_torso(given: Any, received: Received | None = None) -> tuple[str, nn.Module]:
+def load_torso(given: Any, received: UntrustedRun | None = None) -> tuple[str, nn.Module]:
     """Return the name to store, and the module, for a name, a Flax class or an instance of one."""
     if isinstance(given, nn.Module):
         fields = [

@@ -16,10 +16,10 @@ from jaxtyping import Array, Float
 from rlcli.errors import UserError
 from rlcli.networks.convolution import Conv, Maps, differences
 from rlcli.networks.dense import LayerConfig, hidden_layers
+from rlcli.plugins.tracebacks import user_code
 from rlcli.rl import EnvSpec, Image
 from rlcli.settings.network import Convolution, NetworkSettings
 from rlcli.spaces.masks import without_mask
-from rlcli.user_code import user_code
 
 Inputs = Any  # what `Normaliser.observations` returns
 

@@ -17,7 +17,7 @@ from filelock import FileLock, Timeout
 
 from rlcli import __version__, plugins
 from rlcli.errors import UserError, file_access
-from rlcli.received import Received
+from rlcli.plugins.trust import UntrustedRun
 from rlcli.runs import migrations
 from rlcli.runs.durable import write_whole
 from rlcli.runs.format import read_record, write_record
@@ -161,14 +161,14 @@ def runs_in(root: Path) -> list[Path]:
     return sorted(path.parent for path in records)
 
 
-def received(path: Path, *others: Path, trust: bool = False) -> Received:
+def received(path: Path, *others: Path, trust: bool = False) -> UntrustedRun:
     """Return the folders that came with a run or a checkpoint: it, and any that it is a part of."""
     path, markers = path.resolve(), (RECORD, SEEDS, EXPERIMENT_LOCK)
     folders = [each for each in path.parents if any((each / name).exists() for name in markers)]
     # With its record gone, only a folder that the user works in is taken for their own.
     if path.parent.name == CHECKPOINTS and not Path.cwd().is_relative_to(path.parent.parent):
         folders.append(path.parent.parent)
-    return Received(path, *others, *folders, trust=trust)
+    return UntrustedRun(path, *others, *folders, trust=trust)
 
 
 def is_run(folder: Path) -> bool:
@@ -177,9 +177,9 @@ def is_run(folder: Path) -> bool:
     return is_claimed or (folder / RECORD).exists() or (folder / SEEDS).exists()
 
 
-def runs_around(file: Path) -> Received:
+def runs_around(file: Path) -> UntrustedRun:
     """Return the folders of the runs in which a file lies, wherever links lead."""
-    return Received(*filter(is_run, [*file.resolve().parents, file.parent]))
+    return UntrustedRun(*filter(is_run, [*file.resolve().parents, file.parent]))
 
 
 def stored_settings(folder: Path) -> dict[str, Any]:

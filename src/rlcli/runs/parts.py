@@ -1,7 +1,7 @@
 """From the names that a run stored to its agent, torso and game, by the rule for a stranger's run.
 
-A stored name is called only if it is a class of the kind expected, and imported only as `Received`
-allows. What the user names again is theirs, and takes the stored one's place.
+A stored name is called only if it is a class of the kind expected, and imported only if it is
+trusted. What the user names again is theirs, and takes the stored one's place.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -25,7 +25,7 @@ from rlcli.plugins import (
     remember_stored,
     stored_form,
 )
-from rlcli.received import Received
+from rlcli.plugins.trust import UntrustedRun
 from rlcli.runs import folder, migrations
 from rlcli.settings import layers
 from rlcli.settings.common import Settings
@@ -84,7 +84,7 @@ def settings_of(run: Path) -> Settings:
         raise UserError(f"{run / folder.CONFIG} is damaged.\n{error}") from error
 
 
-def check_stored(values: Mapping[str, Any], received: Received, given: Parts) -> None:
+def check_stored(values: Mapping[str, Any], received: UntrustedRun, given: Parts) -> None:
     """Raise `UserError` unless every stored name that is not `given` again may be called."""
     if values.get("callbacks"):
         raise UserError("Callbacks are not taken from a run.\nName them with --callback.")
@@ -172,7 +172,7 @@ class StoredRun:
         )
         return game
 
-    def _chosen(self, given: Any, stored: Any) -> tuple[Any, Received | None]:
+    def _chosen(self, given: Any, stored: Any) -> tuple[Any, UntrustedRun | None]:
         return (stored, self.received) if given is None else (given, None)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -202,7 +202,7 @@ def _with_remembered(path: Path, values: Mapping[str, Any], given: Parts) -> Par
     return given
 
 
-def _check_agent_and_torso(values: Mapping[str, Any], received: Received, given: Parts) -> None:
+def _check_agent_and_torso(values: Mapping[str, Any], received: UntrustedRun, given: Parts) -> None:
     if given.agent is None and "agent" in values:
         with named_by_run("agent", "--agent file.py:Name", "agent="):
             find_agent(str(values["agent"]), received)
@@ -211,7 +211,7 @@ def _check_agent_and_torso(values: Mapping[str, Any], received: Received, given:
             load_torso(str(values["torso"]), received)
 
 
-def _check_game(values: Mapping[str, Any], received: Received, given: Parts) -> None:
+def _check_game(values: Mapping[str, Any], received: UntrustedRun, given: Parts) -> None:
     if given.wrappers is None:
         with named_by_run("wrappers", "--wrapper file.py:Name for each", "wrappers="):
             find_wrappers(list(map(str, layers.as_list(values.get("wrappers", ())))), received)

@@ -8,7 +8,6 @@ import hashlib
 import json
 import math
 import shutil
-import threading
 import zlib
 from collections.abc import Iterator, Mapping
 from functools import partial
@@ -24,11 +23,11 @@ from rlcli.runs import arrays, migrations
 from rlcli.runs.durable import replacing
 from rlcli.runs.folder import CHECKPOINTS
 from rlcli.runs.format import read_record, write_record
+from rlcli.system.signals import saving
 
 STATE, ARRAYS = "state.json", "arrays"
 PIECE_BYTES = 2**27
 Block = tuple[slice, ...]
-saving = threading.Lock()  # held meanwhile, so that nothing ends the process
 
 
 class Snapshot(NamedTuple):

@@ -8,14 +8,14 @@ import gymnasium
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from rlcli.games.interface import Steps
-from rlcli.process import cores
+from rlcli.games.batch import Steps
 from rlcli.synthesis import observations, rewards
 from rlcli.synthesis.chart import chart
 from rlcli.synthesis.circuit import Circuit, Flow, rank
 from rlcli.synthesis.pace import Pace
 from rlcli.synthesis.search import Search
 from rlcli.synthesis.snapshot import EnvState, Snapshot
+from rlcli.system.process import cores
 
 METRICS = ("area", "delay")
 WATCHED = ("area_now", "delay_now")

@@ -13,7 +13,7 @@ import gymnasium
 
 from rlcli.errors import UserError
 from rlcli.games.game import Game
-from rlcli.received import Received
+from rlcli.plugins.trust import UntrustedRun
 from rlcli.runs.folder import RESULTS
 from rlcli.settings import layers
 from rlcli.synthesis import env, observations, stored
@@ -93,7 +93,7 @@ class Synthesis(Game):
         return layers.merge(*(table for table in tables if agent in table.pop("agents", [agent])))
 
     @classmethod
-    def check_stored(cls, args: Mapping[str, Any], received: Received) -> None:
+    def check_stored(cls, args: Mapping[str, Any], received: UntrustedRun) -> None:
         stored.check_args(args, received)
 
     def use_copies(self, runs: Sequence[Path], changed: Collection[str]) -> None:

@@ -8,10 +8,10 @@ from contextlib import closing
 from itertools import count, product
 from typing import NamedTuple
 
-from rlcli.process import cores
 from rlcli.synthesis.abc_pool import AbcPool
 from rlcli.synthesis.circuit import Flow, rank
 from rlcli.synthesis.programs import AbcError
+from rlcli.system.process import cores
 
 # The cheapest come first, since a large circuit leaves time for only a few.
 MAPPINGS = (

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from rlcli.errors import UserError
-from rlcli.received import Received
+from rlcli.plugins.trust import UntrustedRun
 from rlcli.settings.fields import as_flag_value
 from rlcli.synthesis.settings import SynthesisArgs
 
@@ -31,7 +31,7 @@ COMMANDS = """
 OPTION = re.compile(r"-[A-Za-z]*\d*|-?[\d.]+")  # a switch or a number, and so no file or script
 
 
-def check_args(args: Mapping[str, Any], received: Received) -> None:
+def check_args(args: Mapping[str, Any], received: UntrustedRun) -> None:
     """Raise `UserError` if a stored program or transformation could execute something."""
     keys = args.keys() & {*PROGRAMS, "transformations"}
     options = SynthesisArgs.parse({"design": "any"} | {k: args[k] for k in keys}, "game argument")
@@ -50,7 +50,7 @@ def check_args(args: Mapping[str, Any], received: Received) -> None:
             ) from error
 
 
-def _check_program(program: str, kind: str, pattern: str, received: Received) -> None:
+def _check_program(program: str, kind: str, pattern: str, received: UntrustedRun) -> None:
     if not re.fullmatch(pattern, Path(program).name, re.ASCII):
         raise UserError(f"{program} is not {kind} by name, and rlcli runs no other program.")
     if found := shutil.which(program):  # a bare name too may lead into the run, by the PATH

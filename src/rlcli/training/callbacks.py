@@ -11,8 +11,8 @@ import numpy as np
 from rlcli import plugins
 from rlcli.errors import UserError
 from rlcli.plugins import Plugin
-from rlcli.received import Received, UntrustedError, remember
-from rlcli.user_code import user_code
+from rlcli.plugins.tracebacks import user_code
+from rlcli.plugins.trust import UntrustedError, UntrustedRun, remember
 
 
 class EpochEnd(NamedTuple):
@@ -57,7 +57,7 @@ def callbacks_record(callbacks: Sequence[Plugin]) -> dict[str, list[str]]:
     return {"callbacks": [each.name for each in callbacks], "callback_names": names}
 
 
-def restore_callbacks(record: Mapping[str, Any], received: Received) -> list[Plugin]:
+def restore_callbacks(record: Mapping[str, Any], received: UntrustedRun) -> list[Plugin]:
     """Return a run's callbacks. Any code may be one, so each must be one that this user has chosen
     before, with the same arguments.
     """

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from rlcli.plugins import are_same_parts
-from rlcli.process import processor
+from rlcli.plugins.sources import source_digests
 from rlcli.runs import folder
 from rlcli.settings.fields import as_flag_value
 from rlcli.settings.layers import as_list
-from rlcli.sources import source_digests
+from rlcli.system.process import processor
 from rlcli.training.plan import Plan
 
 # `resume` may change the first of these, and the others do not reach a run's numbers.

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rlcli.evaluation.episodes import Episode
+from rlcli.rollout.episodes import Episode
 from rlcli.runs.states import Snapshot
 from rlcli.training.callbacks import Callbacks
 from rlcli.training.figures import FigureSums

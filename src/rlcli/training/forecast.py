@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from rlcli.evaluation.episodes import Episode
+from rlcli.rollout.episodes import Episode
 
 
 @dataclass

@@ -8,11 +8,12 @@ import numpy as np
 
 from rlcli import rl
 from rlcli.errors import diverged
-from rlcli.evaluation.seeds import Stream
 from rlcli.games.goals import check_rewards
+from rlcli.rollout.seeds import Stream
 from rlcli.runs.states import Snapshot
-from rlcli.training.devices import COMPILER_OPTIONS, HostDevices, takes_turns
-from rlcli.training.engine import Report
+from rlcli.system.devices import COMPILER_OPTIONS
+from rlcli.training.engines import Report
+from rlcli.training.engines.devices import HostDevices, takes_turns
 from rlcli.training.figures import FigureSums, added, sums_of
 from rlcli.training.plan import Plan
 

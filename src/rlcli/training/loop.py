@@ -11,11 +11,11 @@ from rlcli.evaluation.evaluator import Stopped
 from rlcli.games.global_random import seeded_globals
 from rlcli.runs.states import Snapshot
 from rlcli.training.callbacks import Callbacks
-from rlcli.training.compiled_engine import CompiledEngine
-from rlcli.training.engine import Engine
-from rlcli.training.epoch_stats import EpochStats
+from rlcli.training.engines import Engine
+from rlcli.training.engines.compiled import CompiledEngine
+from rlcli.training.engines.host import HostEngine
 from rlcli.training.events import EndedByCallback, Epoch, Events, Saving, Validating
-from rlcli.training.host_engine import HostEngine
+from rlcli.training.metrics import EpochStats
 from rlcli.training.plan import Plan
 from rlcli.training.progress_row import progress_row
 from rlcli.training.validation import Validator

@@ -4,14 +4,12 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Self, TypeVar
 
-from rlcli import process, rl
+from rlcli import rl
 from rlcli.agents.adapter import AgentAdapter
 from rlcli.agents.check import check_agent
-from rlcli.games.compiled.adapter import CompiledGame
+from rlcli.games.compiled import CompiledGame
 from rlcli.games.game import Game
 from rlcli.games.goals import goals_of
-from rlcli.machine import pick_device, refuse_64_bits
-from rlcli.memory import room_for
 from rlcli.networks import Torso
 from rlcli.plugins import Plugin
 from rlcli.runs import folder
@@ -19,8 +17,11 @@ from rlcli.runs.parts import Parts
 from rlcli.runs.states import SavedState
 from rlcli.settings import layers
 from rlcli.settings.common import SeedCount, Settings
+from rlcli.system import process
+from rlcli.system.devices import pick_device, refuse_64_bits
+from rlcli.training.config import Resolved, resolve
+from rlcli.training.memory import check_memory
 from rlcli.training.preflight import preflight
-from rlcli.training.resolution import Resolved, resolve
 
 Program = TypeVar("Program")
 
@@ -116,5 +117,5 @@ def plan_of(
         return plan
     together = len(plan.seeds) if plan.compiled else 1
     workers = 0 if game.thread_safe else min(settings.workers, settings.envs)
-    room = room_for(settings, game.spec, shapes, device, together=together, workers=workers)
+    room = check_memory(settings, game.spec, shapes, device, together=together, workers=workers)
     return plan._replace(room=room, cores=process.cores(), programs={})

@@ -7,11 +7,11 @@ import numpy as np
 
 from rlcli import plugins
 from rlcli.errors import UserError
+from rlcli.games.adapters.gym import GymGame
 from rlcli.games.game import Game
-from rlcli.games.gym import GymGame
 from rlcli.games.survey import SeenPart, Survey, left_out, second_copy_error
 from rlcli.settings.common import Settings
-from rlcli.training.resolution import Resolved
+from rlcli.training.config import Resolved
 
 STEPS, SECONDS = 100, 1
 TOO_LARGE = 1e17  # a batch of its squares overflows 32 bits

@@ -1,6 +1,6 @@
 """An epoch as a row of `progress.csv`."""
 
-from rlcli.evaluation.episodes import mean_metrics, mean_score
+from rlcli.rollout.episodes import mean_metrics, mean_score
 from rlcli.settings.columns import (
     PROGRESS_COLUMNS,
     USUAL_FIGURES,

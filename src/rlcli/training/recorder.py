@@ -4,7 +4,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from rlcli.evaluation.episodes import of_known
+from rlcli.rollout.episodes import of_known
 from rlcli.runs import checkpoints, folder
 from rlcli.runs.durable import sync
 from rlcli.runs.table import Cells

@@ -7,20 +7,20 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rlcli.errors import UserError, file_access
-from rlcli.machine import keep_compiled_programs, start_only
 from rlcli.plugins import Plugin
-from rlcli.process import processor
 from rlcli.runs import durable, folder
 from rlcli.runs.parts import Parts, StoredRun, check_named_again, remember
 from rlcli.runs.states import SavedState
 from rlcli.settings.common import Settings
+from rlcli.system.devices import keep_compiled_programs, start_only
+from rlcli.system.process import processor
+from rlcli.system.signals import stop_on_signal
 from rlcli.training.callbacks import load_callbacks, restore_callbacks
-from rlcli.training.epoch_stats import EpochStats
+from rlcli.training.config import Resolved
 from rlcli.training.events import Events, Ready
-from rlcli.training.interrupts import stop_on_signal
+from rlcli.training.metrics import EpochStats
 from rlcli.training.plan import Plan, plan_of
 from rlcli.training.recorder import logged_before
-from rlcli.training.resolution import Resolved
 from rlcli.training.run import in_turn
 from rlcli.training.start import Start
 from rlcli.training.trackers import catch_up

@@ -5,8 +5,9 @@ from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 from rlcli.errors import DivergedError, UserError, file_access
-from rlcli.memory import running_out
 from rlcli.runs import checkpoints, folder, parts, states
+from rlcli.system.devices import running_out
+from rlcli.system.signals import StopRequest, stop_on_signal
 from rlcli.training.callbacks import Callbacks, callbacks_record
 from rlcli.training.events import (
     EndedByCallback,
@@ -19,7 +20,6 @@ from rlcli.training.events import (
     Saving,
     Started,
 )
-from rlcli.training.interrupts import StopRequest, stop_on_signal
 from rlcli.training.loop import loop
 from rlcli.training.plan import Plan
 from rlcli.training.recorder import Recorder

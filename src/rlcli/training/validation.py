@@ -13,12 +13,12 @@ import numpy as np
 
 from rlcli import rl
 from rlcli.evaluation.actor import Actor, EvalMode
-from rlcli.evaluation.episodes import Episode, lower_bound, mean_metrics
 from rlcli.evaluation.evaluator import ENDLESS_STEPS, Evaluator
 from rlcli.evaluation.host import ROWS
-from rlcli.evaluation.seeds import Stream
 from rlcli.games.global_random import seeded_globals
 from rlcli.games.random_play import random_play
+from rlcli.rollout.episodes import Episode, lower_bound, mean_metrics
+from rlcli.rollout.seeds import Stream
 from rlcli.settings.columns import column_of
 from rlcli.training.plan import Plan
 

@@ -15,8 +15,8 @@ def check(
 ) -> None:
     """Play a game at random, and report what an agent would see of it."""
     args = flags.parse_game_args(game_arg)
+    from rlcli.analysis.check import check_game
     from rlcli.cli.views.checking import show
-    from rlcli.training.game_check import check_game
 
     report = check_game(game, args, wrapper or ())
     show(report, as_json=json)

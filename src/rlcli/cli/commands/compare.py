@@ -7,7 +7,7 @@ import typer
 from typer import Option
 
 from rlcli.cli import flags
-from rlcli.experiments.settings import CompareSettings
+from rlcli.evaluation.settings import CompareSettings
 
 
 class Format(StrEnum):

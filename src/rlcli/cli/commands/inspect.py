@@ -7,7 +7,7 @@ import typer
 from typer import Option
 
 from rlcli.cli import flags
-from rlcli.experiments.settings import InspectSettings
+from rlcli.evaluation.settings import InspectSettings
 
 
 def inspect(

@@ -45,9 +45,10 @@ def _agents() -> None:
 
 
 def _games() -> None:
-    from rlcli.games import atari, registry
-    from rlcli.games.atari.settings import AtariArgs
-    from rlcli.games.compiled.settings import GAME_ARGS
+    from rlcli.games import registry
+    from rlcli.games.adapters import atari
+    from rlcli.games.adapters.atari_args import AtariArgs
+    from rlcli.games.built_in.settings import GAME_ARGS
 
     console.print("Atari, in any letter case. ALE/<name>-v5 adds sticky actions.\n", style="bold")
     console.print(Columns(atari.roms(), column_first=True))
@@ -72,7 +73,7 @@ def _games() -> None:
 
 
 def _plugged_in() -> dict[str, type["Game"]]:
-    from rlcli.registration import PLUGGED_IN
+    from rlcli.games.registration import PLUGGED_IN
 
     return {title: plugins.load(name, "game").target for title, name in PLUGGED_IN.items()}
 

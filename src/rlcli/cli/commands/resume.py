@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
-from rlcli import process
 from rlcli.cli import flags
 from rlcli.cli.views.console import console, quoted
+from rlcli.system import process
 
 
 def resume(
@@ -38,9 +38,9 @@ def resume(
     """Go on with a stopped run as if it had never stopped, or extend a finished one."""
     process.trains_one_run.set()
     from rlcli.cli.views.training import follow_to_exit
+    from rlcli.experiments.tuning.layout import refuse_part_of_search
     from rlcli.runs import folder
     from rlcli.training.resuming import resumption
-    from rlcli.tuning.layout import refuse_part_of_search
 
     refuse_part_of_search(run := run or folder.newest())
     given, length = flags.given_parts(context.params), {"steps": steps, "max_seconds": max_seconds}

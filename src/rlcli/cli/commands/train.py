@@ -7,9 +7,9 @@ from typing import Annotated, Any
 import typer
 from typer import Option
 
-from rlcli import process
 from rlcli.cli import flags
 from rlcli.cli.agent_commands import agent_commands
+from rlcli.system import process
 
 MOST_USED = (
     *("game", "steps", "seed", "seeds", "out", "config"),

@@ -12,7 +12,7 @@ from rlcli.cli import flags
 from rlcli.cli.agent_commands import agent_commands
 from rlcli.errors import require_extra
 from rlcli.experiments.settings import Resources
-from rlcli.tuning.settings import Budget, Request
+from rlcli.experiments.tuning.settings import Budget, Request
 
 MOST_USED = (
     *("game", "steps", "trials", "max_seconds", "space", "finalists", "seeds", "out", "jobs"),
@@ -79,7 +79,7 @@ def _command_for(agent: str) -> Callable[..., None]:
             deadline=budget.max_seconds and time.time() + budget.max_seconds,
         )
         from rlcli.cli.views.tuning import run_search
-        from rlcli.tuning.search import Search
+        from rlcli.experiments.tuning.search import Search
 
         raise typer.Exit(run_search(Search.of(request, out), resources))
 

@@ -9,15 +9,15 @@ from pathlib import Path
 from textwrap import fill
 from typing import Any
 
+from rlcli.analysis.comparison import Row, caveats, row_of
+from rlcli.analysis.final import final_score
+from rlcli.analysis.over_games import Aggregate, aggregates
+from rlcli.analysis.overrides import check_together, parts_by_run
+from rlcli.analysis.results import find_configurations
+from rlcli.analysis.statistics import CONFIDENCE, Estimate
 from rlcli.cli.views.console import console, errors, number, table
 from rlcli.cli.views.testing import episode_bar
-from rlcli.experiments.comparison import Row, caveats, row_of
-from rlcli.experiments.final import final_score
-from rlcli.experiments.named_again import check_together, parts_by_run
-from rlcli.experiments.over_games import Aggregate, aggregates
-from rlcli.experiments.results import find_configurations
-from rlcli.experiments.settings import CompareSettings
-from rlcli.experiments.statistics import CONFIDENCE, Estimate
+from rlcli.evaluation.settings import CompareSettings
 from rlcli.runs.headings import as_text
 from rlcli.runs.parts import Parts
 

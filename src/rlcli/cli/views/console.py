@@ -13,7 +13,7 @@ from rich.console import Console
 from rich.table import Column, Table
 
 from rlcli.errors import UserError
-from rlcli.process import HANG_UP
+from rlcli.system.process import HANG_UP
 
 
 class _Output:

@@ -15,13 +15,13 @@ from rlcli.cli.views.picture import compose
 from rlcli.cli.views.terminal import Terminal
 from rlcli.cli.views.window import Window
 from rlcli.errors import UserError
-from rlcli.evaluation.episodes import Episode
 from rlcli.evaluation.evaluation import Evaluation
 from rlcli.evaluation.settings import DisplaySettings
 from rlcli.games.game import Game
+from rlcli.rollout.episodes import Episode
 from rlcli.runs.durable import appending
 from rlcli.runs.table import Table
-from rlcli.training.interrupts import stop_on_signal
+from rlcli.system.signals import stop_on_signal
 
 
 def run_display(

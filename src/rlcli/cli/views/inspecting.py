@@ -9,14 +9,14 @@ from rich.columns import Columns
 from rich.table import Table
 from rich.text import Text
 
+from rlcli.analysis.figures import FORMATS, draw_network
+from rlcli.analysis.inspection import Inspection, inspect
 from rlcli.cli.views import reports
 from rlcli.cli.views.console import console, errors, table
 from rlcli.cli.views.media import check_writable
 from rlcli.errors import UserError
 from rlcli.evaluation.loading import SavedPolicy
-from rlcli.experiments.figures import FORMATS, draw_network
-from rlcli.experiments.inspection import Inspection, inspect
-from rlcli.experiments.settings import InspectSettings
+from rlcli.evaluation.settings import InspectSettings
 from rlcli.runs import folder
 from rlcli.runs.durable import saving
 from rlcli.runs.parts import Parts

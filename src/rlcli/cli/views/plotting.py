@@ -7,12 +7,12 @@ import plotext
 from matplotlib.ticker import MaxNLocator
 from rich.text import Text
 
+from rlcli.analysis.curves import Chart, Curve, chart_of
+from rlcli.analysis.figures import FORMATS, draw_chart
+from rlcli.analysis.results import find_configurations
+from rlcli.analysis.statistics import CONFIDENCE
 from rlcli.cli.views.console import console, errors, number
 from rlcli.cli.views.media import check_writable
-from rlcli.experiments.curves import Chart, Curve, chart_of
-from rlcli.experiments.figures import FORMATS, draw_chart
-from rlcli.experiments.results import find_configurations
-from rlcli.experiments.statistics import CONFIDENCE
 
 COLOURS = ("cyan", "yellow", "magenta", "green", "red", "blue")
 MARKS = "•x+o*#"  # they tell curves apart where there is no colour

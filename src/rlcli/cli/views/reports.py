@@ -9,9 +9,9 @@ from rich.text import Text
 from rlcli import plugins
 from rlcli.cli.views import panel
 from rlcli.cli.views.console import number, table
-from rlcli.evaluation.episodes import Episode, Statistic, of_known
 from rlcli.evaluation.evaluation import Evaluation, Scene
 from rlcli.games.game import Game
+from rlcli.rollout.episodes import Episode, Statistic, of_known
 
 
 def heading(evaluation: Evaluation) -> Text:

@@ -18,9 +18,9 @@ from rlcli.experiments.processes import WORKER, Processes
 from rlcli.experiments.running import RunStatus, State, Workers, run_all
 from rlcli.experiments.schedule import Schedule
 from rlcli.experiments.settings import Resources
-from rlcli.machine import visible_gpus
-from rlcli.process import cores
-from rlcli.training.interrupts import stop_on_signal
+from rlcli.system.devices import visible_gpus
+from rlcli.system.process import cores
+from rlcli.system.signals import stop_on_signal
 
 STYLES = {"running": "cyan", "failed": "bold red", "finished": "green", "interrupted": "yellow"}
 ORDER = get_args(State).index

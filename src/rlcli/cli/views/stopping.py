@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from rlcli.cli.views.console import console, errors, is_live
-from rlcli.process import STOP_SIGNALS
-from rlcli.training.interrupts import give_up_after
+from rlcli.system.process import STOP_SIGNALS
+from rlcli.system.signals import give_up_after
 
 # After a second signal: for Python to unwind, and for a game that is not hung to make a step.
 UNWIND_SECONDS, PATIENCE_SECONDS = 2, 10

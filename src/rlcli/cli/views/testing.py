@@ -15,9 +15,9 @@ from rlcli.cli.views import reports
 from rlcli.cli.views.console import console, errors
 from rlcli.cli.views.media import Video
 from rlcli.cli.views.picture import compose
-from rlcli.evaluation.episodes import Episode
 from rlcli.evaluation.evaluation import Evaluation
-from rlcli.process import STOP_SIGNALS
+from rlcli.rollout.episodes import Episode
+from rlcli.system.process import STOP_SIGNALS
 
 
 def run_test(

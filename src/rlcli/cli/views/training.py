@@ -18,7 +18,7 @@ from rlcli.cli.views import training_lines as lines
 from rlcli.cli.views.console import console, duration, is_live, number
 from rlcli.cli.views.curve import Curve
 from rlcli.cli.views.stopping import answering_signals
-from rlcli.evaluation.episodes import of_known
+from rlcli.rollout.episodes import of_known
 from rlcli.runs import folder
 from rlcli.training.callbacks import Callbacks
 from rlcli.training.events import (

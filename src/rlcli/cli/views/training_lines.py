@@ -11,7 +11,7 @@ from rlcli import plugins
 from rlcli.cli.views.console import duration, number, quoted
 from rlcli.cli.views.reports import length_limit
 from rlcli.evaluation.actor import EvalMode
-from rlcli.evaluation.episodes import mean_score, of_known
+from rlcli.rollout.episodes import mean_score, of_known
 from rlcli.runs import folder
 from rlcli.training.events import Epoch, Finished, Ready, Started
 from rlcli.training.plan import Plan

@@ -14,24 +14,24 @@ from rich.live import Live
 from rich.text import Text
 
 from rlcli import plugins
+from rlcli.analysis.labels import value_label
+from rlcli.analysis.statistics import ENOUGH_SEEDS
 from rlcli.cli.views.console import console, is_live, number, quoted, table
 from rlcli.cli.views.running import workers_for
 from rlcli.cli.views.stopping import answering_signals
 from rlcli.errors import UserError
-from rlcli.experiments.labels import value_label
 from rlcli.experiments.running import problem_of
 from rlcli.experiments.settings import Resources
-from rlcli.experiments.statistics import ENOUGH_SEEDS
-from rlcli.training.interrupts import stop_on_signal
+from rlcli.experiments.tuning import study as studies
+from rlcli.experiments.tuning.edits import present_digests
+from rlcli.experiments.tuning.layout import BEST, FINALISTS, HELD_OUT, PICTURE
+from rlcli.experiments.tuning.search import DEFAULT, Search
+from rlcli.experiments.tuning.verdict import Finalist, beats, read_stage
+from rlcli.system.signals import stop_on_signal
 from rlcli.training.plan import plan_of
 from rlcli.training.preflight import preflight
-from rlcli.tuning import study as studies
-from rlcli.tuning.edits import present_digests
-from rlcli.tuning.layout import BEST, FINALISTS, HELD_OUT, PICTURE
-from rlcli.tuning.search import DEFAULT, Search
-from rlcli.tuning.verdict import Finalist, beats, read_stage
 
-WORKER, POLL_SECONDS = "rlcli.tuning.worker", 0.5
+WORKER, POLL_SECONDS = "rlcli.experiments.tuning.worker", 0.5
 STYLES = {"running": "cyan", "complete": "green", "failed": "bold red", "diverged": "yellow"}
 STAGES = {
     FINALISTS: "Training the finalists on fresh seeds",
@@ -162,7 +162,7 @@ def _counts(search: Search, trials: Sequence[FrozenTrial]) -> str:
 def _conclude(
     search: Search, study: optuna.Study, finalists: Sequence[Finalist], held_out: Sequence[Finalist]
 ) -> None:
-    from rlcli.tuning.picture import draw_search
+    from rlcli.experiments.tuning.picture import draw_search
 
     default, winner, seeds = held_out[0], held_out[-1], search.request.budget.seeds
     search.write_best(winner.trial)

@@ -1,0 +1,1 @@
+"""What is made of finished runs, and of a game before one: tables, pictures and checks."""

@@ -1,0 +1,136 @@
+"""What `rlcli check` finds out about a game."""
+
+import re
+import warnings
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+from gymnasium.utils.env_checker import check_env
+
+from rlcli import plugins
+from rlcli.agents.registry import AGENTS
+from rlcli.errors import UserError
+from rlcli.games import arguments, survey
+from rlcli.games.adapters.gym import GymGame
+from rlcli.games.game import Game
+from rlcli.games.global_random import seeded_globals
+from rlcli.games.lookup import find_game, find_wrappers
+from rlcli.games.pictures import checked_picture
+from rlcli.plugins.tracebacks import FAULTS
+from rlcli.settings.common import Settings
+from rlcli.settings.layers import underscored
+from rlcli.spaces.observations import usual_images
+from rlcli.training.preflight import scale_notices, space_notices
+
+STEPS, SECONDS = 1_000, 3
+
+
+def check_game(given: Any, args: Mapping[str, Any], wrappers: Sequence[Any]) -> dict[str, Any]:
+    """Play a game a little, and return the object that `rlcli check --json` prints."""
+    found = find_game(given)
+    args = arguments.changed({}, underscored(args), found.default_args)
+    game = found.make(args, (), find_wrappers(wrappers))
+    game.observe_as(images=usual_images(game.observation_space), masked=game.offers_mask)
+    played = survey.Survey.of(game, steps=STEPS, seconds=SECONDS)
+    notices, problems = list(space_notices(game)), list[str]()
+
+    usual = Settings(agent="", game=game.name, normalise_input=True)  # as the presets have it
+    for seen in played.parts:
+        try:
+            notices += scale_notices(seen, usual)
+        except UserError as error:
+            problems.append(str(error))
+    if not (repeats := survey.seed_repeats(game)):
+        notices.append(
+            "A seed does not repeat an episode, so no run or test can be repeated. Call "
+            "super().reset(seed=seed), and draw from self.np_random."
+        )
+    if copy_error := survey.second_copy_error(game):
+        cause = str(copy_error).splitlines()[-1]
+        notices.append(
+            f"A second copy cannot be made ({cause}). Train with --envs 1 --validation-episodes 0."
+        )
+    elif repeats and game.interleaves and survey.copies_interfere(game):
+        problems.append(
+            "Two copies share their state: playing one changes the other's episode.\n"
+            "Keep all of it on self, or train with --workers set to the number of --envs."
+        )
+    try:
+        picture = _picture_shape(game)
+    except UserError as error:
+        picture = None
+        problems.append(str(error))
+
+    masks = [step.mask.mean() for step in played.steps if step.mask is not None]
+    rewards = [step.reward for step in played.steps]
+    return {
+        "game": game.name,
+        "protocol": game.protocol,
+        "observation": list(map(_describe, played.parts)),
+        "left_out": list(survey.left_out(game)),
+        "action_space": str(game.action_space),
+        "agents": [name for name, kind in AGENTS.items() if kind.takes(game.spec.actions)],
+        "allowed_share": fmean(masks) if masks else None,
+        "steps": len(played.steps),
+        "episodes": sum(step.ended for step in played.steps),
+        "rewards": [min(rewards), max(rewards)],
+        "seed_repeats": repeats,
+        "global_random": not game.interleaves,
+        "two_copies": copy_error is None,
+        "picture": picture,
+        "steps_per_second": played.steps_per_second,
+        "compiled": game.compiled is not None,
+        "gymnasium_checker": _ask_gymnasium(game),
+        "notices": notices,
+        "problems": problems,
+    }
+
+
+def _describe(seen: survey.SeenPart) -> dict[str, Any]:
+    part = seen.part
+    if part.kind == "image":
+        branch = f"convolutions, after dividing by {part.full_scale:g}"
+    elif part.kind == "category":
+        branch = f"one-hot, {sum(part.choices):,} inputs"
+    else:
+        branch = f"vector, {seen.values.shape[1]:,} inputs"
+    values = seen.values + np.resize(getattr(seen.space, "start", 0), seen.values.shape[1])
+    return {
+        "name": seen.name,
+        "space": type(seen.space).__name__,
+        "shape": list(seen.space.shape or ()),
+        "dtype": str(seen.space.dtype),
+        "range": [values.min().item(), values.max().item()] if values.size else None,
+        "kind": part.kind,
+        "branch": branch,
+    }
+
+
+def _picture_shape(game: Game) -> list[int] | None:
+    if not game.renders:
+        return None
+    with seeded_globals(0), closing(game.make_env("rgb_array")) as env:
+        env.reset(seed=0)
+        return list(checked_picture(env.render(), plugins.short(game.name)).shape)
+
+
+def _ask_gymnasium(game: Game) -> list[str] | None:
+    """Return the complaints of Gymnasium's own checker, or None for a game that is rlcli's."""
+    if type(game) is not GymGame or (game.compiled and not game.compiled.is_twin):
+        return None
+    complaints = []
+    with (
+        seeded_globals(0),
+        closing(game.make_env()) as env,
+        warnings.catch_warnings(record=True, action="always") as caught,
+    ):
+        try:
+            # Rendering is checked above, and its check of close() would make a second copy.
+            check_env(env.unwrapped, skip_render_check=True, skip_close_check=True)
+        except FAULTS as error:  # it asserts, and passes on whatever the game raises
+            complaints.append(str(error) or repr(error))
+    said = (re.sub(r"\x1b\[\d+m|WARN: ", "", str(each.message)) for each in caught)
+    return list(dict.fromkeys([*complaints, *said]))

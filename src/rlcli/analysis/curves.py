@@ -1,0 +1,93 @@
+"""Learning curves: a logged column over steps or minutes, for each seed and over them all."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.stats import binned_statistic
+
+from rlcli.analysis.results import Configuration, LoggedRun, by_game
+from rlcli.analysis.statistics import Estimate, estimate
+from rlcli.errors import UserError, unknown
+from rlcli.runs.folder import EPISODES
+
+MOST_POINTS = 200
+OF_EPISODES = ("return", "length")  # the columns that episodes.csv alone has
+
+
+class Line(NamedTuple):
+    x: np.ndarray
+    y: np.ndarray
+
+
+class Curve(NamedTuple):
+    """A configuration's curve. `mean` spans only the `x` that all seeds cover, to be unbiased."""
+
+    label: str
+    seeds: list[Line]
+    x: np.ndarray
+    mean: Estimate
+
+    @property
+    def legend(self) -> str:
+        return f"{self.label} ({len(self.seeds)} seed{'s' * (len(self.seeds) > 1)})"
+
+
+class Chart(NamedTuple):
+    x_label: str
+    y_label: str
+    panels: dict[str, list[Curve]]
+
+    @property
+    def labels(self) -> list[str]:
+        """The curves' labels, each once, so that a configuration has one colour in all panels."""
+        return list(dict.fromkeys(c.label for curves in self.panels.values() for c in curves))
+
+
+def chart_of(
+    configurations: Sequence[Configuration], column: str | None, over: str
+) -> tuple[Chart, list[str]]:
+    """Return the curves of a column, and notes on the configurations that lack it.
+
+    With no column, take the validation score if all runs have one, and else the training score.
+    """
+    runs = [run for configuration in configurations for run in configuration.runs]
+    column = column or min(run.score_column for run in runs)
+    if column not in OF_EPISODES and not any(column in run.progress for run in runs):
+        logged = (name for run in runs for name in run.progress)
+        raise unknown("column", column, [*logged, *OF_EPISODES])
+    panels: dict[str, list[Curve]] = {}
+    notes = []
+    for game, rivals in by_game(configurations).items():
+        for each in rivals:
+            if lines := [line for run in each.runs if len((line := _line(run, column, over)).x)]:
+                panels.setdefault(game, []).append(_curve(each.label, lines))
+            else:
+                notes.append(f"{each.label} on {game} is left out: it has no {column}.")
+    if not panels:
+        raise UserError(f"No run has a value of {column}.\nChoose another --column.")
+    return Chart(over, column.replace("_", " "), panels), notes
+
+
+def _line(run: LoggedRun, column: str, over: str) -> Line:
+    steps = run.progress["step"]
+    x = steps if over == "steps" else run.progress["seconds"] / 60
+    y = np.full(len(x), np.nan)
+    if column not in OF_EPISODES:
+        y = run.progress.get(column, y)
+    else:
+        episodes = run.table(EPISODES, "step", column)
+        if len(episodes["step"]):
+            edges = np.append(0, steps) + 0.5
+            y = binned_statistic(episodes["step"], episodes[column], bins=edges).statistic
+    known = np.isfinite(x + y)
+    return Line(x[known], y[known])
+
+
+def _curve(label: str, lines: list[Line]) -> Curve:
+    x = np.unique(np.concatenate([line.x for line in lines]))
+    x = x[(x >= max(line.x[0] for line in lines)) & (x <= min(line.x[-1] for line in lines))]
+    if len(x) > MOST_POINTS:
+        x = np.linspace(x[0], x[-1], MOST_POINTS)
+    values = np.stack([np.interp(x, *line) for line in lines], axis=-1)
+    return Curve(label, lines, x, estimate(values) if len(x) else Estimate(x))

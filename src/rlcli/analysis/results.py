@@ -1,0 +1,128 @@
+"""Finding runs, and sorting them into configurations: those that differ only by their seed.
+
+Nothing here imports what a run names.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rlcli.analysis.labels import part_label, setting_label
+from rlcli.errors import UserError, file_access
+from rlcli.runs import folder
+from rlcli.runs.parts import settings_of
+from rlcli.runs.table import read_columns
+from rlcli.settings.common import Settings
+
+INCIDENTAL = ("seed", "save_seconds", "checkpoint_epochs", "track")
+Values = dict[str, Any]
+
+
+class LoggedRun(NamedTuple):
+    """A run's settings, its `run.json` and its `progress.csv`."""
+
+    folder: Path
+    settings: Settings
+    record: dict[str, Any]
+    progress: Mapping[str, np.ndarray]
+
+    @property
+    def score_column(self) -> str:
+        return "validation_reward" if self.settings.validation_episodes else "train_reward"
+
+    def table(self, name: str, *needed: str) -> Mapping[str, np.ndarray]:
+        """Read a CSV file of the run. One that ended in good order has left no row half written."""
+        may_be_torn = self.record.get("state") not in ("finished", "interrupted")
+        return read_columns(self.folder / name, needed, may_be_torn=may_be_torn)
+
+
+class Configuration(NamedTuple):
+    """Runs that differ only by their seed. `game` and `label` are short, for headings."""
+
+    game: str
+    label: str
+    runs: list[LoggedRun]
+
+    @property
+    def settings(self) -> Settings:
+        return self.runs[0].settings
+
+
+def find_configurations(paths: Sequence[Path]) -> tuple[list[Configuration], list[str]]:
+    """Return the configurations in runs or folders of runs, and notes on what is left out."""
+    groups: dict[str, dict[int, LoggedRun]] = defaultdict(dict)
+    notes = []
+    for run in sorted(map(_read, _runs_under(paths)), key=lambda run: -run.record.get("step", 0)):
+        if not len(run.progress.get("step", ())):
+            notes.append(f"{run.folder} is left out: it has not finished an epoch.")
+            continue
+        seeds = groups[repr(sorted(_defining_values(run).items()))]
+        if (kept := seeds.setdefault(run.settings.seed, run)) is not run:
+            notes.append(f"{run.folder} is left out: it repeats the seed of {kept.folder}.")
+    if not groups:
+        raise UserError("None of these runs has finished an epoch.\nTry again once one has.")
+    every = [_defining_values(next(iter(seeds.values()))) for seeds in groups.values()]
+    games = {values["game"] for values in every}
+    found = [
+        Configuration(
+            part_label(values["game"], games),
+            _label(values, every),
+            [seeds[seed] for seed in sorted(seeds)],
+        )
+        for values, seeds in zip(every, groups.values(), strict=True)
+    ]
+    runs = [run for each in found for run in each.runs]
+    if unfinished := sum(run.record.get("state") != "finished" for run in runs):
+        notes.append(f"{unfinished} of {len(runs)} runs are unfinished, and count as they stand.")
+    return sorted(found, key=lambda each: (each.game, each.label)), notes
+
+
+def by_game(configurations: Iterable[Configuration]) -> dict[str, list[Configuration]]:
+    games = defaultdict(list)
+    for configuration in configurations:
+        games[configuration.game].append(configuration)
+    return games
+
+
+def _runs_under(paths: Sequence[Path]) -> Iterator[Path]:
+    seen = set()
+    for path in paths:
+        with file_access(f"open {path}"):
+            if not (records := sorted(path.glob(f"**/{folder.RECORD}"))):
+                problem = "holds no run that has begun" if path.exists() else "does not exist"
+                raise UserError(f"{path} {problem}.\nName runs, or folders of runs.")
+        for record in records:
+            if record.resolve() not in seen:
+                seen.add(record.resolve())
+                yield record.parent
+
+
+def _read(path: Path) -> LoggedRun:
+    record = folder.record(path)
+    run = LoggedRun(path, settings_of(path), record, {})
+    if record.get("step") or (path / folder.PROGRESS).exists():
+        return run._replace(progress=run.table(folder.PROGRESS, "step", "seconds"))
+    return run
+
+
+def _defining_values(run: LoggedRun) -> Values:
+    """Return what the runs of one configuration share. Callbacks count: they can end a run."""
+    values = {key: value for key, value in run.settings.flat().items() if key not in INCIDENTAL}
+    return values | {"callbacks": run.record.get("callbacks") or []}
+
+
+def _label(values: Values, every: list[Values]) -> str:
+    """Return the agent, and what sets this configuration apart. A preset stands for its values."""
+    words = [part_label(values["agent"], (other["agent"] for other in every))]
+    alike = [v for v in every if (v["game"], v["agent"]) == (values["game"], values["agent"])]
+    if any(other["preset"] != values["preset"] for other in alike):
+        words.append(values["preset"])
+    alike = [other for other in alike if other["preset"] == values["preset"]]
+    for key in dict.fromkeys(key for other in alike for key in other):
+        others = [other.get(key) for other in alike]
+        if any(other != values.get(key) for other in others):
+            words.append(setting_label(key, values.get(key), others))
+    return " ".join(words)

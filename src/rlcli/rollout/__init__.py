@@ -1,0 +1,1 @@
+"""The only two loops that play a game: one steps it from Python, and the other in JAX."""

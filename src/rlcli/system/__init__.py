@@ -1,0 +1,1 @@
+"""This machine and this process. Every private name of a dependency is here, and optional."""
