@@ -34,6 +34,8 @@ class Rollout(NamedTuple):
     next_observation: Observation
     carry: Carry = ()
     goals: GoalSteps | None = None
+    valid: Bool[Array, "time env"] | None = None
+    extras: Any = ()
 
     @property
     def done(self) -> Bool[Array, "time env"]:
@@ -52,6 +54,7 @@ class Decision(NamedTuple):
     scores: Float[Array, "batch actions"]
     value: Float[Array, "batch"]
     carry: Carry = ()
+    extras: Any = ()
 
 
 class TrainState(NamedTuple):

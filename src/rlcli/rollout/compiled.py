@@ -57,6 +57,7 @@ class CompiledCollector(NamedTuple):
                 discount=(~after.terminated).astype(jnp.float32),
                 next_observation=observe(after),
                 carry=envs.carry,
+                extras=decision.extras,
             )
             if isinstance(goals := self.agent.spec.goals, JaxRules):
                 transition = goals.with_states(transition, after.state)

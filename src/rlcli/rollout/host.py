@@ -70,7 +70,8 @@ class HostCollector:
                 raise diverged("the network's output", self.step)
             steps = self._cut_off() if self.lost else self.envs.step(action)
             stepped.set()
-            transitions.append(self._transition(action, steps))
+            extras = jax.device_get(decision.extras)
+            transitions.append(self._transition(action, steps)._replace(extras=extras))
             values.append(value)
             if self.goals:
                 infos.extend([UNKNOWN] * self.count if steps.infos is None else steps.infos)

@@ -2,8 +2,8 @@
 
 `python -m rlcli.experiments.tuning.worker REQUEST FOLDER`.
 
-Any number may work on one folder. Each holds a
-lock for the run that it trains, so a run whose lock is free has lost its worker, and is taken over.
+Any number may work on one folder. Each holds a lock for the run that it trains, so a run whose lock
+is free has lost its worker, and is taken over.
 """
 
 import math
