@@ -61,6 +61,7 @@ class AgentAdapter:
         self.on_policy: bool = self.cls.on_policy
         self.value_based: bool = getattr(self.cls, "value_based", False)
         self.takes_masks: bool = getattr(self.cls, "takes_masks", False)
+        self.takes_valid: bool = getattr(self.cls, "takes_valid", False)
         if settings.action_masks:
             self.check_takes_masks()
         with user_code(kind.name, "as it was made"):

@@ -42,6 +42,11 @@ class Rollout(NamedTuple):
         """Whether the environment was reset after the step."""
         return self.terminated | self.truncated
 
+    @property
+    def steps(self) -> Int[Array, ""] | int:
+        """The number of real steps: the run's `step` moves on by so many."""
+        return self.reward.size if self.valid is None else self.valid.sum()
+
 
 class Decision(NamedTuple):
     """What `act` returns.

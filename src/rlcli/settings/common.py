@@ -167,7 +167,25 @@ class Settings(NetworkSettings):
     @property
     def update_size(self) -> int:
         """Steps that a gradient step takes beside the rollout, for the estimate of memory."""
-        return getattr(self, "batch_size", 0)
+        return 0
+
+    @property
+    def warmup(self) -> int:
+        """Steps of random play before learning starts."""
+        return 0
+
+    @property
+    def samples_in_test(self) -> bool:
+        """Whether validation, test and display draw their actions."""
+        return False
+
+    @property
+    def uses_hindsight(self) -> bool:
+        return False
+
+    @property
+    def is_recurrent(self) -> bool:
+        return False
 
     @property
     def log_steps(self) -> int:

@@ -29,6 +29,10 @@ class PolicySettings(Critic, Settings):
     sum_losses: bool = setting(False, LEARNING, "", "Sum an update's steps; else take their mean.")
     shared: bool = setting(False, NETWORK, "", "Actor and critic are two heads of one network.")
 
+    @property
+    def samples_in_test(self) -> bool:
+        return self.test_sample
+
 
 class Bootstrapping(Model):
     gae_lambda: Fraction = setting(
@@ -51,7 +55,11 @@ class Recurrent(Model):
     @property
     def lstm_cells(self) -> int:
         """The size of the LSTM, or 0 if there is none."""
-        return self.lstm_size if self.network == "lstm" else 0
+        return self.lstm_size if self.is_recurrent else 0
+
+    @property
+    def is_recurrent(self) -> bool:
+        return self.network == "lstm"
 
 
 class WholeEpisodes(Model):

@@ -38,6 +38,18 @@ class ReplaySettings(Settings):
             )
         return self
 
+    @property
+    def update_size(self) -> int:
+        return self.batch_size
+
+    @property
+    def warmup(self) -> int:
+        return self.warmup_steps
+
+    @property
+    def uses_hindsight(self) -> bool:
+        return self.hindsight
+
 
 class TwinCriticSettings(Critic, ReplaySettings):
     """The settings of an off-policy actor of continuous actions, with two critics."""

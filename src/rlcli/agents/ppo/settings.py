@@ -23,3 +23,7 @@ class PPOSettings(Recurrent, Continuous, Bootstrapping, PolicySettings):
         "End a rollout's updates once approx_kl passes 1.5 times this.",
         gt=0,
     )
+
+    @property
+    def update_size(self) -> int:
+        return self.batch_size
