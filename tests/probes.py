@@ -16,7 +16,7 @@ from rlcli.evaluation.policy import Policy
 from rlcli.games.adapters.gym import GymGame
 from rlcli.games.batch import LOST_LIFE
 from rlcli.networks import Torso
-from rlcli.runs.weights import fitted
+from rlcli.runs.checkpoints import fitted
 from rlcli.training.callbacks import Callbacks
 from rlcli.training.events import Epoch
 from rlcli.training.loop import loop

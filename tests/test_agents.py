@@ -25,7 +25,7 @@ from rlcli.agents.check import check_agent
 from rlcli.agents.registry import AGENTS
 from rlcli.rollout.host import HostCollector
 from rlcli.runs import checkpoints
-from rlcli.runs.weights import named
+from rlcli.runs.checkpoints import named
 from rlcli.training.config import resolve
 from rlcli.training.plan import make_plan
 

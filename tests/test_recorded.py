@@ -11,8 +11,8 @@ from rlcli import rl
 from rlcli.agents.adapter import AgentAdapter
 from rlcli.agents.registry import find_agent
 from rlcli.networks import Torso
+from rlcli.runs.checkpoints import named
 from rlcli.runs.migrations import policy_arrays
-from rlcli.runs.weights import named
 
 STORED = Path(__file__).parent / "stored/format-1-updates.npz"
 NOT_IN_FORMAT_1 = ("dropout_seed", "normaliser.returns.", "normaliser.running_return")

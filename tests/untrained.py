@@ -4,7 +4,7 @@ import jax
 import numpy as np
 
 from rlcli.runs import checkpoints
-from rlcli.runs.weights import named
+from rlcli.runs.checkpoints import named
 from rlcli.spaces.stored import spec_to_json
 from rlcli.training.config import resolve
 from rlcli.training.plan import plan_of

@@ -10,8 +10,8 @@ from rlcli.errors import UserError
 from rlcli.evaluation.actor import EvalMode
 from rlcli.evaluation.policy import Policy
 from rlcli.runs import checkpoints
+from rlcli.runs.checkpoints import fitted
 from rlcli.runs.parts import Parts, StoredRun
-from rlcli.runs.weights import fitted
 from rlcli.settings.common import Settings
 from rlcli.spaces.spec import EnvSpec
 from rlcli.spaces.stored import spec_from_json

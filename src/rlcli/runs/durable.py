@@ -4,12 +4,12 @@ import errno
 import os
 import shutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from rlcli.errors import writing
+from rlcli.errors import UserError, file_access, writing
 
 
 @contextmanager
@@ -54,6 +54,20 @@ def saving(path: Path) -> Iterator[Path]:
                 shutil.copymode(target, draft)
             draft.replace(target)
         sync(target.parent)
+
+
+def check_writable(path: Path, suffixes: Collection[str] = ()) -> None:
+    """Raise `UserError` unless a file can be written there, with one of the `suffixes` if any."""
+    if suffixes and path.suffix.lower() not in suffixes:
+        raise UserError(
+            f"Cannot tell the format of {path}.\nEnd its name with {' or '.join(suffixes)}."
+        )
+    with file_access(f"write {path}"):
+        if path.is_dir():
+            raise UserError(f"{path} is a folder.\nName a file.")
+        nearest = next(place for place in (path, *path.absolute().parents) if place.exists())
+        if (nearest != path and not nearest.is_dir()) or not os.access(nearest, os.W_OK):
+            raise UserError(f"Cannot write {path}: {nearest} is read-only, or is not a folder.")
 
 
 @contextmanager

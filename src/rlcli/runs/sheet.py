@@ -6,13 +6,13 @@ header is found here, by the names that the caller needs.
 
 import csv
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -20,7 +20,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from rlcli.errors import UserError, file_access
-from rlcli.runs.headings import column_key
+from rlcli.settings.columns import column_key
 
 DELIMITERS = ",;\t"
 BYTES = "latin-1"  # a character for each byte, so that text in any code page passes through Arrow
@@ -33,8 +33,11 @@ SAVE_AGAIN = "Save it as CSV in UTF-8, with the columns' names above the rows."
 
 
 @dataclass(frozen=True)
-class Sheet:
-    """A CSV file's cells as text. Empty rows are left out, and so are damaged ones."""
+class Sheet(Mapping[str, np.ndarray]):
+    """A CSV file's columns of numbers, by name in any letter case.
+
+    Text is no fault until its column is asked for. Empty and damaged rows are left out.
+    """
 
     path: Path
     names: list[str]
@@ -69,6 +72,18 @@ class Sheet:
         decimal = _decimal_mark(cells, header.delimiter)
         return cls(path, header.names, cells, rows, decimal, sorted(damaged))
 
+    def __getitem__(self, name: str) -> np.ndarray:
+        return self.numbers(name)
+
+    def __contains__(self, name: Any) -> bool:
+        return bool(self._columns_named(name))
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(dict.fromkeys(filter(None, self.names)))
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
     def check_whole(self) -> None:
         for row in self.damaged:
             raise UserError(
@@ -79,14 +94,16 @@ class Sheet:
     def take(self, rows: np.ndarray) -> Self:
         return replace(self, cells=self.cells.take(rows), row_numbers=self.row_numbers[rows])
 
-    def columns_named(self, name: str) -> list[int]:
+    def _columns_named(self, name: str) -> list[int]:
         """Return the columns of exactly that name or, with none, those spelled another way."""
         alike = [n for n, each in enumerate(self.names) if column_key(each) == column_key(name)]
         return [n for n in alike if self.names[n] == name] or alike
 
     def numbers(self, name: str, *, strict: bool = True) -> np.ndarray:
         """Return a column. A missing value is NaN, and so is text unless it is `strict`."""
-        column, *others = self.columns_named(name)
+        if name not in self:
+            raise KeyError(name)
+        column, *others = self._columns_named(name)
         if others:
             raise UserError(f"{self.path} has several columns {name}.\nRename all but one.")
         plain, is_text = self._plain(column)

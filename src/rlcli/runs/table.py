@@ -2,7 +2,7 @@
 
 import csv
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
@@ -11,7 +11,7 @@ import numpy as np
 
 from rlcli.errors import UserError, file_access, writing
 from rlcli.runs.durable import replacing
-from rlcli.runs.headings import as_text, column_key
+from rlcli.settings.columns import as_text, column_key
 
 if TYPE_CHECKING:
     from rlcli.runs.sheet import Sheet
@@ -105,28 +105,7 @@ class Cells(NamedTuple):
         return Table(self.path, heading)
 
 
-class Columns(Mapping[str, np.ndarray]):
-    """A table's columns of numbers, in any letter case. Text is no fault until it is asked for."""
-
-    def __init__(self, sheet: "Sheet") -> None:
-        self.sheet = sheet
-
-    def __getitem__(self, name: str) -> np.ndarray:
-        if name not in self:
-            raise KeyError(name)
-        return self.sheet.numbers(name)
-
-    def __contains__(self, name: Any) -> bool:
-        return bool(self.sheet.columns_named(name))
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(dict.fromkeys(filter(None, self.sheet.names)))
-
-    def __len__(self) -> int:
-        return sum(1 for _ in self)
-
-
-def read_columns(path: Path, needed: Sequence[str], *, may_be_torn: bool = False) -> Columns:
+def read_columns(path: Path, needed: Sequence[str], *, may_be_torn: bool = False) -> "Sheet":
     """Read a table of numbers, in the order of the first column that is `needed`.
 
     It `may_be_torn` if its writer is still at work, or was killed.
@@ -138,7 +117,7 @@ def read_columns(path: Path, needed: Sequence[str], *, may_be_torn: bool = False
         raise UserError(
             f"In {path}, row {row:,} has no {needed[0]}.\nFill it in, or delete the row."
         )
-    return Columns(sheet.take(np.argsort(keys, kind="stable")))
+    return sheet.take(np.argsort(keys, kind="stable"))
 
 
 def _read_sheet(path: Path, needed: Sequence[str], may_be_torn: bool = False) -> "Sheet":

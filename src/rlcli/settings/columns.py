@@ -36,3 +36,13 @@ def figure_column(figure: str, metrics: Container[str]) -> str:
     return (
         f"agent_{figure}" if taken or (figure in PROGRESS_COLUMNS and figure != "loss") else figure
     )
+
+
+def as_text(words: str) -> str:
+    """Return a cell of one line that a spreadsheet does not take for a formula."""
+    return re.sub(r"^[=+@-]", r"'\g<0>", " ".join(words.split()))
+
+
+def column_key(name: str) -> str:
+    """Return what the spellings of one column share, as `Train Reward` and `train_reward` do."""
+    return "_".join(name.split()).lstrip("'").casefold()

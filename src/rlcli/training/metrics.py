@@ -11,7 +11,7 @@ import numpy as np
 from rlcli import rl
 from rlcli.errors import diverged
 from rlcli.rollout.episodes import Episode
-from rlcli.runs.weights import named
+from rlcli.runs.checkpoints import named
 from rlcli.settings.common import Settings
 from rlcli.training.engines import Played
 from rlcli.training.events import Epoch, Progress, Ready

@@ -13,8 +13,8 @@ from rlcli.agents.adapter import AgentAdapter
 from rlcli.games.lookup import FoundGame
 from rlcli.rl.normalisers import Moments
 from rlcli.runs import checkpoints
+from rlcli.runs.checkpoints import fitted
 from rlcli.runs.folder import received
-from rlcli.runs.weights import fitted
 from rlcli.spaces.observations import ObservationPart
 
 # They change what the weights compute, and no shape would show it.

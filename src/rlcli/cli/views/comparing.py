@@ -18,8 +18,8 @@ from rlcli.analysis.statistics import CONFIDENCE, Estimate
 from rlcli.cli.views.console import console, errors, number, table
 from rlcli.cli.views.testing import episode_bar
 from rlcli.evaluation.settings import CompareSettings
-from rlcli.runs.headings import as_text
 from rlcli.runs.parts import Parts
+from rlcli.settings.columns import as_text
 
 
 def run_compare(paths: Sequence[Path], settings: CompareSettings, given: Parts, form: str) -> None:

@@ -10,7 +10,7 @@ from rich.console import Console
 
 from rlcli.cli.views import reports
 from rlcli.cli.views.console import console, errors
-from rlcli.cli.views.media import BestFrame, Video, check_writable
+from rlcli.cli.views.media import BestFrame, Video
 from rlcli.cli.views.picture import compose
 from rlcli.cli.views.terminal import Terminal
 from rlcli.cli.views.window import Window
@@ -19,7 +19,7 @@ from rlcli.evaluation.evaluation import Evaluation
 from rlcli.evaluation.settings import DisplaySettings
 from rlcli.games.game import Game
 from rlcli.rollout.episodes import Episode
-from rlcli.runs.durable import appending
+from rlcli.runs.durable import appending, check_writable
 from rlcli.runs.table import Table
 from rlcli.system.signals import stop_on_signal
 

@@ -13,12 +13,11 @@ from rlcli.analysis.figures import FORMATS, draw_network
 from rlcli.analysis.inspection import Inspection, inspect
 from rlcli.cli.views import reports
 from rlcli.cli.views.console import console, errors, table
-from rlcli.cli.views.media import check_writable
 from rlcli.errors import UserError
 from rlcli.evaluation.loading import SavedPolicy
 from rlcli.evaluation.settings import InspectSettings
 from rlcli.runs import folder
-from rlcli.runs.durable import saving
+from rlcli.runs.durable import check_writable, saving
 from rlcli.runs.parts import Parts
 from rlcli.settings.fields import as_flag_value
 

@@ -1,9 +1,8 @@
 """Videos and pictures. Each checks its file when it is made, and writes it whole or not at all."""
 
 import math
-import os
 import subprocess
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from io import BytesIO
 from pathlib import Path
@@ -14,9 +13,8 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from rlcli.cli.views.picture import enlarged
-from rlcli.errors import UserError, file_access
 from rlcli.evaluation.evaluation import Scene
-from rlcli.runs.durable import saving
+from rlcli.runs.durable import check_writable, saving
 
 # A palette for each frame lets a GIF be streamed; one for all would hold every frame in memory.
 PALETTES = "split[a][b];[a]palettegen=stats_mode=single[p];[b][p]paletteuse=new=1:dither=none"
@@ -25,20 +23,6 @@ ENCODERS = {
     ".gif": ["-vf", PALETTES],
 }
 FASTEST = {".mp4": 1000, ".gif": 50}  # frames a second; viewers slow a faster GIF right down
-
-
-def check_writable(path: Path, suffixes: Collection[str] = ()) -> None:
-    """Raise `UserError` unless a file can be written there, with one of the `suffixes` if any."""
-    if suffixes and path.suffix.lower() not in suffixes:
-        raise UserError(
-            f"Cannot tell the format of {path}.\nEnd its name with {' or '.join(suffixes)}."
-        )
-    with file_access(f"write {path}"):
-        if path.is_dir():
-            raise UserError(f"{path} is a folder.\nName a file.")
-        nearest = next(place for place in (path, *path.absolute().parents) if place.exists())
-        if (nearest != path and not nearest.is_dir()) or not os.access(nearest, os.W_OK):
-            raise UserError(f"Cannot write {path}: {nearest} is read-only, or is not a folder.")
 
 
 class Video(ExitStack):

@@ -12,7 +12,7 @@ from rlcli.analysis.figures import FORMATS, draw_chart
 from rlcli.analysis.results import find_configurations
 from rlcli.analysis.statistics import CONFIDENCE
 from rlcli.cli.views.console import console, errors, number
-from rlcli.cli.views.media import check_writable
+from rlcli.runs.durable import check_writable
 
 COLOURS = ("cyan", "yellow", "magenta", "green", "red", "blue")
 MARKS = "•x+o*#"  # they tell curves apart where there is no colour
