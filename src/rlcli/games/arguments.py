@@ -5,11 +5,12 @@ import json
 from collections.abc import Mapping
 from contextlib import suppress
 from copy import deepcopy
+from numbers import Real
 from typing import Any
 
 import tomli_w
 
-from rlcli.errors import UserError
+from rlcli.errors import UserError, unknown
 from rlcli.settings.layers import LARGEST_TOML
 
 LITERAL = "$python"  # the one key of a table that stands for a Python literal, such as a tuple
@@ -32,6 +33,15 @@ def changed(
             raise UserError(f"The game argument {first} is {old!r}, so it has no key {inner[0]}.")
         args[first] = _merged(old, value)
     return args
+
+
+def check_like_defaults(game: str, args: Mapping[str, Any], defaults: Mapping[str, Any]) -> None:
+    """Raise `UserError` for an argument that a game lacks, or for text where it has a number."""
+    for name, value in args.items():
+        if name not in defaults:
+            raise unknown("game argument", name, defaults, "" if defaults else f"{game} has none.")
+        if isinstance(default := defaults[name], Real) and not isinstance(value, Real):
+            raise UserError(f"The game argument {name} must be like {default}, not {value!r}.")
 
 
 def storable(args: Mapping[str, Any]) -> dict[str, Any]:

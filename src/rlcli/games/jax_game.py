@@ -41,6 +41,10 @@ class JaxGame(ABC):
     def observe(self, state: Any) -> Any:
         """Return what the agent sees of a state."""
 
+    def is_truncated(self, state: Any) -> ArrayLike:
+        """Return whether the episode is cut short here, for a reason other than `max_steps`."""
+        return False
+
     def action_mask(self, state: Any) -> ArrayLike | None:
         """Return a flag for each action, true where it is allowed, for `--action-masks`."""
         return None
@@ -87,6 +91,7 @@ def step_episode(
     state, reward, terminated = game.step(episode.state, action, step_key)
     reward, terminated = jnp.asarray(reward, jnp.float32), jnp.asarray(terminated, bool)
     length = episode.length + 1
+    is_late = max_steps is not None and length >= max_steps
 
     def push(frames: Array, frame: Array) -> Array:
         return jnp.concatenate([frames[1:], jnp.asarray(frame, frames.dtype)[None]])
@@ -99,7 +104,7 @@ def step_episode(
         score=episode.score + reward,
         length=length,
         terminated=terminated,
-        truncated=~terminated & (max_steps is not None and length >= max_steps),
+        truncated=~terminated & (jnp.asarray(game.is_truncated(state), bool) | is_late),
     )
 
 

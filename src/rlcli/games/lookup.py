@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from copy import deepcopy
+from dataclasses import replace
 from inspect import Parameter, signature
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ import gymnasium
 from rlcli import plugins
 from rlcli.errors import UserError, unknown
 from rlcli.games import registry
-from rlcli.games.adapters import atari
+from rlcli.games.adapters import atari, gymnax, pgx
 from rlcli.games.adapters.gym import GymGame, WrappedGame
 from rlcli.games.game import Game
 from rlcli.games.jax_game import JaxGame
@@ -80,6 +81,11 @@ def find_game(given: Any, received: UntrustedRun | None = None) -> FoundGame:
         )
     if not isinstance(given, str):
         return _own(plugins.load(given, "game"))
+    for suite in (pgx, gymnax):
+        if given.lower().startswith(suite.PREFIX):
+            plugin = suite.find(given, received)
+            source = replace(registry.registration_of(plugin), id=plugin.name)
+            return FoundGame(plugin.name, plugin.name, source)
     if found := atari.find(given):
         return FoundGame(*found, Plugin(found.name, atari.Atari, (found,)))
     letters = re.sub(r"[-_ ]", "", given).lower()
@@ -113,7 +119,7 @@ def find_wrappers(given: Sequence[Any], received: UntrustedRun | None = None) ->
 
 def known_names(like: str) -> list[str]:
     """Return the name of every game that needs no module, Atari's in the form of `like`."""
-    return [*atari.spellings(like), *BUILT_IN, *PLUGGED_IN, *registry.ids()]
+    return [*atari.spellings(like), *BUILT_IN, *PLUGGED_IN, *registry.ids(), *pgx.NAMES]
 
 
 def _in_module(name: str, received: UntrustedRun | None) -> FoundGame:
@@ -135,6 +141,8 @@ def _in_module(name: str, received: UntrustedRun | None) -> FoundGame:
 
 
 def _own(plugin: Plugin) -> FoundGame:
+    if not plugin.is_class_of(KINDS) and gymnax.has_interface(plugin.target):
+        plugin = gymnax.adapt(plugin)
     is_function = callable(plugin.target) and not isinstance(plugin.target, type)
     if not (is_function or plugin.is_class_of(KINDS)):
         raise UserError(

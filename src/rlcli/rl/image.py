@@ -11,13 +11,15 @@ class Image(struct.PyTreeNode):
     """A batch of images, to be seen as (pixels - mean) * gain.
 
     The three stay apart, because a convolution reorders bytes far faster than floats. Unless the
-    game's observations are `stacked`, the stack is of one frame.
+    game's observations are `stacked`, the stack is of one frame. Channels come last if
+    they are no more than the rows, or if it `is_board`.
     """
 
     pixels: Shaped[Array, "batch stack *frame"]
     mean: Float[Array, "1 1 *frame"]
     gain: float = struct.field(pytree_node=False, default=1.0)
     stacked: bool = struct.field(pytree_node=False, default=True)
+    is_board: bool = struct.field(pytree_node=False, default=False)
 
     def values(self) -> Float[Array, "batch *observation"]:
         """Return the images as floats, each in the shape that the game gives it."""
@@ -29,7 +31,7 @@ class Image(struct.PyTreeNode):
         frame = self.pixels.shape[2:]
 
         def reordered(x: Array) -> Array:
-            if len(frame) > 2 and frame[-1] <= frame[-3]:  # the channels come last
+            if self.is_board or (len(frame) > 2 and frame[-1] <= frame[-3]):
                 x = jnp.moveaxis(x, -1, 2)
             return x.reshape(*x.shape[:2], -1, *x.shape[-2:])
 

@@ -96,7 +96,7 @@ class Normaliser(struct.PyTreeNode):
         def scaled(part: ObservationPart, moments: Moments, x: Array) -> Image | Array:
             if part.kind == "image":
                 gain = self.input_gain / part.full_scale
-                return Image(x, moments.mean[None, None], gain, stacked=self.spec.frames > 0)
+                return Image(x, moments.mean[None, None], gain, self.spec.frames > 0, part.is_board)
             if part.kind == "category":
                 columns = x.reshape(-1, len(part.choices)).T
                 one_hot = jnp.hstack(list(map(jax.nn.one_hot, columns, part.choices)))

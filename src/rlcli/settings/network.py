@@ -10,7 +10,7 @@ from rlcli.settings.fields import Count, Model, Positive, Real, items, setting
 
 NETWORK = "Network"
 MOST_LAYERS = 256
-Images = Literal["all", "bounded", "none"]
+Images = Literal["all", "boards", "bounded", "none"]
 
 
 class Convolution(NamedTuple):
@@ -76,9 +76,9 @@ class NetworkSettings(Model):
     images: Images = setting(
         "all",
         NETWORK,
-        "all|bounded|none",
+        "all|boards|bounded|none",
         "Which arrays of an image's shape are taken as images. A small unbounded one makes it "
-        "bounded.",
+        "bounded, and a square with more planes than rows makes it boards.",
     )
     branch: Widths = setting(
         (), NETWORK, "WIDTHS", "Dense layers for each part of the observation that is no image."

@@ -23,7 +23,7 @@ class ObservationPart:
     """One array of an observation, without its axis of stacked frames.
 
     Its values are divided by `full_scale`. Each entry of a `category` counts from 0, up to its
-    number of `choices`.
+    number of `choices`. An image that `is_board` has its channels last, however many they are.
     """
 
     kind: Literal["image", "vector", "category"]
@@ -31,6 +31,7 @@ class ObservationPart:
     dtype: str
     full_scale: float = 1
     choices: tuple[int, ...] = ()
+    is_board: bool = False
 
     @classmethod
     def of(cls, leaf: Leaf, *, stacked: bool, images: Images = "all") -> Self:
@@ -42,10 +43,11 @@ class ObservationPart:
             return cls("category", shape, dtype, 1, tuple(choices[: math.prod(shape)].tolist()))
         highest = float(leaf.high.max()) if isinstance(leaf, Box) else 1
         is_image = len(whole) > 2 or (len(shape) == 2 and min(shape) >= SMALLEST_GREY_IMAGE)
-        is_image &= highest <= BRIGHTEST or (len(shape) > 2 and images == "all")
+        is_image &= highest <= BRIGHTEST or (len(shape) > 2 and images in ("all", "boards"))
         is_image &= images != "none"
         full_scale = highest if (is_image or dtype == "uint8") and 1 < highest <= BRIGHTEST else 1
-        return cls("image" if is_image else "vector", shape, dtype, full_scale)
+        is_board = images == "boards" and _is_board(shape)
+        return cls("image" if is_image else "vector", shape, dtype, full_scale, is_board=is_board)
 
 
 def map_parts(function: Callable[..., Any], space: Space[Any], *values: Any) -> Any:
@@ -93,7 +95,8 @@ def usual_images(space: Space[Any]) -> Images:
         sides = sorted(leaf.shape or ())
         if is_unbounded and len(sides) > 2 and sides[-2] < SMALLEST_UNBOUNDED_IMAGE:
             return "bounded"
-    return "all"
+    is_board = any(_is_board(leaf.shape or ()) for _, leaf in named_spaces(space))
+    return "boards" if is_board else "all"
 
 
 def stored_type(leaf: Leaf) -> type[np.generic]:
@@ -113,6 +116,11 @@ def as_arrays(space: Space[Any], observation: Any, *, batched: bool = False) -> 
         raise
     except (LookupError, OverflowError, TypeError, ValueError) as error:
         raise UserError(f"An observation does not fit the space {space}: {error!r}.") from error
+
+
+def _is_board(shape: tuple[int, ...]) -> bool:
+    """Return whether it is a square with more planes than rows, as chess's (8, 8, 119) is."""
+    return len(shape) == 3 and 1 < shape[0] == shape[1] < shape[2]
 
 
 def _parts_of(space: Space[Any]) -> dict[str, Space[Any]]:

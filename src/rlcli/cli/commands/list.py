@@ -9,6 +9,7 @@ from rich.columns import Columns
 from rlcli import plugins
 from rlcli.agents.registry import AGENTS
 from rlcli.cli.views.console import console, number, table
+from rlcli.errors import UserError
 from rlcli.settings import layers
 from rlcli.settings.fields import Model, as_flag_value
 
@@ -46,7 +47,7 @@ def _agents() -> None:
 
 def _games() -> None:
     from rlcli.games import registry
-    from rlcli.games.adapters import atari
+    from rlcli.games.adapters import atari, gymnax, pgx
     from rlcli.games.adapters.atari_args import AtariArgs
     from rlcli.games.built_in.settings import GAME_ARGS
 
@@ -60,6 +61,13 @@ def _games() -> None:
         for arg in model.settings():
             args.add_row(game, arg.name, as_flag_value(arg.default), arg.description)
     console.print(args)
+    console.print("Pgx, compiled with the agent. It needs the extra `pgx`.\n", style="bold")
+    console.print(Columns(pgx.NAMES, column_first=True))
+    console.print("\nGymnax, compiled with the agent.\n", style="bold")
+    try:
+        console.print(Columns(gymnax.names(), column_first=True), "")
+    except UserError as error:
+        console.print(f"{error}\n", markup=False)
     for title, cls in _plugged_in().items():
         summary = (cls.__doc__ or "").strip().partition("\n")[0]
         console.print(f"{title}. {summary}", style="bold")
