@@ -17,9 +17,8 @@ from hypothesis import strategies as st
 from helpers import COMMAND, ENVIRONMENT, contents, rlcli
 from rlcli import UserError
 from rlcli.experiments.grid import folder_name, read_grid
-from rlcli.experiments.processes import Processes, split_cores
-from rlcli.experiments.running import run_all
-from rlcli.experiments.schedule import Schedule
+from rlcli.experiments.schedule import Schedule, run_all
+from rlcli.experiments.worker import Processes, split_cores
 from rlcli.runs.folder import create
 from rlcli.runs.parts import settings_of
 
@@ -237,7 +236,7 @@ def test_a_file_may_lie_in_its_own_out_beside_its_code(tmp_path):
     path = written(tmp_path, f'{PPO}\ncallback = "{tmp_path}/mine.py:log"')
     with Schedule.read(path, tmp_path, here=False).claimed():
         (job,) = Schedule.read(path, tmp_path, here=False).jobs
-    assert job.named["callbacks"] == [f"{tmp_path}/mine.py:log"]
+    assert job.overrides["callbacks"] == [f"{tmp_path}/mine.py:log"]
 
 
 def test_a_stored_config_of_built_in_parts_is_an_experiment(tmp_path):
@@ -267,12 +266,12 @@ def test_a_begun_run_that_names_other_code_is_refused_unread(tmp_path):
     assert not (tmp_path / "executed").exists()
 
 
-@pytest.mark.parametrize("facts", ['"format": 1', '"format": 2, "problem": "NOT equivalent"'])
-def test_a_finished_run_with_a_problem_fails_every_time(tmp_path, facts):
+@pytest.mark.parametrize("metadata", ['"format": 1', '"format": 2, "problem": "NOT equivalent"'])
+def test_a_finished_run_with_a_problem_fails_every_time(tmp_path, metadata):
     (job,) = schedule(tmp_path, '[run]\nagent = "ppo"\ngame = "CartPole-v1"').jobs
     (job.folder / "best").mkdir(parents=True)
-    (job.folder / "run.json").write_text(f'{{{facts}, "state": "finished"}}')
-    if "problem" not in facts:
+    (job.folder / "run.json").write_text(f'{{{metadata}, "state": "finished"}}')
+    if "problem" not in metadata:
         (job.folder / "best/result.json").write_text('{"proof": "different"}')
     *_, (status,) = run_all([job], Processes(1), threading.Event())
     assert status.state == "failed" and "NOT equivalent" in status.problem

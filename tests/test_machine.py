@@ -11,7 +11,7 @@ import rlcli
 from in_process import SHORT
 from probes import ONE_NUMBER, agent_for
 from rlcli import UserError
-from rlcli.experiments import processes
+from rlcli.experiments import worker
 from rlcli.runs import folder
 from rlcli.system import cgroups
 from rlcli.training import memory
@@ -113,8 +113,8 @@ def test_64_bits_are_refused_by_name():
 
 def test_jobs_take_the_gpus_in_turn(monkeypatch):
     seen = []
-    monkeypatch.setattr(processes, "train", lambda run, named, cwd, gpus, *_: seen.append(gpus))
-    workers = processes.Processes(3, gpus=["4", "7"])
+    monkeypatch.setattr(worker, "run_worker", lambda run, named, cwd, gpus, *_: seen.append(gpus))
+    workers = worker.Processes(3, gpus=["4", "7"])
     for _ in range(3):
         workers.submit(None, {}).result()
     assert seen == ["4", "7", "4"]

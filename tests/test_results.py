@@ -17,12 +17,9 @@ import rlcli as api
 from helpers import contents, in_terminal, rlcli
 from probes import settings_with
 from rlcli import UserError
-from rlcli.analysis.comparison import caveats, row_of
+from rlcli.analysis.comparison import FinalScore, aggregates, caveats, overrides_by_run, row_of
 from rlcli.analysis.curves import chart_of
 from rlcli.analysis.figures import draw_chart
-from rlcli.analysis.final import FinalScore
-from rlcli.analysis.over_games import aggregates
-from rlcli.analysis.overrides import parts_by_run
 from rlcli.analysis.results import find_configurations
 from rlcli.analysis.statistics import estimate, interquartile_mean
 from rlcli.cli.app import app
@@ -180,7 +177,7 @@ def test_compare_prints_the_score_over_games(tmp_path, command, monkeypatch, for
     monkeypatch.setattr(
         comparing, "final_score", lambda *_: FinalScore(next(scores), 100, "a", "greedy", None)
     )
-    monkeypatch.setattr(comparing, "check_together", lambda parts: None)
+    monkeypatch.setattr(comparing, "check_together", lambda *_: None)
     shown = command("compare", tmp_path, "--format", form).out
     if form == "json":
         (overall,) = json.loads(shown)["over_games"]
@@ -337,14 +334,14 @@ def test_a_part_that_is_named_again_goes_to_the_runs_that_it_means(tmp_path):
     logged(tmp_path / "large", [1], torso="/old/n.py:Large")
     runs = [run for each in find_configurations([tmp_path])[0] for run in each.runs]
     given = Parts(game="m.py:Maze", torso="new.py:Large", game_args={"noops": 2})
-    assert {run.name: parts for run, parts in parts_by_run(runs, given).items()} == {
+    assert {run.name: parts for run, parts in overrides_by_run(runs, given).items()} == {
         "plain": Parts(game_args={"noops": 2}),
         "small": Parts(game="m.py:Maze"),
         "large": Parts(torso="new.py:Large"),
     }
     for given in (Parts(torso="n.py:Other"), Parts(agent="a.py:A"), Parts(game_args={"x": 1})):
         with pytest.raises(UserError, match=r"Cannot tell which runs|No run has"):
-            parts_by_run(runs, given)
+            overrides_by_run(runs, given)
 
 
 @pytest.mark.slow

@@ -15,14 +15,14 @@ from helpers import COMMAND, ENVIRONMENT, read_csv
 from in_process import cli, working_in
 from rlcli import UserError
 from rlcli.agents.registry import AGENTS
-from rlcli.analysis.labels import setting_label
+from rlcli.analysis.results import setting_label
 from rlcli.cli.views.tuning import _conclude
+from rlcli.experiments.settings import Budget, Request
 from rlcli.experiments.tuning import study as studies
-from rlcli.experiments.tuning.edits import present_digests
 from rlcli.experiments.tuning.layout import FINALISTS, HELD_OUT, refuse_part_of_search
 from rlcli.experiments.tuning.search import BLOCKS, Search
-from rlcli.experiments.tuning.settings import Budget, Request
 from rlcli.experiments.tuning.space import point_of
+from rlcli.experiments.tuning.study import present_digests
 from rlcli.experiments.tuning.trainer import Trainer
 from rlcli.experiments.tuning.verdict import Finalist, beats, read_stage, winner_of
 from rlcli.experiments.tuning.worker import Worker
@@ -228,7 +228,7 @@ def test_searches_with_different_seeds_share_none(tmp_path):
 def test_the_winners_score_comes_from_seeds_that_did_not_choose_it(
     tmp_path, capsys, monkeypatch, held_out, verdict
 ):
-    monkeypatch.setattr("rlcli.experiments.tuning.picture.draw_search", lambda *_: None)
+    monkeypatch.setattr("rlcli.cli.views.tuning._draw_search", lambda *_: None)
     search = search_of(tmp_path, space="gamma = [0.5]", steps=100)
     with claimed(search) as study:
         for score in (1, 2, 3):

@@ -1,8 +1,7 @@
 """Print docs/options.md from the definitions of the commands. `make docs` runs it."""
 
 from collections.abc import Iterator
-from enum import EnumType
-from typing import Any
+from typing import Any, Literal, get_args, get_origin
 
 import typer
 
@@ -19,11 +18,10 @@ say how they work. Defaults are in brackets."""
 
 def row(option: Any) -> str:
     kind = option.type_descriptor.annotation
-    kinds = ", ".join(kind) if isinstance(kind, EnumType) else option.metavar or ""
+    kinds = ", ".join(get_args(kind)) if get_origin(kind) is Literal else option.metavar or ""
     names = [*option.opts, *option.secondary_opts] if option.param_type_name == "option" else []
     spelt = ", ".join(f"`{name}`" for name in names) or "argument"
-    default = getattr(option.default, "value", option.default)
-    meaning = option.help.replace("<", "&lt;") + (f" ({default})" if default else "")
+    meaning = option.help.replace("<", "&lt;") + (f" ({option.default})" if option.default else "")
     return f"| {spelt} | {kinds} | {meaning} |"
 
 

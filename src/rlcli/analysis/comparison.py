@@ -1,25 +1,49 @@
-"""A row of figures for each configuration, and what a reader must know before trusting them."""
+"""What `compare` finds: each run's final score, statistics over seeds and games, and caveats."""
 
 import csv
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from importlib.resources import files
 from itertools import combinations
 from pathlib import Path
-from statistics import median
-from typing import NamedTuple
+from statistics import fmean, median
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from rlcli import plugins
-from rlcli.analysis.final import FinalScore
-from rlcli.analysis.results import Configuration, LoggedRun
-from rlcli.analysis.statistics import ENOUGH_SEEDS, Estimate, estimate, interquartile_mean
+from rlcli.analysis.results import Configuration, LoggedRun, part_label
+from rlcli.analysis.statistics import (
+    ENOUGH_SEEDS,
+    Estimate,
+    estimate,
+    interquartile_mean,
+    iqm_over_games,
+    median_over_games,
+)
 from rlcli.errors import UserError
+from rlcli.evaluation.evaluation import Evaluation
+from rlcli.evaluation.settings import PlaySettings
 from rlcli.games.lookup import find_game
+from rlcli.plugins.trust import UntrustedRun
+from rlcli.runs import checkpoints, folder
+from rlcli.runs.parts import Parts, check_stored
+from rlcli.settings.layers import as_list, underscored
+
+FLAGS = {"agent": "--agent", "game": "--game", "wrappers": "--wrapper", "torso": "--torso"}
+
+
+class FinalScore(NamedTuple):
+    """A run's last policy, on the fresh episodes that `rlcli test` plays."""
+
+    score: float
+    step: int
+    protocol: str
+    mode: str
+    threshold: float | None  # the score at which the game counts as solved
 
 
 class Row(NamedTuple):
@@ -33,14 +57,23 @@ class Row(NamedTuple):
     mean: Estimate
     iqm: Estimate
     human_scores: list[float]  # each seed's, normalised; none if the game has no human score
-    target: float | None
-    reached: int | None
-    steps: float | None
-    minutes: float | None
+    target: float | None = None
+    reached: int | None = None
+    steps: float | None = None
+    minutes: float | None = None
 
     @property
     def human(self) -> Estimate | None:
         return estimate(self.human_scores) if self.human_scores else None
+
+
+def final_score(
+    run: LoggedRun, play: PlaySettings, overrides: Parts, on_episode: Callable[[], object]
+) -> FinalScore:
+    evaluation = Evaluation.open(run.last_checkpoint, play, overrides)
+    policy, game, step = evaluation.policy, evaluation.policy.game, evaluation.saved.checkpoint.step
+    score = fmean(episode.score for episode in evaluation.episodes(on_episode))
+    return FinalScore(score, step, game.protocol, str(policy.mode), game.reward_threshold)
 
 
 def row_of(
@@ -56,12 +89,11 @@ def row_of(
     if baselines := _random_and_human().get(_title(configuration)):
         human = [(score - baselines[0]) / (baselines[1] - baselines[0]) for score in scores]
     if target is None:
-        return Row(configuration, own, mean, iqm, human, None, None, None, None)
+        return Row(configuration, own, mean, iqm, human)
     steps, minutes = zip(*(_first_at(run, target) for run in configuration.runs), strict=True)
     reached = sum(map(math.isfinite, steps))
-    return Row(
-        configuration, own, mean, iqm, human, target, reached, *map(_median, (steps, minutes))
-    )
+    medians = (float(x) if math.isfinite(x) else None for x in (median(steps), median(minutes)))
+    return Row(configuration, own, mean, iqm, human, target, reached, *medians)
 
 
 def caveats(rows: Sequence[Row]) -> Iterator[str]:
@@ -106,10 +138,6 @@ def _first_at(run: LoggedRun, target: float) -> tuple[float, float]:
     return math.inf, math.inf
 
 
-def _median(values: Sequence[float]) -> float | None:
-    return float(middle) if math.isfinite(middle := median(values)) else None
-
-
 def _title(configuration: Configuration) -> str:
     """Return the name that a game keeps under any protocol. A user's game is not imported."""
     if plugins.is_name(name := configuration.settings.game):
@@ -124,3 +152,74 @@ def _random_and_human() -> dict[str, tuple[float, float]]:
     """Return both scores by a game's title, from Mnih et al. 2015 and Wang et al. 2016."""
     lines = (files("rlcli.experiments") / "human_scores.csv").read_text("utf-8").splitlines()
     return {r["game"]: (float(r["random"]), float(r["human"])) for r in csv.DictReader(lines)}
+
+
+class Aggregate(NamedTuple):
+    """Human-normalised scores over games (Agarwal et al. 2021). Every game counts alike."""
+
+    label: str
+    protocol: str
+    games: list[str]
+    seeds: list[int]
+    median: Estimate
+    iqm: Estimate
+
+
+def aggregates(rows: Sequence[Row]) -> Iterator[Aggregate]:
+    """Yield one for each label and protocol that several games with a human score share."""
+    groups = defaultdict(list)
+    for row in rows:
+        if row.human_scores:
+            groups[row.configuration.label, row.finals[0].protocol].append(row)
+    for (label, protocol), group in groups.items():
+        if len(group) > 1:
+            scores = [row.human_scores for row in group]
+            seeds = [len(each) for each in scores]
+            estimates = median_over_games(scores), iqm_over_games(scores)
+            games = [row.configuration.settings.game for row in group]
+            yield Aggregate(label, protocol, games, seeds, *estimates)
+
+
+def overrides_by_run(runs: Sequence[LoggedRun], given: Parts) -> dict[Path, Parts]:
+    """Return the overrides that are meant for each run. A game argument goes to all with it."""
+    parts: dict[Path, dict[str, Any]] = {run.folder: {} for run in runs}
+    for key in FLAGS:
+        if (value := getattr(given, key)) is not None:
+            for run in _runs_meant(runs, key, value):
+                parts[run.folder][key] = value
+    for key, value in underscored(given.game_args or {}).items():
+        names = {key, key.partition(".")[0]}
+        if not (meant := [run for run in runs if names & run.settings.game_args.keys()]):
+            raise UserError(f"No run has the game argument {key}.\nLeave out that --game-arg.")
+        for run in meant:
+            parts[run.folder].setdefault("game_args", {})[key] = value
+    return {run: Parts(**named, trust=given.trust) for run, named in parts.items()}
+
+
+def check_together(runs: Sequence[LoggedRun], overrides: Mapping[Path, Parts]) -> None:
+    """Apply the rule for a stranger's run to runs that came together, before any is played.
+
+    So one of them cannot name code that lies in another.
+    """
+    folders = {each for run in runs for each in folder.received(run.folder).folders}
+    for run in runs:
+        given, (_, checkpoint) = overrides[run.folder], checkpoints.find(run.last_checkpoint)
+        try:
+            check_stored(checkpoint.settings, UntrustedRun(*folders, trust=given.trust), given)
+        except UserError as error:
+            raise UserError(f"In {run.folder}:\n{error}") from error
+
+
+def _runs_meant(runs: Sequence[LoggedRun], key: str, value: Any) -> list[LoggedRun]:
+    """Return the runs whose part has that name or, failing that, those with the user's only one."""
+    stored = [(run, getattr(run.settings, key)) for run in runs]
+    if alike := [run for run, name in stored if part_label(name) == part_label(value)]:
+        return alike
+    own = [(run, name) for run, name in stored if any(map(plugins.is_name, as_list(name or [])))]
+    if len({name for _, name in own}) != 1:
+        names = ", ".join(dict.fromkeys(part_label(name) for _, name in stored))
+        raise UserError(
+            f"Cannot tell which runs {FLAGS[key]} {part_label(value)} is for: they have {names}.\n"
+            "Give one of those names, or compare fewer runs."
+        )
+    return [run for run, _ in own]

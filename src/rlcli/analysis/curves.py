@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.stats import binned_statistic
 
-from rlcli.analysis.results import Configuration, LoggedRun, by_game
+from rlcli.analysis.results import Configuration, LoggedRun
 from rlcli.analysis.statistics import Estimate, estimate
 from rlcli.errors import UserError, unknown
 from rlcli.runs.folder import EPISODES
@@ -58,12 +58,11 @@ def chart_of(
         raise unknown("column", column, [*logged, *OF_EPISODES])
     panels: dict[str, list[Curve]] = {}
     notes = []
-    for game, rivals in by_game(configurations).items():
-        for each in rivals:
-            if lines := [line for run in each.runs if len((line := _line(run, column, over)).x)]:
-                panels.setdefault(game, []).append(_curve(each.label, lines))
-            else:
-                notes.append(f"{each.label} on {game} is left out: it has no {column}.")
+    for game, label, seeds in configurations:
+        if lines := [line for run in seeds if len((line := _line(run, column, over)).x)]:
+            panels.setdefault(game, []).append(_curve(label, lines))
+        else:
+            notes.append(f"{label} on {game} is left out: it has no {column}.")
     if not panels:
         raise UserError(f"No run has a value of {column}.\nChoose another --column.")
     return Chart(over, column.replace("_", " "), panels), notes

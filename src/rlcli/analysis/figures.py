@@ -10,8 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 from rlcli.analysis.curves import Chart, Curve
-from rlcli.analysis.inspection import Inspection
-from rlcli.analysis.layers import Layer
+from rlcli.analysis.inspection import Inspection, Layer
 from rlcli.errors import UserError
 from rlcli.runs.durable import saving
 

@@ -1,24 +1,28 @@
-"""Finding runs, and sorting them into configurations: those that differ only by their seed.
+"""Finding runs, and sorting them into labelled configurations: those that differ only by seed.
 
 Nothing here imports what a run names.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from rlcli.analysis.labels import part_label, setting_label
+from rlcli import plugins
 from rlcli.errors import UserError, file_access
-from rlcli.runs import folder
+from rlcli.runs import checkpoints, folder
 from rlcli.runs.parts import settings_of
 from rlcli.runs.table import read_columns
 from rlcli.settings.common import Settings
+from rlcli.settings.fields import as_flag_value
+from rlcli.settings.layers import as_list
 
 INCIDENTAL = ("seed", "save_seconds", "checkpoint_epochs", "track")
 Values = dict[str, Any]
+PARTS = ("agent", "game", "wrappers", "torso", "callbacks")  # the keys that may name one
+DIGITS = 3  # at least. A discount such as 0.9995 gets more, since it is not 1
 
 
 class LoggedRun(NamedTuple):
@@ -32,6 +36,10 @@ class LoggedRun(NamedTuple):
     @property
     def score_column(self) -> str:
         return "validation_reward" if self.settings.validation_episodes else "train_reward"
+
+    @property
+    def last_checkpoint(self) -> Path:
+        return self.folder / folder.CHECKPOINTS / checkpoints.LAST
 
     def table(self, name: str, *needed: str) -> Mapping[str, np.ndarray]:
         """Read a CSV file of the run. One that ended in good order has left no row half written."""
@@ -80,24 +88,16 @@ def find_configurations(paths: Sequence[Path]) -> tuple[list[Configuration], lis
     return sorted(found, key=lambda each: (each.game, each.label)), notes
 
 
-def by_game(configurations: Iterable[Configuration]) -> dict[str, list[Configuration]]:
-    games = defaultdict(list)
-    for configuration in configurations:
-        games[configuration.game].append(configuration)
-    return games
-
-
-def _runs_under(paths: Sequence[Path]) -> Iterator[Path]:
-    seen = set()
+def _runs_under(paths: Sequence[Path]) -> Iterable[Path]:
+    runs: dict[Path, Path] = {}
     for path in paths:
         with file_access(f"open {path}"):
             if not (records := sorted(path.glob(f"**/{folder.RECORD}"))):
                 problem = "holds no run that has begun" if path.exists() else "does not exist"
                 raise UserError(f"{path} {problem}.\nName runs, or folders of runs.")
         for record in records:
-            if record.resolve() not in seen:
-                seen.add(record.resolve())
-                yield record.parent
+            runs.setdefault(record.resolve(), record.parent)
+    return runs.values()
 
 
 def _read(path: Path) -> LoggedRun:
@@ -126,3 +126,44 @@ def _label(values: Values, every: list[Values]) -> str:
         if any(other != values.get(key) for other in others):
             words.append(setting_label(key, values.get(key), others))
     return " ".join(words)
+
+
+def _bare(name: str) -> str:
+    """Return a part's name and arguments, without its module or file."""
+    if match := plugins.NAME.fullmatch(name := name.strip("<>")):
+        return match["name"] + (match["arguments"] or "").removesuffix("()")
+    return name.rpartition(":")[2]
+
+
+def part_label(value: Any, others: Iterable[Any] = ()) -> str:
+    """Return the shortest text for a part, or a list of them, that none of the `others` shares."""
+    names = _names(value)
+    rivals = [each for each in map(_names, others) if each != names]
+    for shorten in (_bare, plugins.short):
+        if all([*map(shorten, each)] != [*map(shorten, names)] for each in rivals):
+            return "+".join(map(shorten, names)) or "none"
+    return "+".join(names)
+
+
+def setting_label(key: str, value: Any, others: Iterable[Any] = ()) -> str:
+    """Return `key=value`, for a value that is to be told from the `others` of that key."""
+    text = part_label(value, others) if key in PARTS else value_label(value, others)
+    return f"{key.removeprefix('game_args.')}={text}"
+
+
+def value_label(value: Any, others: Iterable[Any] = ()) -> str:
+    """Return a value as one would type it, but a number rounded as far as the `others` allow."""
+    if not isinstance(value, float):
+        return as_flag_value(value) or "none"
+    rivals = [other for other in others if isinstance(other, float) and other != value]
+    for digits in range(DIGITS, 18):
+        rounded = float(f"{value:.{digits}g}")
+        if all(float(f"{other:.{digits}g}") != rounded for other in rivals) and (
+            rounded != 1 or value == 1
+        ):
+            break
+    return str(rounded)
+
+
+def _names(value: Any) -> list[str]:
+    return [str(name) for name in as_list(value or [])]

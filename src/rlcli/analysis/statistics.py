@@ -1,5 +1,6 @@
 """Statistics over seeds, after Agarwal et al. 2021. The last axis of `values` is the seeds."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -42,7 +43,18 @@ def estimate(values: ArrayLike, statistic: Callable[..., Any] = np.mean) -> Esti
     return Estimate(value, *resampled.confidence_interval)
 
 
-def stratified_estimate(
+def median_over_games(scores: Sequence[Sequence[float]]) -> Estimate:
+    """Return the median over games of the mean over each game's seeds."""
+    return _stratified(scores, lambda x, weights: np.median(np.average(x, -1, weights), axis=-1))
+
+
+def iqm_over_games(scores: Sequence[Sequence[float]]) -> Estimate:
+    """Return rliable's interquartile mean, were each game's runs repeated to equal numbers."""
+    runs = len(scores) * math.lcm(*map(len, scores))
+    return _stratified(scores, partial(_weighted_trimmed_mean, cut=runs // 4 / runs))
+
+
+def _stratified(
     scores: Sequence[Sequence[float]], statistic: Callable[[np.ndarray, np.ndarray], Any]
 ) -> Estimate:
     """Return a statistic of each game's scores, with its stratified bootstrap interval.
@@ -65,8 +77,9 @@ def stratified_estimate(
     return Estimate(statistic(padded, weights), *np.quantile(resampled, [tail, 1 - tail]))
 
 
-def weighted_trimmed_mean(values: np.ndarray, weights: np.ndarray, cut: float) -> np.ndarray:
+def _weighted_trimmed_mean(values: np.ndarray, weights: np.ndarray, cut: float) -> np.ndarray:
     """Return the mean without that share of the weight at each end. A value may count in part."""
+    values, weights = (each.reshape(*each.shape[:-2], -1) for each in (values, weights))
     order = np.argsort(values, axis=-1)
     values, weights = (np.take_along_axis(each, order, axis=-1) for each in (values, weights))
     ends = np.cumsum(weights, axis=-1) / weights.sum(axis=-1, keepdims=True)

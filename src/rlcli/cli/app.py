@@ -9,19 +9,7 @@ import typer
 
 from rlcli import __version__
 from rlcli.cli.command import Command, Group
-from rlcli.cli.commands import (
-    check,
-    compare,
-    display,
-    export,
-    inspect,
-    plot,
-    resume,
-    run,
-    test,
-    train,
-    tune,
-)
+from rlcli.cli.commands import experiments, play, resume, train
 from rlcli.cli.commands.list import list_
 from rlcli.cli.views.console import errors
 from rlcli.errors import UserError
@@ -38,12 +26,12 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 app.add_typer(train.app, name="train")
-app.add_typer(tune.app, name="tune")
+app.add_typer(experiments.tune_app, name="tune")
 command: Callable[..., None]
-for command in (resume.resume, test.test, display.display, check.check):
+for command in (resume.resume, play.test, play.display, play.check):
     app.command(cls=Command)(command)
 app.command("list", cls=Command)(list_)
-for command in (run.run, compare.compare, plot.plot, inspect.inspect, export.export):
+for command in (experiments.run, experiments.compare, experiments.plot, play.inspect, play.export):
     app.command(cls=Command)(command)
 
 

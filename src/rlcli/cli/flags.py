@@ -3,11 +3,13 @@
 import ast
 import json
 import tomllib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import date, time
-from inspect import Parameter
+from functools import wraps
+from inspect import Parameter, Signature, signature
 from itertools import accumulate
+from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -40,16 +42,6 @@ Torso = Annotated[
 Preset = Annotated[str | None, Option(metavar="NAME", help="One of `rlcli list presets`.")]
 Config = Annotated[
     Path | None, Option(metavar="FILE.toml", help="Settings over the preset's; flags win.")
-]
-Jobs = Annotated[
-    str | None, Option(metavar="COUNT", help="Runs at a time. (one a core, as memory allows)")
-]
-Ray = Annotated[
-    str | None, Option(metavar="ADDRESS", help="Train on this Ray cluster: HOST:PORT or auto.")
-]
-Cpus = Annotated[str | None, Option(metavar="COUNT", help="CPUs that a run asks of Ray. (1)")]
-Gpus = Annotated[
-    str | None, Option(metavar="COUNT", help="GPUs that a run asks of Ray, such as 0.5. (0)")
 ]
 Wrappers = Annotated[
     list[str] | None,
@@ -103,38 +95,67 @@ GameArgs = Annotated[
         help="An option of the game, or TABLE.KEY=VALUE for one key of it. Repeat it for more.",
     ),
 ]
-
-
-def _named_again(flag: str, what: str, metavar: str = "FILE.py:NAME") -> Any:
-    panel = "Your own parts, if they have moved or the run cannot name them"
-    return Option(flag, metavar=metavar, help=what, rich_help_panel=panel)
-
-
-AgentAgain = Annotated[str | None, _named_again("--agent", "The run's agent.")]
-GameAgain = Annotated[str | None, _named_again("--game", "The run's game.")]
-TorsoAgain = Annotated[str | None, _named_again("--torso", "The run's torso.")]
-WrappersAgain = Annotated[
-    list[str] | None, _named_again("--wrapper", "The run's wrappers, each with this flag.")
-]
-GameArgsAgain = Annotated[
-    list[str] | None,
-    _named_again("--game-arg", "A stored argument that names a program you trust.", "KEY=VALUE"),
-]
-
-
 Trust = Annotated[
     bool, Option("--trust", help="Import the files that the run names, though you never have.")
 ]
+Command = Callable[..., None]
 
 
-def given_parts(flags: Mapping[str, Any]) -> "Parts":
-    """Return what a command's `agent`, `game`, `wrapper`, `torso` and `game_arg` name again."""
-    game_args = parse_game_args(flags.get("game_arg"))
+def flag_group(read: Callable[..., Any], shared: Iterable[Parameter]) -> Callable[..., Command]:
+    """Return a decorator that replaces a command's first parameter by flags, which `read` takes."""
+    added = [each.replace(kind=Parameter.KEYWORD_ONLY) for each in shared]
+
+    def decorate(command: Command) -> Command:
+        first, *own = signature(command).parameters.values()
+
+        @wraps(command, assigned=("__name__", "__doc__"))
+        def with_group(**values: Any) -> None:
+            group = read(**{each.name: values.pop(each.name) for each in added})
+            command(**{first.name: group}, **values)
+
+        flags = sorted([*own, *added], key=attrgetter("kind"))
+        vars(with_group)["__signature__"] = Signature(flags)  # from which Typer reads them
+        return with_group
+
+    return decorate
+
+
+def with_options(model: type[Model]) -> Callable[..., Command]:
+    """Give a command a flag for each of the model's settings, and pass it the checked model."""
+
+    def read(**values: Any) -> Model:
+        return model.parse({k: v for k, v in values.items() if v is not None}, "option")
+
+    return flag_group(read, flags_of(model, {}, {}))
+
+
+def _override(what: str, metavar: str = "FILE.py:NAME") -> Any:
+    panel = "Over what the run stored, such as a part of your own that has moved"
+    return Option(metavar=metavar, help=what, rich_help_panel=panel)
+
+
+def _overrides(
+    trust: Trust = False,
+    agent: Annotated[str | None, _override("The run's agent.")] = None,
+    game: Annotated[str | None, _override("The run's game.")] = None,
+    wrapper: Annotated[
+        list[str] | None, _override("The run's wrappers, each with this flag.")
+    ] = None,
+    torso: Annotated[str | None, _override("The run's torso.")] = None,
+    game_arg: Annotated[
+        list[str] | None,
+        _override(
+            "A game's option, or TABLE.KEY=VALUE. Vouches for a program it names.", "KEY=VALUE"
+        ),
+    ] = None,
+) -> "Parts":
+    game_args = parse_game_args(game_arg)
     from rlcli.runs.parts import Parts
 
-    wrappers = list(flags["wrapper"] or ()) or None
-    named = flags["agent"], flags["game"], wrappers, flags["torso"], game_args or None
-    return Parts(*named, trust=flags.get("trust", False))
+    return Parts(agent, game, wrapper or None, torso, game_args or None, trust=trust)
+
+
+with_overrides = flag_group(_overrides, signature(_overrides).parameters.values())
 
 
 def run_values(

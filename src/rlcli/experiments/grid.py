@@ -9,7 +9,7 @@ from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rlcli.analysis.labels import PARTS, part_label, setting_label
+from rlcli.analysis.results import PARTS, part_label, setting_label
 from rlcli.errors import UserError, unknown
 from rlcli.settings import layers
 from rlcli.settings.common import SeedCount

@@ -1,13 +1,15 @@
-"""From an experiment file to runs that are known to be able to start."""
+"""An experiment's runs: checked before any starts, handed to workers, and followed to their end."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from threading import Event
+from typing import Any, Literal, NamedTuple, Self
 
-from rlcli.analysis.labels import PARTS, part_label
+from rlcli.analysis.results import PARTS, part_label
 from rlcli.errors import UserError, file_access
 from rlcli.experiments.grid import GridPoint, read_grid
+from rlcli.experiments.worker import Cluster, Processes, problem_of
 from rlcli.games.lookup import find_game
 from rlcli.plugins.trust import UntrustedRun
 from rlcli.runs import folder
@@ -18,18 +20,21 @@ from rlcli.settings.layers import as_list
 from rlcli.training.config import resolve
 from rlcli.training.plan import plan_of
 
+POLL_SECONDS = 0.25
+State = Literal["running", "failed", "waiting", "interrupted", "finished", "skipped"]
+
 
 class Job(NamedTuple):
     """A run of the experiment. `room` is how many like it this machine's memory holds.
 
-    `named` holds the file's own parts, game arguments and callbacks, as keywords of `rlcli.resume`.
+    `overrides` are the file's own parts, game arguments and callbacks, for `rlcli.resume`.
     The worker needs them, since it takes no callback and no function from the run's folder.
     """
 
     label: str
     folder: Path
     settings: Settings
-    named: dict[str, Any]
+    overrides: dict[str, Any]
     room: int
 
     def record(self) -> dict[str, Any]:
@@ -102,14 +107,14 @@ def _jobs_of(point: GridPoint, seeds: int, out: Path, here: bool) -> Iterator[Jo
     homes = {seed: folder.of_seed(out / point.folder_name, seed) for seed in numbers}
     to_train = not all(map(folder.has_finished, homes.values()))
     room = plan_of(resolved, None, None, here=here and to_train).room
-    named = {key: values[key] for key in PARTS if key in values}
-    named |= {key: as_list(values.get(key, [])) for key in ("wrappers", "callbacks")}
+    overrides = {key: values[key] for key in PARTS if key in values}
+    overrides |= {key: as_list(values.get(key, [])) for key in ("wrappers", "callbacks")}
     # As the run stores them, such as [84, 84] for 84.
     given = {key.partition(".")[0] for key in values["game_args"]}
-    named["game_args"] = {key: value for key, value in settings.game_args.items() if key in given}
+    overrides["game_args"] = {k: v for k, v in settings.game_args.items() if k in given}
     for seed, home in homes.items():
         label = point.label or part_label(settings.agent)
-        yield Job(label, home, settings.changed(seed=seed), named, room)
+        yield Job(label, home, settings.changed(seed=seed), overrides, room)
 
 
 def _check_folder(job: Job, path: Path) -> None:
@@ -119,7 +124,7 @@ def _check_folder(job: Job, path: Path) -> None:
             folder.check_free(job.folder)
         return
     stored, wanted = (each.flat() for each in (settings_of(job.folder), job.settings))
-    if args := find_game(job.named["game"]).cls.Args:  # a run may be older than an argument
+    if args := find_game(job.overrides["game"]).cls.Args:  # a run may be older than an argument
         defaults = {f"game_args.{arg.name}": arg.default for arg in args.settings()}
         stored, wanted = defaults | stored, defaults | wanted
     for key in stored | wanted:
@@ -129,3 +134,47 @@ def _check_folder(job: Job, path: Path) -> None:
                 f"{job.folder} holds a run with {key} = {old}, and {path} gives {new}.\n"
                 "Choose another --out, or put the old value back."
             )
+
+
+class RunStatus(NamedTuple):
+    job: Job
+    state: State
+    step: int
+    best: float | None
+    problem: str = ""
+
+    @classmethod
+    def of(cls, job: Job, state: State, problem: str = "") -> Self:
+        """Read the run's record. A finished run with a `problem` there counts as failed."""
+        record = job.record()
+        if state in ("finished", "skipped") and record.get("problem"):
+            state, problem = "failed", str(record["problem"])
+        return cls(job, state, record.get("step", 0), record.get("best_validation_reward"), problem)
+
+    @classmethod
+    def ended(cls, job: Job, error: BaseException | None) -> Self:
+        return cls.of(job, "failed", problem_of(error)) if error else cls.of(job, "finished")
+
+
+def run_all(
+    jobs: Sequence[Job], workers: Processes | Cluster, stop: Event
+) -> Iterator[list[RunStatus]]:
+    """Yield every run's status, again and again, until all have ended or `stop` is set."""
+    statuses = [RunStatus.of(job, "skipped" if job.has_finished() else "waiting") for job in jobs]
+    before = {n: job.record() for n, job in enumerate(jobs) if statuses[n].state == "waiting"}
+    with closing(workers):
+        futures = {n: workers.submit(jobs[n].folder, jobs[n].overrides) for n in before}
+        while futures and not stop.is_set():
+            yield statuses
+            stop.wait(POLL_SECONDS)
+            for n, future in list(futures.items()):
+                if future.done():
+                    statuses[n] = RunStatus.ended(jobs[n], futures.pop(n).exception())
+                elif future.running() or jobs[n].record() != before[n]:
+                    statuses[n] = RunStatus.of(jobs[n], "running")
+    for n in futures:
+        if statuses[n].state == "running":
+            statuses[n] = RunStatus.of(
+                jobs[n], "finished" if jobs[n].has_finished() else "interrupted"
+            )
+    yield statuses

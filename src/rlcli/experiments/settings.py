@@ -1,17 +1,24 @@
-"""Where `run` and `tune` train."""
+"""The options of `run` and `tune`. Each definition gives the flag, its help and its check."""
 
-from typing import Annotated, Self
+from pathlib import Path
+from typing import Any, Self
 
-from pydantic import Field, model_validator
+from pydantic import model_validator
 
-from rlcli.settings.fields import Model, Positive, Real
+from rlcli.settings.fields import Count, Model, Positive, Real, setting
+
+WHERE, SEARCH = "Where the runs train", "Search"
 
 
 class Resources(Model):
-    jobs: Annotated[Positive, Field(le=1_024)] | None
-    ray: str | None
-    cpus: Annotated[Positive, Field(le=4_096)] | None
-    gpus: Annotated[Real, Field(ge=0, le=4_096)] | None
+    jobs: Positive | None = setting(
+        None, WHERE, "COUNT", "Runs at a time. (one a core, as memory allows)", le=1_024
+    )
+    ray: str | None = setting(None, WHERE, "ADDRESS", "A Ray cluster: HOST:PORT or auto.")
+    cpus: Positive | None = setting(None, WHERE, "COUNT", "Ray's CPUs for a run. (1)", le=4_096)
+    gpus: Real | None = setting(
+        None, WHERE, "COUNT", "Ray's GPUs for a run, such as 0.5. (0)", ge=0, le=4_096
+    )
 
     @model_validator(mode="after")
     def _is_for_one_place(self) -> Self:
@@ -22,3 +29,30 @@ class Resources(Model):
         if self.gpus and self.gpus > 1 and self.gpus % 1:
             raise ValueError("--gpus is a share of one GPU, or a whole number.")
         return self
+
+
+class Budget(Model):
+    trials: Positive = setting(
+        40, SEARCH, "COUNT", "Runs to try; the first is the default.", le=2_000
+    )
+    max_seconds: Real | None = setting(
+        None, SEARCH, "SECONDS", "End the trials by then, and go on to the finalists.", gt=0
+    )
+    finalists: Positive = setting(
+        3, SEARCH, "COUNT", "The best trials, to train again beside the default.", le=20
+    )
+    seeds: Count = setting(5, SEARCH, "COUNT", "Fresh seeds for each of those.", gt=1, le=100)
+
+
+class Request(Model):
+    """What `tune` was asked for. A worker is handed this, and trusts nothing in the folder.
+
+    `flags` are the settings and parts that all trials share, over those of `config`.
+    """
+
+    agent: str
+    flags: dict[str, Any]
+    config: Path | None
+    space: Path | None
+    budget: Budget
+    deadline: float | None = None  # as `time.time()` gives it

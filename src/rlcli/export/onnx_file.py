@@ -1,10 +1,9 @@
 """Writing a policy's ONNX model, once it has chosen as the policy does on real observations."""
 
-from collections.abc import Sequence
 from contextlib import closing
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
@@ -25,16 +24,10 @@ CHECKED_STEPS, BATCH_SIZE = 500, 50
 TOLERANCE = 1e-3  # for another order of sums: of an action's range, or of the largest score
 
 
-class Exported(NamedTuple):
-    """`inputs` and `outputs` are onnxruntime's, each with a `name`, a `type` and a `shape`."""
-
-    evaluation: Evaluation
-    inputs: Sequence[Any]
-    outputs: Sequence[Any]
-    checked_steps: int
-
-
-def export_policy(saved: SavedPolicy, path: Path) -> Exported:
+def export_policy(
+    saved: SavedPolicy, path: Path
+) -> tuple[Evaluation, onnxruntime.InferenceSession, int]:
+    """Write the model. Return the policy, the model as it runs, and the steps that were checked."""
     if path.suffix != ".onnx" or path.is_dir():
         raise UserError(f"{path} is no name for an ONNX file.\nGive one that ends in .onnx.")
     evaluation = Evaluation.of(saved, PlaySettings(episodes=CHECKED_STEPS, seed=0, greedy=True))
@@ -54,7 +47,7 @@ def export_policy(saved: SavedPolicy, path: Path) -> Exported:
         steps = _check(session, evaluation)
     with saving(path) as draft:
         draft.write_bytes(content)
-    return Exported(evaluation, session.get_inputs(), session.get_outputs(), steps)
+    return evaluation, session, steps
 
 
 def _check(session: onnxruntime.InferenceSession, evaluation: Evaluation) -> int:

@@ -115,21 +115,16 @@ def _broadcast(equation: Equation, broadcast_dimensions: Sequence[int], **_: Any
     sizes = dict(zip(broadcast_dimensions, equation.type_of(0).shape, strict=True))
     shape = tuple(sizes.get(axis, 1) for axis in range(equation.result.ndim))
     x = _reshape(equation.operand(0), shape)
-    return (
-        x
-        if shape == equation.result.shape
-        else op("Expand", x, integers(1, *equation.result.shape))
-    )
+    wanted = equation.result.shape
+    return x if shape == wanted else op("Expand", x, integers(1, *wanted))
 
 
 def _slice(
     equation: Equation, start_indices: Any, limit_indices: Any, strides: Any = None
 ) -> Tensor:
     axes = _axes(range(len(start_indices)))
-    bounds, steps = (
-        (integers(*x) for x in (start_indices, limit_indices)),
-        strides or [1] * len(axes),
-    )
+    bounds = integers(*start_indices), integers(*limit_indices)
+    steps = strides or [1] * len(axes)
     return op("Slice", equation.operand(0), *bounds, axes, integers(*steps))
 
 
@@ -162,11 +157,8 @@ def _pad(equation: Equation, padding_config: Sequence[tuple[int, int, int]]) -> 
 
 def _pick(equation: Equation, **params: Any) -> Tensor:
     """Translate any primitive that picks fixed entries, by letting it pick from their positions."""
-    primitive, (_, *indices), shape = (
-        equation.of_jax.primitive,
-        equation.operands,
-        equation.type_of(0).shape,
-    )
+    primitive, shape = equation.of_jax.primitive, equation.type_of(0).shape
+    _, *indices = equation.operands
     if any(isinstance(each, Tensor) for each in indices):
         raise NotImplementedError(f"{primitive.name} with computed indices")
     size = math.prod(shape)
@@ -182,19 +174,20 @@ def _pick(equation: Equation, **params: Any) -> Tensor:
 # Sums and products
 
 
+def _as_numbers(equation: Equation) -> Value:
+    """Return the first operand. onnxruntime reduces no booleans."""
+    x = equation.operand(0)
+    return cast(x, "i4") if equation.type_of(0).dtype == bool else x
+
+
 def _reduce(operator: str, equation: Equation, axes: Sequence[int], **_: Any) -> Tensor:
-    if equation.result.dtype == bool:
-        return cast(op(operator, cast(equation.operand(0), "i4"), _axes(axes), keepdims=0), bool)
-    return op(operator, equation.operand(0), _axes(axes), keepdims=0, noop_with_empty_axes=1)
+    x = op(operator, _as_numbers(equation), _axes(axes), keepdims=0, noop_with_empty_axes=1)
+    return cast(x, bool) if equation.result.dtype == bool else x
 
 
 def _position_of(operator: str, equation: Equation, axes: Sequence[int], **_: Any) -> Tensor:
-    x = (
-        cast(equation.operand(0), "i4")
-        if equation.type_of(0).dtype == bool
-        else equation.operand(0)
-    )
-    return cast(op(operator, x, axis=axes[0] + 1, keepdims=0), equation.result.dtype)
+    x = op(operator, _as_numbers(equation), axis=axes[0] + 1, keepdims=0)
+    return cast(x, equation.result.dtype)
 
 
 def _dot(equation: Equation, dimension_numbers: Any, **_: Any) -> Tensor:

@@ -1,1 +1,1 @@
-"""A file for each command: its flags. None imports JAX until it is run."""
+"""The commands and their flags. None imports JAX until it is run."""

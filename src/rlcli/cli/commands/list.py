@@ -1,7 +1,6 @@
 """`rlcli list`."""
 
-from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 from rich.columns import Columns
@@ -20,20 +19,15 @@ SCOPES = {"any": "any game", "atari": "Atari", "mujoco": "MuJoCo", "goals": "goa
 SCOPES |= dict.fromkeys(("gymnasium", "images", "continuous"), "")
 
 
-class Topic(StrEnum):
-    agents = "agents"
-    games = "games"
-    presets = "presets"
-    runs = "runs"
-
-
 def list_(
     topic: Annotated[
-        Topic | None, typer.Argument(help="agents, games, presets or runs. (all four)")
+        Literal["agents", "games", "presets", "runs"] | None,
+        typer.Argument(help="agents, games, presets or runs. (all four)"),
     ] = None,
 ) -> None:
     """List the agents, the games, the presets, or the runs under ./runs."""
-    for name, show in zip(Topic, (_agents, _games, _presets, _runs), strict=True):
+    topics = {"agents": _agents, "games": _games, "presets": _presets, "runs": _runs}
+    for name, show in topics.items():
         if topic in (name, None):
             show()
 

@@ -1,7 +1,7 @@
 """`rlcli resume`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -9,9 +9,13 @@ from rlcli.cli import flags
 from rlcli.cli.views.console import console, quoted
 from rlcli.system import process
 
+if TYPE_CHECKING:
+    from rlcli.runs.parts import Parts
 
+
+@flags.with_overrides
 def resume(
-    context: typer.Context,
+    overrides: "Parts",
     run: Annotated[
         Path | None, typer.Argument(help="A run's folder. (the newest under ./runs)")
     ] = None,
@@ -28,12 +32,6 @@ def resume(
     no_callbacks: Annotated[
         bool, typer.Option("--no-callbacks", help="Go on without the run's callbacks.")
     ] = False,
-    trust: flags.Trust = False,
-    agent: flags.AgentAgain = None,
-    game: flags.GameAgain = None,
-    wrapper: flags.WrappersAgain = None,
-    torso: flags.TorsoAgain = None,
-    game_arg: flags.GameArgsAgain = None,
 ) -> None:
     """Go on with a stopped run as if it had never stopped, or extend a finished one."""
     process.trains_one_run.set()
@@ -43,9 +41,9 @@ def resume(
     from rlcli.training.resuming import resumption
 
     refuse_part_of_search(run := run or folder.newest())
-    given, length = flags.given_parts(context.params), {"steps": steps, "max_seconds": max_seconds}
+    length = {"steps": steps, "max_seconds": max_seconds}
     callbacks = callback or ([] if no_callbacks else None)
-    with resumption(run, given, callbacks, device, **length) as resumed:
+    with resumption(run, overrides, callbacks, device, **length) as resumed:
         if not resumed.groups:
             console.print(f"{resumed.root} has finished. To extend it, give a new total:")
             console.print(f"  rlcli resume {quoted(resumed.root)} --steps N", style="cyan")

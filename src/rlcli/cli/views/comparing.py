@@ -9,10 +9,16 @@ from pathlib import Path
 from textwrap import fill
 from typing import Any
 
-from rlcli.analysis.comparison import Row, caveats, row_of
-from rlcli.analysis.final import final_score
-from rlcli.analysis.over_games import Aggregate, aggregates
-from rlcli.analysis.overrides import check_together, parts_by_run
+from rlcli.analysis.comparison import (
+    Aggregate,
+    Row,
+    aggregates,
+    caveats,
+    check_together,
+    final_score,
+    overrides_by_run,
+    row_of,
+)
 from rlcli.analysis.results import find_configurations
 from rlcli.analysis.statistics import CONFIDENCE, Estimate
 from rlcli.cli.views.console import console, errors, number, table
@@ -24,10 +30,11 @@ from rlcli.settings.columns import as_text
 
 def run_compare(paths: Sequence[Path], settings: CompareSettings, given: Parts, form: str) -> None:
     configurations, notes = find_configurations(paths)
-    parts = parts_by_run([run for each in configurations for run in each.runs], given)
-    check_together(parts)
-    with episode_bar(len(parts) * settings.episodes) as advance:
-        finals = {run: final_score(run, settings, parts[run], advance) for run in parts}
+    runs = [run for each in configurations for run in each.runs]
+    overrides = overrides_by_run(runs, given)
+    check_together(runs, overrides)
+    with episode_bar(len(runs) * settings.episodes) as advance:
+        finals = {x.folder: final_score(x, settings, overrides[x.folder], advance) for x in runs}
     rows = [row_of(configuration, finals, settings.score) for configuration in configurations]
     notes += caveats(rows)
     overall = list(aggregates(rows))
@@ -43,12 +50,8 @@ def run_compare(paths: Sequence[Path], settings: CompareSettings, given: Parts, 
             "if a game has only one, the games are drawn too."
         )
     if form == "json":
-        report: dict[str, Any] = {
-            "episodes": settings.episodes,
-            "seed": settings.seed,
-            "notes": notes,
-        }
-        report["configurations"] = [_figures(row) | _runs(row) for row in rows]
+        report: dict[str, Any] = {"episodes": settings.episodes, "seed": settings.seed}
+        report |= {"notes": notes, "configurations": [_figures(x) | _runs(x) for x in rows]}
         print(json.dumps(report | {"over_games": list(map(_overall_figures, overall))}))
     elif form == "csv":
         _print_csv(rows)

@@ -1,15 +1,17 @@
-"""Episodes as lines and tables."""
+"""A saved policy and its episodes, as lines and tables."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from statistics import fmean, pstdev
+from typing import Any
 
+from rich.filesize import decimal
 from rich.table import Table
 from rich.text import Text
 
 from rlcli import plugins
-from rlcli.cli.views import panel
-from rlcli.cli.views.console import number, table
-from rlcli.evaluation.evaluation import Evaluation, Scene
+from rlcli.cli.views.console import console, number, table
+from rlcli.evaluation.evaluation import Evaluation
 from rlcli.games.game import Game
 from rlcli.rollout.episodes import Episode, Statistic, of_known
 
@@ -49,20 +51,6 @@ def episode_line(position: int, episode: Episode, evaluation: Evaluation) -> str
     return f"episode {position}: {', '.join(parts)}{ending(episode, evaluation)}"
 
 
-def action_line(scene: Scene, game: Game) -> str:
-    watched = "".join(f", {name} {value}" for name, value in panel.watched(scene).items())
-    return f"step {scene.moment.episode.length}: action {panel.action_name(scene, game)}{watched}"
-
-
-def step_line(scene: Scene, game: Game) -> str:
-    _, decision, reward, episode, *_ = scene.moment
-    scores = zip(game.action_names, map(panel.score_text, panel.scores(scene, game)), strict=True)
-    return (
-        f"{action_line(scene, game)}, reward {number(reward)}, score {number(episode.score)}, "
-        f"value {float(decision.value):.3f} ({', '.join(f'{n} {q}' for n, q in scores)})"
-    )
-
-
 def summary(episodes: Sequence[Episode], evaluation: Evaluation, *, each: bool) -> Table:
     """Return the statistics of every figure, after a row for `each` episode if asked."""
     rows = [figures(episode) for episode in episodes]
@@ -88,6 +76,21 @@ def endings_note(episodes: Sequence[Episode], evaluation: Evaluation) -> Text:
             "yellow",
         )
     return note
+
+
+def print_exported(evaluation: Evaluation, session: Any, checked_steps: int, path: Path) -> None:
+    """Print the inputs and outputs of onnxruntime's `session`."""
+    ports = table("", "name", "type", "shape")
+    for kind, each in {"input": session.get_inputs(), "output": session.get_outputs()}.items():
+        for port in each:
+            dtype = port.type.removeprefix("tensor(").removesuffix(")")
+            dtype = {"float": "float32", "double": "float64"}.get(dtype, dtype)
+            ports.add_row(kind, port.name, dtype, f"[{', '.join(map(str, port.shape))}]")
+    console.print(heading(evaluation), ports, sep="\n", soft_wrap=False)
+    console.print(
+        f"Wrote {path} ({decimal(path.stat().st_size)}). "
+        f"It chose as the policy did in {checked_steps:,} steps of play."
+    )
 
 
 def _words(name: str) -> str:

@@ -1,10 +1,11 @@
 """Shows `rlcli run`: one live table in a terminal, and a line for each change elsewhere."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
+from itertools import filterfalse
 from pathlib import Path
-from typing import get_args
+from typing import TypeVar, get_args
 
 from rich.console import Group, RenderableType
 from rich.live import Live
@@ -13,11 +14,9 @@ from rich.text import Text
 from rlcli import plugins
 from rlcli.cli.views.console import console, errors, is_live, number, quoted, table
 from rlcli.cli.views.stopping import answering_signals
-from rlcli.experiments.cluster import Cluster
-from rlcli.experiments.processes import WORKER, Processes
-from rlcli.experiments.running import RunStatus, State, Workers, run_all
-from rlcli.experiments.schedule import Schedule
+from rlcli.experiments.schedule import RunStatus, Schedule, State, run_all
 from rlcli.experiments.settings import Resources
+from rlcli.experiments.worker import WORKER, Cluster, Processes
 from rlcli.system.devices import visible_gpus
 from rlcli.system.process import cores
 from rlcli.system.signals import stop_on_signal
@@ -25,6 +24,7 @@ from rlcli.system.signals import stop_on_signal
 STYLES = {"running": "cyan", "failed": "bold red", "finished": "green", "interrupted": "yellow"}
 ORDER = get_args(State).index
 AROUND_ROWS = 7  # lines of the screen that the table's frame and summary take
+T = TypeVar("T")
 
 
 def run_experiment(path: Path, out: Path | None, resources: Resources, *, dry_run: bool) -> int:
@@ -35,7 +35,7 @@ def run_experiment(path: Path, out: Path | None, resources: Resources, *, dry_ru
     rooms = [job.room for job in schedule.jobs if not job.has_finished()]
     workers, _ = workers_for(resources, len(rooms), min(rooms, default=1))
     with answering_signals(), stop_on_signal() as stop, schedule.claimed():
-        statuses = _follow(run_all(schedule.jobs, workers, stop))
+        statuses = follow(run_all(schedule.jobs, workers, stop), _screenful, _lines)
     console.print(_table(statuses), _summary(statuses), soft_wrap=False)
     failed = [status for status in statuses if status.state == "failed"]
     for status in failed:
@@ -61,7 +61,7 @@ def _list(schedule: Schedule) -> None:
 
 def workers_for(
     resources: Resources, runs: int, room: int, worker: str = WORKER
-) -> tuple[Workers, int]:
+) -> tuple[Processes | Cluster, int]:
     """Return the workers, and how many work at a time. `room` is what memory allows here."""
     if resources.ray is not None:
         cluster = Cluster(resources.ray, resources.cpus or 1, resources.gpus or 0, worker)
@@ -72,19 +72,26 @@ def workers_for(
     return Processes(count, visible_gpus(), worker), count
 
 
-def _follow(updates: Iterator[list[RunStatus]]) -> list[RunStatus]:
-    live = Live(console=console, auto_refresh=False, transient=True)
-    told: dict[Path, State] = {}
+def follow(
+    updates: Iterator[T],
+    screenful: Callable[[T], RenderableType],
+    lines: Callable[[T], Iterable[str]],
+) -> T:
+    """Show each update's screenful in a terminal, and elsewhere its new lines. Return the last."""
+    live, printed = Live(console=console, auto_refresh=False, transient=True), {""}
     with live if is_live else nullcontext():
-        for statuses in updates:
+        for update in updates:
             if is_live:
-                live.update(_screenful(statuses), refresh=True)
+                live.update(screenful(update), refresh=True)
                 continue
-            for job, state, *_ in statuses:
-                if state != told.get(job.folder, "waiting"):
-                    told[job.folder] = state
-                    console.print(f"{state:11} {job.folder}")
-    return statuses
+            for line in filterfalse(printed.__contains__, lines(update)):
+                printed.add(line)
+                console.print(line)
+    return update
+
+
+def _lines(statuses: list[RunStatus]) -> Iterable[str]:
+    return (f"{state:11} {job.folder}" for job, state, *_ in statuses if state != "waiting")
 
 
 def _screenful(statuses: list[RunStatus]) -> RenderableType:

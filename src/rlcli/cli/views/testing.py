@@ -13,8 +13,7 @@ from rich.progress import MofNCompleteColumn, Progress
 
 from rlcli.cli.views import reports
 from rlcli.cli.views.console import console, errors
-from rlcli.cli.views.media import Video
-from rlcli.cli.views.picture import compose
+from rlcli.cli.views.picture import Video, compose
 from rlcli.evaluation.evaluation import Evaluation
 from rlcli.rollout.episodes import Episode
 from rlcli.system.process import STOP_SIGNALS

@@ -1,32 +1,35 @@
-"""Shows `rlcli tune`: a live table in a terminal, a line a trial elsewhere, then the verdict."""
+"""Shows `rlcli tune`: its trials as they end, then the verdict and a picture of the search."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import closing, nullcontext
+from contextlib import closing
+from functools import partial
 from pathlib import Path
 from threading import Event
 
+import numpy as np
 import optuna
+from matplotlib.axes import Axes
 from optuna.trial import FrozenTrial, TrialState
 from rich.console import Group, RenderableType
-from rich.live import Live
 from rich.text import Text
 
 from rlcli import plugins
-from rlcli.analysis.labels import value_label
+from rlcli.analysis.figures import COLOURS, STYLE, legend_below, panels_of, save
+from rlcli.analysis.results import value_label
 from rlcli.analysis.statistics import ENOUGH_SEEDS
-from rlcli.cli.views.console import console, is_live, number, quoted, table
-from rlcli.cli.views.running import workers_for
+from rlcli.cli.views.console import console, number, quoted, table
+from rlcli.cli.views.running import follow, workers_for
 from rlcli.cli.views.stopping import answering_signals
 from rlcli.errors import UserError
-from rlcli.experiments.running import problem_of
 from rlcli.experiments.settings import Resources
 from rlcli.experiments.tuning import study as studies
-from rlcli.experiments.tuning.edits import present_digests
 from rlcli.experiments.tuning.layout import BEST, FINALISTS, HELD_OUT, PICTURE
 from rlcli.experiments.tuning.search import DEFAULT, Search
-from rlcli.experiments.tuning.verdict import Finalist, beats, read_stage
+from rlcli.experiments.tuning.study import present_digests
+from rlcli.experiments.tuning.verdict import Finalist, beats, importances_of, read_stage
+from rlcli.experiments.worker import problem_of
 from rlcli.system.signals import stop_on_signal
 from rlcli.training.plan import plan_of
 from rlcli.training.preflight import preflight
@@ -58,14 +61,15 @@ def run_search(search: Search, resources: Resources) -> int:
         request = search.request.model_dump(mode="json")
         with closing(workers):  # they save while the folder is still held
             futures = [workers.submit(search.out, request) for _ in range(count)]
-            _follow(search, study, _polls(futures, stop))
+            polls = _polls(study, futures, stop)
+            follow(polls, partial(_screenful, search), partial(_lines, search))
         if stop.cause:
             console.print("Give the same command again to go on.")
             return 128 + stop.cause
         finalists, held_out = (read_stage(search, study, x) for x in (FINALISTS, HELD_OUT))
         errors = [error for future in futures if (error := future.exception())]
-        if len(errors) == count or min(map(_runs_done, finalists + held_out)) < budget.seeds:
-            studies.originals(search, study).check(present_digests(search, plan))
+        if len(errors) == count or min(x.done for x in finalists + held_out) < budget.seeds:
+            studies.Originals(search, study).check(present_digests(search, plan))
             raise UserError(
                 f"The search has stopped. {problem_of(errors[0])}\n"
                 "Give the same command again to go on."
@@ -74,29 +78,15 @@ def run_search(search: Search, resources: Resources) -> int:
     return 0
 
 
-def _polls(futures: Sequence[Future[None]], stop: Event) -> Iterator[None]:
+def _polls(study: optuna.Study, futures: list[Future[None]], stop: Event) -> Iterator[optuna.Study]:
     while not all(future.done() for future in futures) and not stop.wait(POLL_SECONDS):
-        yield
-    yield
+        yield study
+    yield study
 
 
-def _follow(search: Search, study: optuna.Study, polls: Iterator[None]) -> None:
-    live, told = Live(console=console, auto_refresh=False, transient=True), set[str]()
-    with live if is_live else nullcontext():
-        for _ in polls:
-            trials, finals = study.get_trials(deepcopy=False), _finals_line(search, study)
-            if is_live:
-                live.update(Group(_screenful(search, trials), Text(finals)), refresh=True)
-                continue
-            lines = [_line(search, trial) for trial in trials if trial.state.is_finished()]
-            for line in (*lines, finals.partition(":")[0]):
-                if line and line not in told:
-                    told.add(line)
-                    console.print(line)
-
-
-def _runs_done(finalist: Finalist) -> int:
-    return len(finalist.scores) + finalist.failed
+def _lines(search: Search, study: optuna.Study) -> Iterator[str]:
+    yield from (_line(search, x) for x in study.get_trials(deepcopy=False) if x.state.is_finished())
+    yield _finals_line(search, study).partition(":")[0]
 
 
 def _finals_line(search: Search, study: optuna.Study) -> str:
@@ -105,7 +95,7 @@ def _finals_line(search: Search, study: optuna.Study) -> str:
         return ""
     for stage in STAGES:
         members = read_stage(search, study, stage)
-        done, total = sum(map(_runs_done, members)), len(members) * search.request.budget.seeds
+        done, total = sum(x.done for x in members), len(members) * search.request.budget.seeds
         if done < total:
             return f"{STAGES[stage]}: {done} of {total} runs" if done or stage == HELD_OUT else ""
     return ""
@@ -132,7 +122,7 @@ def _line(search: Search, trial: FrozenTrial) -> str:
     return f"{outcome}  {values} {error}".strip()
 
 
-def _screenful(search: Search, trials: Sequence[FrozenTrial]) -> RenderableType:
+def _screenful(search: Search, study: optuna.Study) -> RenderableType:
     """Return the trials under way, then as many of the best as fit the screen."""
 
     def score(trial: FrozenTrial) -> float | None:
@@ -141,12 +131,13 @@ def _screenful(search: Search, trials: Sequence[FrozenTrial]) -> RenderableType:
     def rank(trial: FrozenTrial) -> tuple[bool, bool, float]:
         return trial.state.is_finished(), trial.state != TrialState.COMPLETE, -(score(trial) or 0)
 
+    trials = study.get_trials(deepcopy=False)
     rows = table("trial", "state", "step", "score", *_headings(search), numbers=True)
     for trial in sorted(trials, key=rank)[: max(console.height - AROUND_ROWS, 1)]:
         state = Text(_state(trial), STYLES.get(_state(trial), "dim"))
         values = map(value_label, search.values_of(trial).values())
         rows.add_row(_name(trial), state, number(trial.last_step), number(score(trial)), *values)
-    return Group(rows, Text(_counts(search, trials)))
+    return Group(rows, Text(_counts(search, trials)), Text(_finals_line(search, study)))
 
 
 def _headings(search: Search) -> list[str]:
@@ -162,11 +153,9 @@ def _counts(search: Search, trials: Sequence[FrozenTrial]) -> str:
 def _conclude(
     search: Search, study: optuna.Study, finalists: Sequence[Finalist], held_out: Sequence[Finalist]
 ) -> None:
-    from rlcli.experiments.tuning.picture import draw_search
-
     default, winner, seeds = held_out[0], held_out[-1], search.request.budget.seeds
     search.write_best(winner.trial)
-    draw_search(search, study, _title(search), search.out / PICTURE)
+    _draw_search(search, study)
     rows = table("trial", "in the\nsearch", "on fresh\nseeds", *_headings(search), numbers=True)
     for each in finalists:
         values = map(value_label, search.values_of(trial := each.trial).values())
@@ -213,3 +202,43 @@ def _verdict(winner: Finalist, default: Finalist) -> str:
     if beats(default, winner):
         return f"The default was not beaten. {holds}, but did worse on the held-out ones."
     return f"The default was not clearly beaten. {holds}, but their held-out intervals overlap."
+
+
+@STYLE
+def _draw_search(search: Search, study: optuna.Study) -> None:
+    """Draw the scores over the trials, and which settings mattered."""
+    figure, (scores, importances) = panels_of(2, width=5.2, height=3.9)
+    trials = [trial for trial in studies.ended(study) if trial.value is not None]
+    _draw_scores(scores, trials)
+    _draw_importances(importances, importances_of(search, trials))
+    figure.suptitle(_title(search))
+    legend_below(figure)
+    save(figure, search.out / PICTURE)
+
+
+def _draw_scores(axes: Axes, trials: list[FrozenTrial]) -> None:
+    complete = [trial for trial in trials if trial.state == TrialState.COMPLETE]
+    kinds = {
+        "pruned": ([x for x in trials if x not in complete], "x", "0.6"),
+        "complete": (complete, "o", COLOURS[0]),
+        "default": ([x for x in trials if x.number == DEFAULT], "D", COLOURS[1]),
+    }
+    for label, (members, marker, colour) in kinds.items():
+        if members:
+            numbers, scores = zip(*((x.number, x.value) for x in members), strict=True)
+            axes.plot(numbers, scores, marker, color=colour, label=label)
+    best = np.maximum.accumulate([trial.values[0] for trial in complete])
+    steps = [trial.number for trial in complete]
+    axes.step(steps, best, where="post", color=COLOURS[0], lw=1, label="best so far")
+    axes.locator_params("x", integer=True)
+    axes.set(xlabel="trial", ylabel="validation reward")
+    axes.grid(alpha=0.2)
+
+
+def _draw_importances(axes: Axes, importances: dict[str, float]) -> None:
+    if not importances:
+        axes.text(0.5, 0.5, "Too few different scores to\ntell which settings matter.", ha="center")
+        axes.set_axis_off()
+        return
+    axes.barh(list(importances)[::-1], list(importances.values())[::-1], color=COLOURS[0])
+    axes.set(xlabel="importance for the best quarter of the trials")

@@ -9,9 +9,9 @@ from optuna.distributions import distribution_to_json
 from optuna.trial import FrozenTrial
 
 from rlcli.errors import UserError, writing
+from rlcli.experiments.settings import Request
 from rlcli.experiments.tuning import layout
 from rlcli.experiments.tuning.layout import BEST, FINALISTS, HELD_OUT, TRIALS
-from rlcli.experiments.tuning.settings import Request
 from rlcli.experiments.tuning.space import Space, built_in_space, read_space
 from rlcli.runs import folder
 from rlcli.runs.durable import write_whole
@@ -104,10 +104,9 @@ class Search(NamedTuple):
         values = self.settings_of(trial).model_dump(
             mode="json", include={"agent", *given, *self.space}, exclude_none=True
         )
+        text = tomli_w.dumps({key: value for key, value in values.items() if value != {}})
         with writing(self.out / BEST):
-            write_whole(
-                self.out / BEST, tomli_w.dumps({k: v for k, v in values.items() if v != {}})
-            )
+            write_whole(self.out / BEST, text)
 
 
 def _first_seed(out: Path, seed: int) -> int:

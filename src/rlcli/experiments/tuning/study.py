@@ -1,12 +1,18 @@
-"""A search's Optuna study, which is a journal file in its folder."""
+"""A search's Optuna study, a journal file in its folder, with the digests of the user's files.
 
+Scores from before and after an edit to one of those cannot be compared.
+"""
+
+import hashlib
+import os
 import threading
 import warnings
-from collections.abc import Collection, Generator, Iterator
+from collections.abc import Collection, Generator, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import jax
 import optuna
 from filelock import FileLock
 from optuna.storages.journal import JournalFileBackend, JournalStorage
@@ -14,11 +20,13 @@ from optuna.trial import FrozenTrial, TrialState
 
 from rlcli.errors import UserError, file_access
 from rlcli.experiments.tuning import layout
-from rlcli.experiments.tuning.edits import Digests, Originals
 from rlcli.experiments.tuning.layout import JOURNAL, LOCKS, STUDY_NAME
 from rlcli.experiments.tuning.search import DEFAULT, Search
 from rlcli.experiments.tuning.space import point_of
-from rlcli.runs import durable, folder, migrations
+from rlcli.runs import checkpoints, durable, folder, migrations
+from rlcli.training.conditions import conditions_of
+from rlcli.training.config import resolve
+from rlcli.training.plan import Plan
 
 SOURCES = "sources"  # the attribute with the digests of the files that the search began with
 # The attribute that says why a trial is not complete, and Optuna's state for each reason. The
@@ -30,6 +38,7 @@ STATES = {
 }
 STARTUP_TRIALS = 5  # that finish before any is pruned
 WARMUP_SHARE = 1 / 3  # of a trial's steps, before which it is not pruned
+Digests = Mapping[str, int | str]  # by a file's name
 
 
 class Journal(JournalFileBackend):
@@ -90,16 +99,12 @@ def claimed(search: Search, digests: Digests) -> Iterator[optuna.Study]:
         if not (out / JOURNAL).exists():
             _begin(out / JOURNAL, search.identity())
         study, _ = open_study(search)
-        originals(search, study).check(digests)
+        Originals(search, study).check(digests)
         _drop_torn_line(out / JOURNAL)
         if SOURCES not in study.user_attrs:
             with file_access(f"write {out / JOURNAL}"):
                 study.set_user_attr(SOURCES, digests)
         yield study
-
-
-def originals(search: Search, study: optuna.Study) -> Originals:
-    return Originals(search.out, study.user_attrs.get(SOURCES, {}))
 
 
 def ended(study: optuna.Study) -> list[FrozenTrial]:
@@ -154,3 +159,51 @@ def _drop_torn_line(journal: Path) -> None:
     with file_access(f"write {journal}"), journal.open("a+b") as file:
         file.seek(0)
         file.truncate(file.read().rfind(b"\n") + 1)
+
+
+class EditedError(UserError):
+    """A file differs from the one that a search began with."""
+
+    def __init__(self, name: object, out: Path) -> None:
+        super().__init__(
+            f"{name} was edited after the search in {out} began, so its scores could not be "
+            "compared.\nUndo the edit, or choose another --out."
+        )
+
+
+class Originals:
+    """The digests that a search began with, and those that its runs have recorded since."""
+
+    def __init__(self, search: Search, study: optuna.Study) -> None:
+        self.out, self.digests = search.out, dict(study.user_attrs.get(SOURCES, {}))
+        for run in layout.runs_in(self.out):
+            self.add(run)
+
+    def add(self, run: Path) -> None:
+        """Check a run's files. It may know some that the search did not at first."""
+        self.check(recorded := folder.record_if_begun(run).get("sources", {}))
+        self.digests |= recorded
+
+    def check(self, digests: Digests) -> None:
+        if edited := [name for name, x in digests.items() if self.digests.get(name, x) != x]:
+            raise EditedError(min(edited), self.out)
+
+
+def present_digests(search: Search, plan: Plan) -> Digests:
+    """Digest the user's code, the files that the game's arguments name, and `--init-from`.
+
+    Each trial reads `--config` again, so that must still give the same values.
+    """
+    request = search.request
+    fresh = resolve(request.agent, request.flags, request.config)  # a game digests as it is made
+    if fresh.chosen != search.resolved.chosen:
+        raise EditedError(request.config, search.out)
+    digests = dict(conditions_of(plan._replace(game=fresh.game))["sources"])
+    for value in jax.tree.leaves(fresh.settings.game_args):
+        if isinstance(value, str) and os.path.isfile(value):  # noqa: PTH113  (takes any text)
+            with file_access(f"read {value}"), Path(value).open("rb") as file:
+                digests[f"The file {value}"] = hashlib.file_digest(file, "sha256").hexdigest()
+    if start := fresh.start:
+        policy = checkpoints.digest(start.checkpoint.arrays)
+        digests[f"The policy in {fresh.settings.init_from}"] = policy
+    return digests

@@ -21,6 +21,8 @@ from rlcli.experiments.tuning.search import DEFAULT, Search
 from rlcli.runs import folder
 from rlcli.runs.table import read_columns
 
+FEWEST_TRIALS = 8  # from which importances are estimated
+
 
 class Finalist(NamedTuple):
     """`scores` has the last validation of each seed of a stage that has finished."""
@@ -35,6 +37,10 @@ class Finalist(NamedTuple):
         scores = [score_of(search, run) for run in filter(folder.has_finished, runs)]
         states = [folder.record_if_begun(run).get("state") for run in runs]
         return cls(trial, scores, states.count("failed"))
+
+    @property
+    def done(self) -> int:
+        return len(self.scores) + self.failed
 
     @property
     def mean(self) -> Estimate | None:
@@ -70,6 +76,20 @@ def winner_of(finalists: Sequence[Finalist]) -> Finalist:
     """Return the one with the highest mean. The default comes first, and so wins a tie."""
     scored = [each for each in finalists if each.scores and not each.failed]
     return max(scored, key=lambda each: fmean(each.scores), default=finalists[0])
+
+
+def importances_of(search: Search, trials: list[FrozenTrial]) -> dict[str, float]:
+    """Return each setting's share by PED-ANOVA. A pruned trial counts with its last score."""
+    study = optuna.create_study(direction="maximize")
+    study.add_trials(
+        optuna.trial.create_trial(params=x.params, distributions=x.distributions, value=x.value)
+        for x in trials
+        if x.params.keys() == search.space.keys()
+    )
+    if len(study.trials) >= FEWEST_TRIALS and len({trial.value for trial in study.trials}) > 1:
+        evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=0.25)
+        return optuna.importance.get_param_importances(study, evaluator=evaluator)
+    return {}
 
 
 def beats(winner: Finalist, default: Finalist) -> bool:

@@ -8,8 +8,8 @@ is free has lost its worker, and is taken over.
 
 import math
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,12 +20,11 @@ from optuna.storages import BaseStorage
 from optuna.trial import FrozenTrial, TrialState
 
 from rlcli.errors import DivergedError, UserError
+from rlcli.experiments.settings import Request
 from rlcli.experiments.tuning import study as studies
-from rlcli.experiments.tuning.edits import EditedError, present_digests
 from rlcli.experiments.tuning.layout import FINALISTS, HELD_OUT, LOCKS
 from rlcli.experiments.tuning.search import DEFAULT, Search
-from rlcli.experiments.tuning.settings import Request
-from rlcli.experiments.tuning.study import ENDING, STATES
+from rlcli.experiments.tuning.study import ENDING, STATES, EditedError, present_digests
 from rlcli.experiments.tuning.trainer import Trainer
 from rlcli.experiments.tuning.verdict import read_stage, score_of, validations_of
 from rlcli.experiments.worker import serve
@@ -42,17 +41,17 @@ class Worker:
     def __init__(self, search: Search) -> None:
         self.search, self.budget = search, search.request.budget
         self.study, self.storage = studies.open_study(search)
-        self.trainer, self.originals = Trainer(search), studies.originals(search, self.study)
+        self.trainer, self.originals = Trainer(search), studies.Originals(search, self.study)
         self.plan, self.failures = self.trainer.plan(search.default), 0
 
     def work(self) -> None:
         self.originals.check(present_digests(self.search, self.plan))
         while self._wants_trials() or studies.running(self.study):
-            with self._next_trial() as trial:
-                if trial:
+            with ExitStack() as held:
+                if trial := self._next_trial(held):
                     self._run_trial(trial)
-            if not trial:
-                time.sleep(WAIT_SECONDS)
+                else:
+                    time.sleep(WAIT_SECONDS)
         self._run_stage(FINALISTS)
         self._run_stage(HELD_OUT)
 
@@ -64,29 +63,19 @@ class Worker:
     def _lock(self, name: object) -> FileLock:
         return FileLock(self.search.out / LOCKS / str(name))
 
-    @contextmanager
-    def _next_trial(self) -> Iterator[FrozenTrial | None]:
+    def _next_trial(self, held: ExitStack) -> FrozenTrial | None:
         """Hold a trial that has lost its worker, or else a new one if more are wanted."""
         with self._lock("choosing"):
-            trial, lock = self._abandoned()
-            if not trial and self._wants_trials():
-                trial = studies.ask(self.study, self.search)
-                lock = self._lock(trial.number)
-                lock.acquire()
-        try:
-            yield trial
-        finally:
-            if lock:
-                lock.release()
-
-    def _abandoned(self) -> tuple[FrozenTrial, FileLock] | tuple[None, None]:
-        for trial in studies.running(self.study):
-            with suppress(Timeout):
-                (lock := self._lock(trial.number)).acquire(timeout=0)
-                if trial.number in (each.number for each in studies.running(self.study)):
-                    return trial, lock
-                lock.release()  # it has just ended
-        return None, None
+            for trial in studies.running(self.study):
+                with suppress(Timeout):
+                    held.enter_context(self._lock(trial.number).acquire(timeout=0))
+                    if not self.storage.get_trial(trial.number).state.is_finished():  # meanwhile
+                        return trial
+            if not self._wants_trials():
+                return None
+            trial = studies.ask(self.study, self.search)
+            held.enter_context(self._lock(trial.number))
+            return trial
 
     def _run_trial(self, frozen: FrozenTrial) -> None:
         """Train it, and tell the study how it ended."""
