@@ -119,14 +119,6 @@ def run_display(
         raise typer.Exit(128 + stop.cause)
 
 
-def _open_screen(game: Game, out: Console) -> Window | Terminal | None:
-    with suppress(pygame.error):
-        pygame.display.init()
-        if pygame.display.get_driver() not in UNSEEN:
-            return Window(game)
-    return Terminal(game, out) if out.is_terminal and not out.is_dumb_terminal else None
-
-
 def _open_log(path: Path, game: Game) -> CsvTable:
     check_writable(path)
     figures = reports.figures(Episode(0, 1, False, dict.fromkeys(game.metric_names, 0)))
@@ -235,3 +227,11 @@ def shrunk(picture: np.ndarray, width: int, height: int) -> np.ndarray:
         starts = np.arange(size) * picture.shape[axis] // size
         picture = extreme.reduceat(picture, starts, axis=axis)
     return picture
+
+
+def _open_screen(game: Game, out: Console) -> Window | Terminal | None:
+    with suppress(pygame.error):
+        pygame.display.init()
+        if pygame.display.get_driver() not in UNSEEN:
+            return Window(game)
+    return Terminal(game, out) if out.is_terminal and not out.is_dumb_terminal else None
