@@ -72,6 +72,7 @@ def test_every_suggestion_exists_and_so_does_every_flag_of_the_page():
 
 def test_american_spellings_work(monkeypatch):
     def stop(agent, flags, **_):
+        del flags["trust"]
         raise UserError(repr(layers.checked(AGENTS[agent].settings, flags, "")))
 
     monkeypatch.setattr("rlcli.training.plan.make_plan", stop)

@@ -6,13 +6,14 @@ from pathlib import Path
 from threading import Event
 from typing import Any, Literal, NamedTuple, Self
 
+from rlcli.agents.registry import find_agent
 from rlcli.analysis.results import PARTS, part_label
 from rlcli.errors import UserError, file_access
 from rlcli.experiments.grid import GridPoint, read_grid
 from rlcli.experiments.worker import Cluster, Processes, problem_of
 from rlcli.games.lookup import find_game
 from rlcli.plugins.trust import UntrustedRun
-from rlcli.runs import folder
+from rlcli.runs import folder, migrations
 from rlcli.runs.parts import Parts, check_stored, settings_of
 from rlcli.settings.common import Settings
 from rlcli.settings.fields import as_flag_value
@@ -61,7 +62,7 @@ class Schedule(NamedTuple):
         for point in grid.points:
             try:
                 if received.folders:
-                    _check_as_stored(point.values, received)
+                    point = point._replace(values=_as_stored(point.values, received))
                 for job in _jobs_of(point, grid.seeds, out, here):
                     # Some file systems do not tell letters' cases apart.
                     if jobs.setdefault(str(job.folder).lower(), job) is not job:
@@ -87,8 +88,8 @@ class Schedule(NamedTuple):
             yield
 
 
-def _check_as_stored(values: Mapping[str, Any], received: UntrustedRun) -> None:
-    """Hold a file to the rule for a stranger's run, with a remedy that `rlcli run` has."""
+def _as_stored(values: Mapping[str, Any], received: UntrustedRun) -> dict[str, Any]:
+    """Read a file in a run as that run is: it may be a stranger's, and of an older format."""
     try:
         check_stored(values, received, Parts())
     except UserError as error:
@@ -97,6 +98,7 @@ def _check_as_stored(values: Mapping[str, Any], received: UntrustedRun) -> None:
             f"{cause}\nThe file lies in the run {received.folders[-1]}, and so is read as that "
             "run is. If you trust it, move it out of there."
         ) from error
+    return migrations.settings(values, find_agent(str(values["agent"])).settings.model_fields)
 
 
 def _jobs_of(point: GridPoint, seeds: int, out: Path, here: bool) -> Iterator[Job]:
