@@ -170,8 +170,8 @@ class Settings(NetworkSettings):
         return 0
 
     @property
-    def warmup(self) -> int:
-        """Steps of random play before learning starts."""
+    def steps_before_learning(self) -> int:
+        """The length of the warm-up."""
         return 0
 
     @property

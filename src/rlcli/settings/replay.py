@@ -43,7 +43,7 @@ class ReplaySettings(Settings):
         return self.batch_size
 
     @property
-    def warmup(self) -> int:
+    def steps_before_learning(self) -> int:
         return self.warmup_steps
 
     @property
