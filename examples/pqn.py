@@ -42,7 +42,7 @@ class PQN:
     Settings = PQNSettings
     action_spaces = (rl.DiscreteActions,)
     on_policy = True  # it learns from each rollout before the next is played
-    value_based = takes_masks = True
+    value_based = takes_masks = takes_valid = True
     hyperparameters = (*rl.COMMON_HYPERPARAMETERS, "q_lambda", "epsilon_end", "epsilon_steps")
     presets = {
         "default": {
@@ -96,28 +96,28 @@ class PQN:
 
     def loss(self, weights, minibatch):
         """Return half the squared TD error, with the weights and the figures to log."""
-        observation, action, target = minibatch
+        observation, action, target, valid = minibatch
         q, weights = rl.forward_train(self.network, weights, observation)
         td_error = target - rl.q_of(q, action)
-        return (td_error**2).mean() / 2, weights, {"td_error": abs(td_error).mean()}
+        figures = {"td_error": abs(td_error).mean(where=valid)}
+        return (td_error**2).mean(where=valid) / 2, weights, figures
 
     def update(self, state, rollout, step):
         """Compute the rollout's targets, then learn them for some epochs of minibatches."""
         settings, (key, shuffle_key) = self.settings, jax.random.split(state.key)
-        normaliser = state.weights.normaliser.update_observations(rollout.observation)
-        normaliser = normaliser.update_rewards(rollout.reward, rollout.done, settings.gamma)
-        state = state._replace(weights=state.weights._replace(normaliser=normaliser), key=key)
+        state = rl.track_observations(state._replace(key=key), rollout)
+        state = rl.track_rewards(state, rollout, settings.gamma)
 
         target = self.lambda_returns(state.weights, rollout)
-        batch = rl.flatten_steps((rollout.observation, rollout.action, target))
+        batch = rl.flatten_steps((rollout.observation, rollout.action, target, rollout.valid))
         indices = rl.minibatch_indices(
             shuffle_key, target.size, settings.batch_size, epochs=settings.update_epochs
         )
-        rate, decay = settings.learning_rate, settings.learning_rate_decay
-        learning_rate = rl.linear_decay(rate, decay, step=step, steps=settings.total_steps)
+        learning_rate = rl.learning_rate(settings, step)
 
         def learn(state, index):
-            loss = partial(self.loss, minibatch=rl.take(batch, index))
-            return rl.gradient_step(state, loss, self.optimiser, learning_rate)
+            minibatch = rl.take(batch, index)
+            loss = partial(self.loss, minibatch=minibatch)
+            return rl.gradient_step(state, loss, self.optimiser, learning_rate, valid=minibatch[-1])
 
         return rl.scan_updates(learn, state, indices)

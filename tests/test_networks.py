@@ -12,8 +12,7 @@ from rlcli import UserError, rl
 from rlcli.networks import QNetwork, Torso
 from rlcli.networks.convolution import Conv, differences, filters_of
 from rlcli.networks.dense import Dense, LayerConfig, product
-from rlcli.networks.own import load_torso
-from rlcli.networks.torso import auto_convolutions, max_pool, profiles
+from rlcli.networks.torso import auto_convolutions, load_torso, max_pool, profiles
 from rlcli.rl import Image
 from rlcli.settings.network import Convolution
 from rlcli.training.plan import make_plan

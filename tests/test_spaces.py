@@ -14,7 +14,7 @@ import rlcli
 from in_process import make_game
 from probes import TWO_ACTIONS, agent_for, register
 from rlcli import UserError
-from rlcli.rl.image import Image
+from rlcli.rl import Image
 from rlcli.spaces.actions import action_spec
 from rlcli.spaces.observations import as_arrays, map_parts
 from rlcli.spaces.spec import EnvSpec

@@ -15,6 +15,7 @@ from rlcli.spaces.goals import GoalSteps
 def check_agent(agent: AgentAdapter, state: State) -> None:
     """Raise `UserError` unless `act` and `update` work on a `state` of these shapes."""
     name, envs, spec = agent.kind.name, agent.settings.envs, agent.spec
+    shape = (agent.settings.rollout_steps, envs)
 
     def act(hyperparameters: Any, weights: rl.Weights, step: Any) -> tuple[Any, Any]:
         observation, carry = spec.zero_observation(envs), agent.initial_carry(envs)
@@ -23,12 +24,12 @@ def check_agent(agent: AgentAdapter, state: State) -> None:
         wanted = rl.Decision(spec.actions.zeros(envs), scores, value, carry)
         return agent.explore(hyperparameters, weights, observation, carry, key, step), wanted
 
-    def update(hyperparameters: Any, state: State, step: Any) -> State:
-        shape = (agent.settings.rollout_steps, envs)
+    def update(hyperparameters: Any, state: State, valid: Any, step: Any) -> State:
         observation, zeros = spec.zero_observation(*shape), jnp.zeros(shape)
         carry = jax.tree.map(lambda x: jnp.stack([x] * shape[0]), agent.initial_carry(envs))
         action, no = spec.actions.zeros(*shape), jnp.zeros(shape, bool)
         rollout = rl.Rollout(observation, action, zeros, no, no, zeros, observation, carry)
+        rollout = rollout._replace(valid=valid)
         if spec.goals:
             info = jax.tree.map(lambda x: jnp.full(shape, x), spec.goals.no_info)
             rollout = rollout._replace(goals=GoalSteps(info, zeros, zeros, zeros))
@@ -40,8 +41,9 @@ def check_agent(agent: AgentAdapter, state: State) -> None:
     if not isinstance(decision, rl.Decision):
         raise UserError(f"{name}.act must return an rl.Decision(action, scores, value).")
     _compare(decision, wanted, f"{name}.act must return an rl.Decision for {envs} observations")
+    valid = jax.ShapeDtypeStruct(shape, bool) if agent.takes_valid else None
     with traced_code(name, "in update()"):
-        updated = jax.eval_shape(update, agent.hyperparameters, state, step)
+        updated = jax.eval_shape(update, agent.hyperparameters, state, valid, step)
     _compare(updated, state, f"{name}.update must return a state like the one that it was given")
 
 

@@ -1,9 +1,11 @@
 """From a batch of observations to features: a branch for each part, or the user's own module."""
 
+import dataclasses
 import inspect
 import math
 import re
-from dataclasses import dataclass
+import sys
+from functools import partial
 from typing import Any, Literal, Self
 
 import flax.linen as nn
@@ -13,10 +15,12 @@ from gymnasium import Space
 from gymnasium.spaces import Dict, Tuple
 from jaxtyping import Array, Float
 
+from rlcli import plugins
 from rlcli.errors import UserError
 from rlcli.networks.convolution import Conv, Maps, differences
 from rlcli.networks.dense import LayerConfig, hidden_layers
 from rlcli.plugins.tracebacks import user_code
+from rlcli.plugins.trust import UntrustedRun
 from rlcli.rl import EnvSpec, Image
 from rlcli.settings.network import Convolution, NetworkSettings
 from rlcli.spaces.masks import without_mask
@@ -24,7 +28,7 @@ from rlcli.spaces.masks import without_mask
 Inputs = Any  # what `Normaliser.observations` returns
 
 
-@dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Torso:
     """The layers before an agent's heads. Call it inside a compact method of a Flax module.
 
@@ -152,3 +156,22 @@ def _call_own(module: nn.Module, observation: Any, train: bool) -> Float[Array, 
             "Flatten its output: x.reshape(len(x), -1)."
         )
     return features
+
+
+def load_torso(given: Any, received: UntrustedRun | None = None) -> tuple[str, nn.Module]:
+    """Return the name to store, and the module, for a name, a Flax class or an instance of one."""
+    if isinstance(given, nn.Module):
+        fields = [
+            f for f in dataclasses.fields(given) if f.init and f.name not in ("parent", "name")
+        ]
+        values = {f.name: v for f in fields if (v := getattr(given, f.name)) is not f.default}
+        return plugins.load(partial(type(given), **values), "torso").name, given
+    plugin = plugins.load(given, "torso", received)
+    if isinstance(plugin.target, nn.Module):
+        return plugin.name, plugin.target
+    if not plugin.is_class_of(nn.Module):
+        is_nnx = (nnx := sys.modules.get("flax.nnx")) and plugin.is_class_of(nnx.Module)
+        what = "an NNX module, and" if is_nnx else "not a Flax module:"
+        raise UserError(f"The torso {plugin.name} is {what} a torso is a flax.linen.Module.")
+    with user_code(plugin.name, "as it was made"):
+        return plugin.name, plugin()

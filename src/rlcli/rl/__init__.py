@@ -11,28 +11,35 @@ from rlcli.rl.distributions import (
 )
 from rlcli.rl.episode_buffer import EpisodeBuffer, Episodes
 from rlcli.rl.exploration import CorrelatedNoise, choose_action, epsilon_greedy, sometimes_random
-from rlcli.rl.hindsight import relabel
-from rlcli.rl.histograms import Histogram
-from rlcli.rl.image import Image
-from rlcli.rl.losses import (
+from rlcli.rl.normalisers import Image, Normaliser
+from rlcli.rl.off_policy import ReplayState, draw, relabel, store, updates_due
+from rlcli.rl.on_policy import (
+    PolicyBatch,
+    actor_critic_loss,
     approx_kl,
     clipped_surrogate_loss,
     explained_variance,
+    gae_batch,
     policy_gradient_loss,
-    quantile_loss,
     value_loss,
 )
-from rlcli.rl.normalisers import Normaliser
-from rlcli.rl.off_policy import ReplayState, draw, store, updates_due
-from rlcli.rl.optimisers import COMMON_HYPERPARAMETERS, make_optimiser
+from rlcli.rl.optimisers import (
+    COMMON_HYPERPARAMETERS,
+    exponential_schedule,
+    learning_rate,
+    linear_decay,
+    linear_schedule,
+    make_optimiser,
+)
 from rlcli.rl.priorities import Priorities, importance_weights
 from rlcli.rl.replay import Replay, Transitions
 from rlcli.rl.returns import discounted_returns, gae, n_step_return, next_values, standardise
-from rlcli.rl.schedules import exponential_schedule, linear_decay, linear_schedule
 from rlcli.rl.targets import (
+    Histogram,
     double_q_target,
     q_learning_target,
     q_of,
+    quantile_loss,
     soft_update,
     truncated_quantiles,
 )
@@ -45,6 +52,8 @@ from rlcli.rl.updates import (
     scan_updates,
     scan_updates_until,
     take,
+    track_observations,
+    track_rewards,
 )
 from rlcli.rl.weights import Variables, Weights, forward, forward_train, init_weights
 from rlcli.spaces.actions import BoxActions, DiscreteActions
@@ -74,6 +83,7 @@ __all__ = [
     "MultiDiscreteActions",
     "Normaliser",
     "Observation",
+    "PolicyBatch",
     "Priorities",
     "Replay",
     "ReplayState",
@@ -83,6 +93,7 @@ __all__ = [
     "Transitions",
     "Variables",
     "Weights",
+    "actor_critic_loss",
     "apply_mask",
     "approx_kl",
     "choose_action",
@@ -97,9 +108,11 @@ __all__ = [
     "forward",
     "forward_train",
     "gae",
+    "gae_batch",
     "gradient_step",
     "importance_weights",
     "init_weights",
+    "learning_rate",
     "linear_decay",
     "linear_schedule",
     "loop_updates",
@@ -120,6 +133,8 @@ __all__ = [
     "standardise",
     "store",
     "take",
+    "track_observations",
+    "track_rewards",
     "truncated_quantiles",
     "updates_due",
     "value_loss",

@@ -23,6 +23,9 @@ class Rollout(NamedTuple):
     the next state has a value, and 0 after a termination or a lost life. `next_observation` is what
     the step led to, even at an ending. `reward` is the game's own, and `carry` is what each step
     was decided with. With `--hindsight`, `goals` is what a `Replay` needs for `relabel`.
+
+    `valid` is None if every row is a real step. A row that is not valid is an autoreset's filler:
+    it follows a row that is done, is truncated itself, and must be neither learned nor counted.
     """
 
     observation: Observation

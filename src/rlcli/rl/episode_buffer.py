@@ -93,6 +93,8 @@ class EpisodeBuffer(NamedTuple):
 
         endings = rollout.done | (rollout.discount == 0)
         under_way, lengths = jax.lax.scan(count, self.under_way, endings)
+        if rollout.valid is not None:  # a filler step lies between two episodes, and is none
+            lengths *= rollout.valid
         slots = (self.written + jnp.arange(len(endings))) % ring
         rings = jax.tree.map(
             lambda old, new: old.at[:, slots].set(new.swapaxes(0, 1)),

@@ -47,9 +47,10 @@ class GoalRecord(NamedTuple):
                 "With --hindsight, a rollout that is stored needs its field `goals`.\n"
                 "Make it from the one that `update` is given, with `rollout._replace(...)`."
             )
-        miss = jnp.where(jnp.isnan(steps.miss), jnp.inf, steps.miss)
+        valid = True if rollout.valid is None else rollout.valid
+        miss = jnp.where(valid & ~jnp.isnan(steps.miss), steps.miss, jnp.inf)
         endings = jnp.append(self.nearest_endings, jnp.where(terminal, miss, jnp.inf))
-        wrong = (steps.paid != steps.computed).ravel()
+        wrong = (valid & (steps.paid != steps.computed)).ravel()
         example = jnp.stack([x.ravel()[wrong.argmax()] for x in (steps.paid, steps.computed)])
         return self._replace(
             info=jax.tree.map(lambda old, new: old.at[slots].set(new), self.info, steps.info),

@@ -1,19 +1,52 @@
 """Running statistics that bring observations and rewards near to 1."""
 
+import math
 from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
+import optax
 from flax import struct
 from jaxtyping import Array, Bool, Float, ScalarLike, Shaped
 
-from rlcli.rl.image import Image
 from rlcli.settings.common import Settings
 from rlcli.spaces.masks import Masked, without_mask
 from rlcli.spaces.observations import ObservationPart
 from rlcli.spaces.spec import EnvSpec, Observation
 
 LARGEST_INPUT = 10
+Valid = Bool[Array, "time env"] | None  # the rows of a rollout that count; None for all
+
+
+class Image(struct.PyTreeNode):
+    """A batch of images, to be seen as (pixels - mean) * gain.
+
+    The three stay apart, because a convolution reorders bytes far faster than floats. Unless the
+    game's observations are `stacked`, the stack is of one frame. Channels come last if
+    they are no more than the rows, or if it `is_board`.
+    """
+
+    pixels: Shaped[Array, "batch stack *frame"]
+    mean: Float[Array, "1 1 *frame"]
+    gain: float = struct.field(pytree_node=False, default=1.0)
+    stacked: bool = struct.field(pytree_node=False, default=True)
+    is_board: bool = struct.field(pytree_node=False, default=False)
+
+    def values(self) -> Float[Array, "batch *observation"]:
+        """Return the images as floats, each in the shape that the game gives it."""
+        values = (self.pixels - self.mean) * self.gain
+        return values if self.stacked else values[:, 0]
+
+    def channels_first(self) -> Self:
+        """Return them as [batch, stack, channels, height, width]."""
+        frame = self.pixels.shape[2:]
+
+        def reordered(x: Array) -> Array:
+            if self.is_board or (len(frame) > 2 and frame[-1] <= frame[-3]):
+                x = jnp.moveaxis(x, -1, 2)
+            return x.reshape(*x.shape[:2], -1, *x.shape[-2:])
+
+        return type(self)(reordered(self.pixels), reordered(self.mean), self.gain)
 
 
 class Moments(NamedTuple):
@@ -27,10 +60,16 @@ class Moments(NamedTuple):
     def empty(cls, shape: tuple[int, ...] = ()) -> Self:
         return cls(jnp.zeros(()), jnp.zeros(shape), jnp.ones(shape))
 
-    def add(self, batch: Shaped[Array, "time env *shape"]) -> Self:
-        new = batch.shape[0] * batch.shape[1]
-        share, shift = new / (self.seen + new), batch.mean(axis=(0, 1)) - self.mean
-        within = (1 - share) * self.variance + share * batch.var(axis=(0, 1))
+    def add(self, batch: Shaped[Array, "time env *shape"], valid: Valid = None) -> Self:
+        if valid is None:
+            return self._merge(math.prod(batch.shape[:2]), batch.mean((0, 1)), batch.var((0, 1)))
+        where = jnp.expand_dims(valid, range(2, batch.ndim))
+        mean, variance = batch.mean((0, 1), where=where), batch.var((0, 1), where=where)
+        return optax.tree.where(valid.any(), self._merge(valid.sum(), mean, variance), self)
+
+    def _merge(self, new: Array | int, mean: Array, variance: Array) -> Self:
+        share, shift = new / (self.seen + new), mean - self.mean
+        within = (1 - share) * self.variance + share * variance
         between = share * (1 - share) * shift**2
         return type(self)(self.seen + new, self.mean + share * shift, within + between)
 
@@ -110,27 +149,34 @@ class Normaliser(struct.PyTreeNode):
 
         return jax.tree.map(scaled, self.spec.parts, self.inputs, observation)
 
-    def update_observations(self, observation: Observation) -> Self:
-        """Add a rollout's observations to the statistics."""
+    def update_observations(self, observation: Observation, valid: Valid = None) -> Self:
+        """Add a rollout's `valid` observations to the statistics."""
 
         def add(part: ObservationPart, moments: Moments, x: Array) -> Moments:
             newest_frames = x[:, :, -1]
             if part.kind == "image" and self.centre_steps:
                 wanted = moments.seen < self.centre_steps
-                return jax.lax.cond(wanted, moments.add, lambda _: moments, newest_frames)
+                return jax.lax.cond(
+                    wanted, lambda: moments.add(newest_frames, valid), lambda: moments
+                )
             if part.kind == "vector" and self.normalise_input:
-                return moments.add(newest_frames)
+                return moments.add(newest_frames, valid)
             return moments
 
         inputs = jax.tree.map(add, self.spec.parts, self.inputs, without_mask(observation))
         return self.replace(inputs=inputs)
 
     def update_rewards(
-        self, reward: Float[Array, "time env"], done: Bool[Array, "time env"], gamma: ScalarLike
+        self,
+        reward: Float[Array, "time env"],
+        done: Bool[Array, "time env"],
+        gamma: ScalarLike,
+        valid: Valid = None,
     ) -> Self:
-        """Add a rollout's rewards to the statistics."""
+        """Add a rollout's `valid` rewards to the statistics."""
         if self.reward_mode == "scale":
-            return self.replace(reward_scale=jnp.maximum(self.reward_scale, abs(reward).max()))
+            largest = abs(reward).max(where=valid, initial=0)
+            return self.replace(reward_scale=jnp.maximum(self.reward_scale, largest))
         if self.reward_mode != "normalise":
             return self
 
@@ -140,7 +186,7 @@ class Normaliser(struct.PyTreeNode):
             return jnp.where(done, 0, total), total
 
         running_return, totals = jax.lax.scan(add, self.running_return, (reward, done))
-        returns = self.returns.add(totals)
+        returns = self.returns.add(totals, valid)
         return self.replace(
             returns=returns, running_return=running_return, reward_scale=returns.std()
         )

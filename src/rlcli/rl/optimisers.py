@@ -1,8 +1,10 @@
-"""The optimiser that the settings describe."""
+"""The optimiser that the settings describe, and schedules whose lengths may be traced."""
 
 from typing import Any
 
+import jax.numpy as jnp
 import optax
+from jaxtyping import Array, Float, ScalarLike
 
 from rlcli.settings.common import Settings
 
@@ -43,3 +45,35 @@ def make_optimiser(settings: Settings) -> optax.GradientTransformation:
         return step, state
 
     return optax.GradientTransformation(optimiser.init, update)
+
+
+def learning_rate(
+    settings: Settings, step: ScalarLike, steps: ScalarLike | None = None
+) -> Float[Array, ""]:
+    """Return the rate, after its decay, at `step` of the run or of so many `steps`."""
+    steps = settings.total_steps if steps is None else steps
+    return linear_decay(
+        settings.learning_rate, settings.learning_rate_decay, step=step, steps=steps
+    )
+
+
+def linear_schedule(
+    start: ScalarLike, end: ScalarLike, *, step: ScalarLike, steps: ScalarLike
+) -> Float[Array, ""]:
+    """Go from `start` to `end` as `step` goes from 0 to `steps`, and stay there."""
+    left = 1 - jnp.clip(step / jnp.maximum(steps, 1), 0, 1)
+    return left * jnp.subtract(start, end) + end  # in this form, a constant is exactly constant
+
+
+def linear_decay(
+    start: ScalarLike, decay: ScalarLike, *, step: ScalarLike, steps: ScalarLike
+) -> Float[Array, ""]:
+    """Lose the share `decay` of `start` as `step` goes from 0 to `steps`."""
+    return linear_schedule(start, jnp.multiply(start, 1 - decay), step=step, steps=steps)
+
+
+def exponential_schedule(
+    start: ScalarLike, end: ScalarLike, *, step: ScalarLike, steps: ScalarLike
+) -> Float[Array, ""]:
+    """Go from a positive `start` to `end` by the same factor at each step, and stay there."""
+    return jnp.divide(end, start) ** linear_schedule(0, 1, step=step, steps=steps) * start

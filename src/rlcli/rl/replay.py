@@ -61,21 +61,25 @@ class Replay(NamedTuple):
         )
 
     def add(self, rollout: Rollout, priority: ArrayLike = 1.0) -> Self:
-        """Store a rollout over the oldest frames, and give each of its steps this `priority`."""
+        """Store a rollout's valid steps over the oldest frames, each with this `priority`."""
         envs, slots = self.played.shape
         env, stack = jnp.arange(envs)[None], jax.tree.leaves(rollout.observation)[0].shape[2]
         width = 1 + rollout.done
+        if rollout.valid is not None:
+            # An invalid row takes no slot, and what is written to a ring past the end is dropped.
+            width *= rollout.valid
+            env = jnp.where(rollout.valid, env, self.priorities.blocks.size // slots + 1)
         here = (self.newest[None] + jnp.cumsum(width, axis=0) - width) % slots
         after = (here + 1) % slots
         newest = (self.newest + width.sum(axis=0)) % slots
         # The oldest slots have just lost the earlier frames of their stacks.
-        spoilt = (after[-1:] + jnp.arange(stack)[:, None]) % slots
+        spoilt = (after[None] + jnp.arange(stack)[:, None, None]) % slots
 
         # Within an episode, `after` is the next step's `here`, which is why it is written first.
         def write(frames: Array, seen: Array, led_to: Array) -> Array:
             return frames.at[env, after].set(led_to[:, :, -1]).at[env, here].set(seen[:, :, -1])
 
-        priorities = self.priorities.set(env * slots + jnp.concatenate([after, spoilt]), 0.0)
+        priorities = self.priorities.set(env[None] * slots + spoilt, 0.0)
         return self._replace(
             frame=jax.tree.map(write, self.frame, rollout.observation, rollout.next_observation),
             action=self.action.at[env, here].set(rollout.action),

@@ -1,10 +1,13 @@
-"""Targets for action values, and the target network's move."""
+"""Targets and losses for action values, and the target network's move."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import optax
 from jaxtyping import Array, Float, Int, ScalarLike
+
+SIGMA = 0.75  # of the Gaussian that a `Histogram` spreads a value by, in bins
 
 
 def q_of(q: Float[Array, "*batch actions"], action: Int[Array, "*batch"]) -> Float[Array, "*batch"]:
@@ -42,8 +45,52 @@ def truncated_quantiles(
     return jnp.sort(quantiles.reshape(batch, -1))[:, : critics * (count - dropped)]
 
 
+def quantile_loss(
+    *, quantiles: Float[Array, "*batch quantiles"], targets: Float[Array, "*batch targets"]
+) -> Float[Array, "*batch"]:
+    """Return the quantile Huber loss, as a mean over all pairs (Dabney et al. 2018, equation 10).
+
+    Of n `quantiles`, number i learns the level (i + 1/2) / n of the targets' distribution.
+    """
+    error = jax.lax.stop_gradient(targets)[..., None, :] - quantiles[..., None]
+    count = quantiles.shape[-1]
+    level = jnp.broadcast_to((jnp.arange(count)[:, None] + 0.5) / count, error.shape)
+    return (jnp.where(error < 0, 1 - level, level) * optax.huber_loss(error)).mean(axis=(-2, -1))
+
+
 def soft_update(online: Any, target: Any, tau: ScalarLike) -> Any:
     """Return tau online + (1 - tau) target for every array. A `tau` of 1 is a copy."""
     return jax.tree.map(
         lambda new, old: (tau * new + (1 - tau) * old).astype(old.dtype), online, target
     )
+
+
+class Histogram(NamedTuple):
+    """Values as a classification: HL-Gauss (Imani and White 2018; Farebrother et al. 2024).
+
+    It has `bins` of equal width, which cover the values from -`limit` to `limit`.
+    """
+
+    bins: int
+    limit: float
+
+    def mean(self, logits: Float[Array, "*batch bins"]) -> Float[Array, "*batch"]:
+        """Return the value that the logits predict."""
+        edges = self._edges()
+        return jax.nn.softmax(logits) @ ((edges[:-1] + edges[1:]) / 2)
+
+    def spread(self, value: Float[Array, "*batch"]) -> Float[Array, "*batch bins"]:
+        """Return each bin's share of a Gaussian around a value, which is clipped to the range."""
+        centre, sigma = jnp.clip(value, -self.limit, self.limit), SIGMA * 2 * self.limit / self.bins
+        edges = jnp.broadcast_to(self._edges(), (*value.shape, self.bins + 1))
+        cdf = jax.lax.erf((edges - centre[..., None]) / (sigma * 2**0.5))
+        return jnp.diff(cdf) / (cdf[..., -1:] - cdf[..., :1])
+
+    def loss(
+        self, *, logits: Float[Array, "*batch bins"], target: Float[Array, "*batch"]
+    ) -> Float[Array, "*batch"]:
+        """Return the cross-entropy between the spread target and the prediction."""
+        return optax.softmax_cross_entropy(logits, jax.lax.stop_gradient(self.spread(target)))
+
+    def _edges(self) -> Float[Array, "edges"]:
+        return jnp.linspace(-self.limit, self.limit, self.bins + 1)

@@ -8,10 +8,28 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, ScalarLike
 
-from rlcli.rl.agent import Figures, State
+from rlcli.rl.agent import Figures, Rollout, State
 from rlcli.rl.weights import Params, Weights
 
 Loss = tuple[Float[Array, ""], Weights, Figures]  # the weights are those from `forward_train`
+
+
+def track_rewards(state: State, rollout: Rollout, gamma: ScalarLike) -> State:
+    """Add a rollout's rewards to the statistics of a state's normaliser."""
+    weights = state.weights
+    normaliser = weights.normaliser.update_rewards(
+        rollout.reward, rollout.done, gamma, rollout.valid
+    )
+    return state._replace(weights=weights._replace(normaliser=normaliser))
+
+
+def track_observations(state: State, rollout: Rollout) -> State:
+    """Add a rollout's observations to the statistics of a state's normaliser.
+
+    An on-policy agent does so last, so that learning sees the inputs that acting saw.
+    """
+    normaliser = state.weights.normaliser.update_observations(rollout.observation, rollout.valid)
+    return state._replace(weights=state.weights._replace(normaliser=normaliser))
 
 
 def gradient_step(
@@ -22,6 +40,7 @@ def gradient_step(
     *,
     stale_params: Params | None = None,
     part: str | None = None,
+    valid: Bool[Array, "*batch"] | None = None,
 ) -> tuple[State, Figures]:
     """Take one step down the gradient of `loss`, in a state with `weights` and `optimiser_state`.
 
@@ -30,6 +49,8 @@ def gradient_step(
 
     With a `part`, such as "actor", only the parameters under that key move, and `optimiser_state`
     is a dict with a state for each part.
+
+    If no row of the loss's batch is `valid`, nothing moves, and `updates` and all figures are 0.
     """
 
     def own(whole: Any) -> Any:
@@ -50,12 +71,13 @@ def gradient_step(
     params = optax.apply_updates(own(all_params), optax.tree.scale(learning_rate, direction))
     params, optimiser_state = within(all_params, params), within(state.optimiser_state, moved)
     weights = weights.with_params(params)._replace(dropout_seed=weights.dropout_seed + 1)
-    usual = {
-        "loss": value,
-        "gradient_norm": optax.tree.norm(gradient),
-        "learning_rate": learning_rate,
-    }
-    return state._replace(weights=weights, optimiser_state=optimiser_state), figures | usual
+    after = state._replace(weights=weights, optimiser_state=optimiser_state)
+    norm = optax.tree.norm(gradient)
+    figures = figures | {"loss": value, "gradient_norm": norm, "learning_rate": learning_rate}
+    if valid is None:
+        return after, figures
+    taken = after, figures | {"updates": 1}
+    return optax.tree.where(valid.any(), taken, (state, dict.fromkeys(taken[1], 0)))
 
 
 def scan_updates(
@@ -63,8 +85,11 @@ def scan_updates(
 ) -> tuple[State, Figures]:
     """Call `update(state, x)` for each row of `inputs`. Return the mean figures, and `updates`."""
     state, figures = jax.lax.scan(update, state, inputs)
-    count = len(jax.tree.leaves(inputs)[0])
-    return state, jax.tree.map(jnp.mean, figures) | {"updates": count}
+    if (made := figures.pop("updates", None)) is None:
+        return state, jax.tree.map(jnp.mean, figures) | {"updates": len(jax.tree.leaves(inputs)[0])}
+    share = made / jnp.maximum(made.sum(), 1)
+    means = jax.tree.map(lambda x: share @ jax.vmap(jnp.mean)(x), figures)
+    return state, means | {"updates": made.sum()}
 
 
 def scan_updates_until(
@@ -74,19 +99,8 @@ def scan_updates_until(
     stop: Callable[[Figures], Bool[Array, ""]],
 ) -> tuple[State, Figures]:
     """Do as `scan_updates` does, until an update's figures `stop` it. That one is undone."""
-    update, count = jax.jit(update), len(jax.tree.leaves(inputs)[0])
-
-    def one_more(loop: tuple[Array, Array, State, Figures]) -> tuple[Array, Array, State, Figures]:
-        made, _, state, sums = loop
-        after, figures = update(state, take(inputs, made))
-        kept = made + 1, after, jax.tree.map(jnp.add, sums, figures)
-        made, state, sums = optax.tree.where(stop(figures), (made, state, sums), kept)
-        return made, stop(figures) | (made == count), state, sums
-
-    zeros = dict.fromkeys(update.eval_shape(state, take(inputs, 0))[1], jnp.zeros(()))
-    start = jnp.int32(0), jnp.bool(False), state, zeros
-    made, _, state, sums = jax.lax.while_loop(lambda loop: ~loop[1], one_more, start)
-    return state, {name: sums[name] / jnp.maximum(made, 1) for name in sums} | {"updates": made}
+    rows = len(jax.tree.leaves(inputs)[0])
+    return loop_updates(lambda state, row: update(state, take(inputs, row)), state, 0, rows, stop)
 
 
 def loop_updates(
@@ -94,21 +108,26 @@ def loop_updates(
     state: State,
     first: ScalarLike,
     last: ScalarLike,
+    stop: Callable[[Figures], Bool[Array, ""]] | None = None,
 ) -> tuple[State, Figures]:
     """Call `update(state, number)` from `first` to before `last`, which may both be traced.
 
     Return the mean figures, and `updates`. A call that takes no gradient step gives `updates` as 0.
+    One whose figures `stop` the loop is undone.
     """
     update = jax.jit(update)  # so that it is traced once, for its shapes and for the loop
 
-    def add(number: Array, carry: tuple[State, Array]) -> tuple[State, Array]:
-        state, figures = update(carry[0], number)
-        updates = figures.get("updates", 1)
-        return state, carry[1] + updates * jnp.array([1, *(figures[name] for name in names)], float)
+    def add(loop: tuple[Array, State, Array]) -> tuple[Array, State, Array]:
+        number, state, totals = loop
+        after, figures = update(state, number)
+        row = figures.get("updates", 1) * jnp.array([1, *(figures[name] for name in names)], float)
+        moved = number + 1, after, totals + row
+        return optax.tree.where(stop(figures), (last, state, totals), moved) if stop else moved
 
     first = jnp.asarray(first, jnp.int32)
     names = [name for name in update.eval_shape(state, first)[1] if name != "updates"]
-    state, totals = jax.lax.fori_loop(first, last, add, (state, jnp.zeros(1 + len(names))))
+    start = first, state, jnp.zeros(1 + len(names))
+    _, state, totals = jax.lax.while_loop(lambda loop: loop[0] < last, add, start)
     means = totals[1:] / jnp.maximum(totals[0], 1)
     return state, {"updates": totals[0], **dict(zip(names, means, strict=True))}
 

@@ -16,7 +16,7 @@ from rlcli.games import arguments
 from rlcli.games.game import Game
 from rlcli.games.lookup import find_game, find_wrappers
 from rlcli.networks import Torso
-from rlcli.networks.own import load_torso
+from rlcli.networks.torso import load_torso
 from rlcli.plugins import (
     Plugin,
     are_same_parts,

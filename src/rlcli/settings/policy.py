@@ -34,19 +34,18 @@ class PolicySettings(Critic, Settings):
         return self.test_sample
 
 
-class Bootstrapping(Model):
-    gae_lambda: Fraction = setting(
-        0.95, LEARNING, "0..1", "From one-step advantages at 0 to the whole rollout's at 1."
-    )
-
-
 class Continuous(Model):
     initial_std: Real = setting(
         1.0, NETWORK, "NUMBER", "First deviation of continuous actions, in half-ranges.", gt=0
     )
 
 
-class Recurrent(Model):
+class RolloutSettings(PolicySettings):
+    """The settings of a policy agent that learns from each rollout, with GAE."""
+
+    gae_lambda: Fraction = setting(
+        0.95, LEARNING, "0..1", "From one-step advantages at 0 to the whole rollout's at 1."
+    )
     network: Literal["feed-forward", "lstm"] = setting(
         "feed-forward", NETWORK, "feed-forward|lstm", "An LSTM remembers the episode so far."
     )

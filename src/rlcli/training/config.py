@@ -15,7 +15,7 @@ from rlcli.games import arguments
 from rlcli.games.adapters.gym import GymGame
 from rlcli.games.game import Game
 from rlcli.games.lookup import FoundGame, find_game, find_wrappers
-from rlcli.networks.own import load_torso
+from rlcli.networks.torso import load_torso
 from rlcli.plugins import Plugin
 from rlcli.runs import folder, migrations
 from rlcli.runs.parts import Parts, check_stored

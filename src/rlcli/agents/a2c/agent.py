@@ -4,9 +4,8 @@ from functools import partial
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 import optax
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, ScalarLike, Shaped
+from jaxtyping import Array, Int, PRNGKeyArray, ScalarLike
 
 from rlcli import rl
 from rlcli.agents.a2c.settings import A2CSettings
@@ -20,25 +19,10 @@ class A2CState(NamedTuple):
     episodes: rl.EpisodeBuffer | None  # for Monte-Carlo returns
 
 
-class Batch(NamedTuple):
-    """Steps with what they teach. Those that are not `valid` only pad an episode.
-
-    An LSTM starts from `carry`, or from zeros, and starts anew after a step that is `done`.
-    """
-
-    observation: rl.Observation
-    action: Shaped[Array, "time env *action"]
-    advantage: Float[Array, "time env"]
-    value_target: Float[Array, "time env"]
-    valid: Bool[Array, "time env"]
-    done: Bool[Array, "time env"] | None = None
-    carry: rl.Carry = None
-
-
 class A2C:
     Settings = A2CSettings
     action_spaces = (rl.DiscreteActions, rl.MultiDiscreteActions, rl.BoxActions)
-    takes_masks = True
+    takes_masks = takes_valid = True
     on_policy = True
     hyperparameters = (*rl.COMMON_HYPERPARAMETERS, "gae_lambda", "value_weight", "entropy_weight")
 
@@ -82,85 +66,50 @@ class A2C:
         action = rl.choose_action(policy, keys, self.spec.actions, epsilon=epsilon, sample=sample)
         return rl.Decision(action, policy.scores(), value * weights.normaliser.reward_unit, carry)
 
-    def loss(self, weights: rl.Weights, batch: Batch) -> rl.Loss:
+    def loss(self, weights: rl.Weights, batch: rl.PolicyBatch) -> rl.Loss:
         """Return the policy-gradient loss, plus the critic's, less an entropy bonus."""
-        settings, advantage, valid = self.settings, batch.advantage, batch.valid
+        settings, advantage = self.settings, batch.advantage
         if settings.standardise:
-            advantage = rl.standardise(advantage, valid)
+            advantage = rl.standardise(advantage, batch.valid)
         (policy, value, _), weights = rl.forward_train(
-            self.network, weights, batch.observation, carry=batch.carry, done=batch.done
+            self.network, weights, batch.observation, carry=rl.take(batch.carry, 0), done=batch.done
         )
-
         log_prob = policy.log_prob(batch.action)
-        policy_loss = rl.policy_gradient_loss(log_prob=log_prob, advantage=advantage).mean(
-            where=valid
+        policy_loss = rl.policy_gradient_loss(log_prob=log_prob, advantage=advantage)
+        loss, figures = rl.actor_critic_loss(
+            settings, batch, policy, value=value, policy_loss=policy_loss
         )
-        value_loss = rl.value_loss(value=value, target=batch.value_target).mean(where=valid)
-        entropy = policy.entropy().mean(where=valid)
-        loss = policy_loss + settings.value_weight * value_loss - settings.entropy_weight * entropy
-        figures = {
-            "policy_loss": policy_loss,
-            "value_loss": value_loss,
-            "entropy": entropy,
-            "explained_variance": rl.explained_variance(
-                value=value, target=batch.value_target, valid=valid
-            ),
-        }
-        return loss * (valid.sum() if settings.sum_losses else 1), weights, figures
+        return loss, weights, figures | {"explained_variance": batch.explained_variance(value)}
 
-    def bootstrapped_batch(self, weights: rl.Weights, rollout: rl.Rollout) -> Batch:
+    def gae_batch(self, weights: rl.Weights, rollout: rl.Rollout) -> rl.PolicyBatch:
         """Return a rollout with generalised advantages."""
         _, value, next_value = self.network.over_rollout(weights, rollout)
-        advantage = rl.gae(
-            reward=weights.normaliser.rewards(rollout.reward),
-            value=value,
-            next_value=next_value,
-            discount=self.settings.gamma * rollout.discount,
-            done=rollout.done,
-            lambda_=self.settings.gae_lambda,
-        )
-        taught = advantage, advantage + value, jnp.ones(value.shape, bool)
-        carry = rl.take(rollout.carry, 0)
-        return Batch(rollout.observation, rollout.action, *taught, rollout.done, carry)
+        return rl.gae_batch(self.settings, weights, rollout, value=value, next_value=next_value)
 
-    def monte_carlo_batch(self, weights: rl.Weights, episodes: rl.Episodes) -> Batch:
+    def monte_carlo_batch(self, weights: rl.Weights, episodes: rl.Episodes) -> rl.PolicyBatch:
         """Return whole episodes with their returns, which never bootstrap."""
         observation, action, reward, valid = episodes
         reward = weights.normaliser.rewards(reward)
         returns = rl.discounted_returns(reward, self.settings.gamma * valid)
         value = rl.forward(self.network, weights, observation, done=~valid).value
-        return Batch(observation, action, returns - value, returns, valid, done=~valid)
+        return rl.PolicyBatch(observation, action, returns - value, returns, valid, done=~valid)
 
     def update(
         self, state: A2CState, rollout: rl.Rollout, step: Int[Array, ""]
     ) -> tuple[A2CState, rl.Figures]:
         """Take a gradient step on the rollout, or one each time that enough episodes are over."""
-        settings, weights, buffer = self.settings, state.weights, state.episodes
-        normaliser = weights.normaliser.update_rewards(rollout.reward, rollout.done, settings.gamma)
-        state = state._replace(weights=weights._replace(normaliser=normaliser), episodes=None)
-        learning_rate = rl.linear_decay(
-            settings.learning_rate,
-            settings.learning_rate_decay,
-            step=step,
-            steps=settings.total_steps,
-        )
+        learning_rate, buffer = rl.learning_rate(self.settings, step), state.episodes
+        state = rl.track_rewards(state._replace(episodes=None), rollout, self.settings.gamma)
 
-        def learn(state: A2CState, batch: Batch) -> tuple[A2CState, rl.Figures]:
-            loss = partial(self.loss, batch=batch)
+        def learn(state: A2CState, episodes: rl.Episodes) -> tuple[A2CState, rl.Figures]:
+            loss = partial(self.loss, batch=self.monte_carlo_batch(state.weights, episodes))
             return rl.gradient_step(state, loss, self.optimiser, learning_rate)
 
         if buffer is None:
-            state, figures = learn(state, self.bootstrapped_batch(state.weights, rollout))
-        else:
-            buffer, state, figures = buffer.feed(
-                rollout,
-                lambda state, episodes: learn(
-                    state, self.monte_carlo_batch(state.weights, episodes)
-                ),
-                state,
+            loss = partial(self.loss, batch=self.gae_batch(state.weights, rollout))
+            state, figures = rl.gradient_step(
+                state, loss, self.optimiser, learning_rate, valid=rollout.valid
             )
-
-        # Only now, so that learning has seen the inputs that acting saw.
-        normaliser = normaliser.update_observations(rollout.observation)
-        weights = state.weights._replace(normaliser=normaliser)
-        return state._replace(weights=weights, episodes=buffer), figures
+        else:
+            buffer, state, figures = buffer.feed(rollout, learn, state)
+        return rl.track_observations(state._replace(episodes=buffer), rollout), figures

@@ -4,16 +4,10 @@ from typing import Literal
 
 from rlcli.settings.common import LEARNING
 from rlcli.settings.fields import setting
-from rlcli.settings.policy import (
-    Bootstrapping,
-    Continuous,
-    PolicySettings,
-    Recurrent,
-    WholeEpisodes,
-)
+from rlcli.settings.policy import Continuous, RolloutSettings, WholeEpisodes
 
 
-class A2CSettings(WholeEpisodes, Recurrent, Continuous, Bootstrapping, PolicySettings):
+class A2CSettings(WholeEpisodes, Continuous, RolloutSettings):
     returns: Literal["gae", "monte-carlo"] = setting(
         "gae", LEARNING, "gae|monte-carlo", "Learn from each rollout, or from whole episodes."
     )

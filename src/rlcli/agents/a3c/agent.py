@@ -5,32 +5,20 @@ there. The gradients are then applied in turn, so that of worker i is i updates 
 """
 
 from functools import partial
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, ScalarLike
+from jaxtyping import Array, Int, PRNGKeyArray, ScalarLike
 
 from rlcli import rl
 from rlcli.agents.a3c.settings import A3CSettings
 from rlcli.networks import ActorCritic, Torso
 
 
-class Batch(NamedTuple):
-    """Steps in order, with what they teach. `carry` is what each was decided with."""
-
-    observation: rl.Observation
-    action: Int[Array, "time worker *parts"]
-    done: Bool[Array, "time worker"]
-    carry: rl.Carry
-    advantage: Float[Array, "time worker"]
-    value_target: Float[Array, "time worker"]
-
-
 class A3C:
     Settings = A3CSettings
     action_spaces = (rl.DiscreteActions, rl.MultiDiscreteActions)
-    takes_masks = True
+    takes_masks = takes_valid = True
     on_policy = True
     hyperparameters = (
         *rl.COMMON_HYPERPARAMETERS,
@@ -68,70 +56,41 @@ class A3C:
         action = rl.choose_action(policy, keys, self.spec.actions, epsilon=epsilon, sample=sample)
         return rl.Decision(action, policy.scores(), value * weights.normaliser.reward_unit, carry)
 
-    def loss(self, weights: rl.Weights, batch: Batch) -> rl.Loss:
+    def loss(self, weights: rl.Weights, batch: rl.PolicyBatch) -> rl.Loss:
         """Return one worker's policy-gradient loss, plus the critic's, less an entropy bonus."""
         settings, advantage = self.settings, batch.advantage
         if settings.standardise:
-            advantage = rl.standardise(advantage)
+            advantage = rl.standardise(advantage, batch.valid)
         (policy, value, _), weights = rl.forward_train(
             self.network, weights, batch.observation, carry=rl.take(batch.carry, 0), done=batch.done
         )
-
         log_prob = policy.log_prob(batch.action)
-        policy_loss = rl.policy_gradient_loss(log_prob=log_prob, advantage=advantage).mean()
-        value_loss = rl.value_loss(value=value, target=batch.value_target).mean()
-        entropy = policy.entropy().mean()
-        loss = policy_loss + settings.value_weight * value_loss - settings.entropy_weight * entropy
-        figures = {"policy_loss": policy_loss, "value_loss": value_loss, "entropy": entropy}
-        return loss * (value.size if settings.sum_losses else 1), weights, figures
+        policy_loss = rl.policy_gradient_loss(log_prob=log_prob, advantage=advantage)
+        loss, figures = rl.actor_critic_loss(
+            settings, batch, policy, value=value, policy_loss=policy_loss
+        )
+        return loss, weights, figures
 
     def update(
         self, state: rl.TrainState, rollout: rl.Rollout, step: Int[Array, ""]
     ) -> tuple[rl.TrainState, rl.Figures]:
         """Apply each worker's gradient in turn, all taken at the weights that played."""
-        settings, weights = self.settings, state.weights
-        normaliser = weights.normaliser.update_rewards(rollout.reward, rollout.done, settings.gamma)
-        state = state._replace(weights=weights._replace(normaliser=normaliser))
+        settings, stale = self.settings, state.weights.params
+        state = rl.track_rewards(state, rollout, settings.gamma)
+        _, value, next_value = self.network.over_rollout(state.weights, rollout)
+        batch = rl.gae_batch(settings, state.weights, rollout, value=value, next_value=next_value)
 
-        _, value, next_value = self.network.over_rollout(weights, rollout)
-        advantage = rl.gae(
-            reward=normaliser.rewards(rollout.reward),
-            value=value,
-            next_value=next_value,
-            discount=settings.gamma * rollout.discount,
-            done=rollout.done,
-            lambda_=settings.gae_lambda,
-        )
-        value_target = advantage + value
-        batch = Batch(
-            rollout.observation,
-            rollout.action,
-            rollout.done,
-            rollout.carry,
-            advantage,
-            value_target,
-        )
-
-        learning_rate = rl.linear_decay(
-            settings.learning_rate,
-            settings.learning_rate_decay,
-            step=step,
-            steps=settings.total_steps,
-        )
         # The last worker has the full rate, and the first has it divided by the spread.
-        rates = (
-            learning_rate / settings.learning_rate_spread ** jnp.linspace(0, 1, settings.envs)[::-1]
-        )
+        spread = settings.learning_rate_spread ** jnp.linspace(0, 1, settings.envs)[::-1]
+        rates = rl.learning_rate(settings, step) / spread
 
         def learn(state: rl.TrainState, worker: Array) -> tuple[rl.TrainState, rl.Figures]:
-            loss = partial(self.loss, batch=jax.tree.map(lambda x: x[:, worker, None], batch))
+            own = jax.tree.map(lambda x: x[:, worker, None], batch)
+            loss = partial(self.loss, batch=own)
             return rl.gradient_step(
-                state, loss, self.optimiser, rates[worker], stale_params=weights.params
+                state, loss, self.optimiser, rates[worker], stale_params=stale, valid=own.valid
             )
 
         state, figures = rl.scan_updates(learn, state, jnp.arange(settings.envs))
-        figures["explained_variance"] = rl.explained_variance(value=value, target=value_target)
-
-        # Only now, so that learning has seen the inputs that acting saw.
-        normaliser = normaliser.update_observations(rollout.observation)
-        return state._replace(weights=state.weights._replace(normaliser=normaliser)), figures
+        figures["explained_variance"] = batch.explained_variance(value)
+        return rl.track_observations(state, rollout), figures

@@ -32,7 +32,7 @@ class DQN:
     Settings = DQNSettings
     action_spaces = (rl.DiscreteActions, rl.MultiDiscreteActions)
     most_combinations = 512  # of a MultiDiscrete's choices: each has its own output
-    takes_masks = True
+    takes_masks = takes_valid = True
     on_policy = False
     value_based = True
     hyperparameters = (
@@ -161,12 +161,7 @@ class DQN:
             (key, goal_key), normaliser = jax.random.split(key), state.weights.normaliser
             minibatch = rl.relabel(minibatch, replay, index, goal_key, normaliser, **window)
 
-        learning_rate = rl.linear_decay(
-            settings.learning_rate,
-            settings.learning_rate_decay,
-            step=number,
-            steps=self._updates_due(settings.total_steps),
-        )
+        learning_rate = rl.learning_rate(settings, number, self._updates_due(settings.total_steps))
         td_target = self.td_target(state, minibatch)
         loss = partial(self.loss, minibatch=minibatch, td_target=td_target, importance=importance)
         state, figures = rl.gradient_step(state, loss, self.optimiser, learning_rate)
@@ -188,7 +183,7 @@ class DQN:
         self, state: DQNState, rollout: rl.Rollout, step: Int[Array, ""]
     ) -> tuple[DQNState, rl.Figures]:
         """Store the rollout in the replay, then take the gradient steps that have come due."""
-        settings, size = self.settings, rollout.reward.size
+        settings, size = self.settings, rollout.steps
         priority = state.replay.priorities.largest() if settings.priority_exponent else 1.0
         state = rl.store(state, rollout, gamma=settings.gamma, priority=priority)
 
@@ -198,7 +193,7 @@ class DQN:
         if settings.average_steps:
             # A run shorter than the average would otherwise save mostly its initial weights.
             span = jnp.minimum(settings.average_steps, (step + size - settings.warmup_steps) / 10)
-            tau = size / jnp.maximum(span, size)
+            tau = size / jnp.maximum(span, jnp.maximum(size, 1))
             state = state._replace(
                 average=rl.soft_update(state.weights.variables, state.average, tau)
             )

@@ -22,7 +22,7 @@ class ReinforceState(NamedTuple):
 class Reinforce:
     Settings = PGSettings
     action_spaces = (rl.DiscreteActions, rl.MultiDiscreteActions)
-    takes_masks = True
+    takes_masks = takes_valid = True
     on_policy = True
     hyperparameters = (*rl.COMMON_HYPERPARAMETERS, "value_weight", "entropy_weight")
 
@@ -73,48 +73,28 @@ class Reinforce:
         advantage = returns - jax.lax.stop_gradient(value) if settings.baseline else returns
         if settings.standardise:
             advantage = rl.standardise(advantage, valid)
+        batch = rl.PolicyBatch(observation, action, advantage, returns, valid)
 
         # It is the mixture with random actions that chose, and so the one to differentiate.
         log_prob = policy.mixed(settings.epsilon).log_prob(action)
-        policy_loss = rl.policy_gradient_loss(log_prob=log_prob, advantage=advantage).mean(
-            where=valid
+        policy_loss = rl.policy_gradient_loss(log_prob=log_prob, advantage=advantage)
+        loss, figures = rl.actor_critic_loss(
+            settings, batch, policy, value=value, policy_loss=policy_loss
         )
-        value_loss = rl.value_loss(value=value, target=returns).mean(where=valid)
-        entropy = policy.entropy().mean(where=valid)
-        loss = policy_loss + settings.value_weight * value_loss - settings.entropy_weight * entropy
-        figures = {
-            "policy_loss": policy_loss,
-            "value_loss": value_loss,
-            "entropy": entropy,
-            "explained_variance": rl.explained_variance(value=value, target=returns, valid=valid),
-        }
-        return loss * (valid.sum() if settings.sum_losses else 1), weights, figures
+        return loss, weights, figures | {"explained_variance": batch.explained_variance(value)}
 
     def update(
         self, state: ReinforceState, rollout: rl.Rollout, step: Int[Array, ""]
     ) -> tuple[ReinforceState, rl.Figures]:
         """Store the rollout, and take a gradient step whenever enough episodes are over."""
-        settings, weights = self.settings, state.weights
-        normaliser = weights.normaliser.update_rewards(rollout.reward, rollout.done, settings.gamma)
-        weights = weights._replace(normaliser=normaliser)
-        learning_rate = rl.linear_decay(
-            settings.learning_rate,
-            settings.learning_rate_decay,
-            step=step,
-            steps=settings.total_steps,
-        )
+        learning_rate = rl.learning_rate(self.settings, step)
 
-        def learn(
-            learner: rl.TrainState, episodes: rl.Episodes
-        ) -> tuple[rl.TrainState, rl.Figures]:
+        def learn(state: rl.TrainState, episodes: rl.Episodes) -> tuple[rl.TrainState, rl.Figures]:
             loss = partial(self.loss, episodes=episodes)
-            return rl.gradient_step(learner, loss, self.optimiser, learning_rate)
+            return rl.gradient_step(state, loss, self.optimiser, learning_rate)
 
-        learner = rl.TrainState(weights, state.optimiser_state, state.key)
-        episodes, (weights, optimiser_state, key), figures = state.episodes.feed(
-            rollout, learn, learner
-        )
-
-        # Only now, so that learning has seen the inputs that acting saw.
-        weights = weights._replace(normaliser=normaliser.update_observations(rollout.observation))
-        return ReinforceState(weights, optimiser_state, key, episodes), figures
+        learner = rl.TrainState(state.weights, state.optimiser_state, state.key)
+        learner = rl.track_rewards(learner, rollout, self.settings.gamma)
+        episodes, learner, figures = state.episodes.feed(rollout, learn, learner)
+        learner = rl.track_observations(learner, rollout)
+        return ReinforceState(**learner._asdict(), episodes=episodes), figures

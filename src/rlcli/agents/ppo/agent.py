@@ -1,36 +1,20 @@
 """Proximal policy optimisation (Schulman et al. 2017): many clipped updates from each rollout."""
 
 from functools import partial
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, ScalarLike, Shaped
+from jaxtyping import Array, Int, PRNGKeyArray, ScalarLike
 
 from rlcli import rl
 from rlcli.agents.ppo.settings import PPOSettings
 from rlcli.networks import ActorCritic, Torso
 
 
-class Batch(NamedTuple):
-    """Steps with what they teach. `log_prob` is the action's when it was played.
-
-    For an LSTM they are sequences of [time, env], and `carry` is its state as each began.
-    """
-
-    observation: rl.Observation
-    action: Shaped[Array, "*batch _"]
-    log_prob: Float[Array, "*batch"]
-    advantage: Float[Array, "*batch"]
-    value_target: Float[Array, "*batch"]
-    done: Bool[Array, "time env"] | None = None
-    carry: rl.Carry = None
-
-
 class PPO:
     Settings = PPOSettings
     action_spaces = (rl.DiscreteActions, rl.MultiDiscreteActions, rl.BoxActions)
-    takes_masks = True
+    takes_masks = takes_valid = True
     on_policy = True
     hyperparameters = (
         *rl.COMMON_HYPERPARAMETERS,
@@ -68,83 +52,76 @@ class PPO:
         action = rl.choose_action(policy, keys, self.spec.actions, epsilon=epsilon, sample=sample)
         return rl.Decision(action, policy.scores(), value * weights.normaliser.reward_unit, carry)
 
-    def loss(self, weights: rl.Weights, minibatch: Batch, clip_range: ScalarLike) -> rl.Loss:
+    def loss(self, weights: rl.Weights, batch: rl.PolicyBatch, clip_range: ScalarLike) -> rl.Loss:
         """Return the clipped surrogate loss, plus the critic's, less an entropy bonus (eq. 9)."""
-        settings, advantage = self.settings, minibatch.advantage
+        settings, advantage = self.settings, batch.advantage
         if settings.standardise:
-            advantage = rl.standardise(advantage)
+            advantage = rl.standardise(advantage, batch.valid)
         (policy, value, _), weights = rl.forward_train(
-            self.network, weights, minibatch.observation, carry=minibatch.carry, done=minibatch.done
+            self.network, weights, batch.observation, carry=rl.take(batch.carry, 0), done=batch.done
         )
-        log_ratio = policy.log_prob(minibatch.action) - minibatch.log_prob
+        log_ratio = policy.log_prob(batch.action) - batch.log_prob
         ratio = jnp.exp(log_ratio)
-
         policy_loss = rl.clipped_surrogate_loss(
             ratio=ratio, advantage=advantage, clip_range=clip_range
-        ).mean()
-        value_loss = rl.value_loss(value=value, target=minibatch.value_target).mean()
-        entropy = policy.entropy().mean()
-        loss = policy_loss + settings.value_weight * value_loss - settings.entropy_weight * entropy
-        figures = {
-            "policy_loss": policy_loss,
-            "value_loss": value_loss,
-            "entropy": entropy,
-            "approx_kl": rl.approx_kl(log_ratio).mean(),
-            "clip_fraction": (abs(ratio - 1) > clip_range).mean(),
-        }
-        return loss * (value.size if settings.sum_losses else 1), weights, figures
+        )
+        loss, figures = rl.actor_critic_loss(
+            settings, batch, policy, value=value, policy_loss=policy_loss
+        )
+        figures["approx_kl"] = rl.approx_kl(log_ratio).mean(where=batch.valid)
+        figures["clip_fraction"] = (abs(ratio - 1) > clip_range).mean(where=batch.valid)
+        return loss, weights, figures
 
     def update(
         self, state: rl.TrainState, rollout: rl.Rollout, step: Int[Array, ""]
     ) -> tuple[rl.TrainState, rl.Figures]:
         """Estimate the rollout's advantages, then learn from it for some epochs of minibatches."""
-        settings, weights = self.settings, state.weights
-        normaliser = weights.normaliser.update_rewards(rollout.reward, rollout.done, settings.gamma)
-        state = state._replace(weights=weights._replace(normaliser=normaliser))
-
-        policy, value, next_value = self.network.over_rollout(weights, rollout)
-        advantage = rl.gae(
-            reward=normaliser.rewards(rollout.reward),
-            value=value,
-            next_value=next_value,
-            discount=settings.gamma * rollout.discount,
-            done=rollout.done,
-            lambda_=settings.gae_lambda,
+        settings = self.settings
+        state = rl.track_rewards(state, rollout, settings.gamma)
+        policy, value, next_value = self.network.over_rollout(state.weights, rollout)
+        log_prob = policy.log_prob(rollout.action)
+        batch = rl.gae_batch(
+            settings, state.weights, rollout, value=value, next_value=next_value, log_prob=log_prob
         )
-        log_prob, value_target = policy.log_prob(rollout.action), advantage + value
-        batch = Batch(rollout.observation, rollout.action, log_prob, advantage, value_target)
-        if settings.lstm_cells:  # what is shuffled is each environment's whole sequence
-            batch, count = batch._replace(done=rollout.done, carry=rollout.carry), settings.envs
-            each = max(settings.batch_size // settings.rollout_steps, 1)
+        learning_rate = rl.learning_rate(settings, step)
+        clip_range = rl.linear_decay(
+            settings.clip_range, settings.clip_decay, step=step, steps=settings.total_steps
+        )
+        time, envs = value.shape
+        if settings.is_recurrent:
+            take, count, size = take_sequences, envs, max(settings.batch_size // time, 1)
         else:
-            batch, count, each = rl.flatten_steps(batch), value.size, settings.batch_size
-
-        decayed = partial(rl.linear_decay, step=step, steps=settings.total_steps)
-        learning_rate = decayed(settings.learning_rate, settings.learning_rate_decay)
-        clip_range = decayed(settings.clip_range, settings.clip_decay)
+            take, count, size = take_steps, envs * time, settings.batch_size
 
         def learn(state: rl.TrainState, index: Array) -> tuple[rl.TrainState, rl.Figures]:
-            if settings.lstm_cells:
-                minibatch = jax.tree.map(lambda x: x[:, index], batch) if shuffles else batch
-                minibatch = minibatch._replace(carry=rl.take(minibatch.carry, 0))
-            else:
-                minibatch = rl.take(batch, index) if shuffles else batch
-            loss = partial(self.loss, minibatch=minibatch, clip_range=clip_range)
-            return rl.gradient_step(state, loss, self.optimiser, learning_rate)
+            minibatch = take(batch, index)
+            loss = partial(self.loss, batch=minibatch, clip_range=clip_range)
+            return rl.gradient_step(
+                state, loss, self.optimiser, learning_rate, valid=minibatch.valid
+            )
 
-        indices = jnp.arange(settings.update_epochs)
-        if shuffles := each < count:  # else one minibatch is the whole rollout
+        if size < count:
             key, shuffle_key = jax.random.split(state.key)
             state = state._replace(key=key)
-            indices = rl.minibatch_indices(shuffle_key, count, each, epochs=settings.update_epochs)
+            indices = rl.minibatch_indices(shuffle_key, count, size, epochs=settings.update_epochs)
+        else:  # one minibatch is the whole rollout
+            indices = jnp.tile(jnp.arange(count), (settings.update_epochs, 1))
         if target_kl := settings.target_kl:
             state, figures = rl.scan_updates_until(
                 learn, state, indices, lambda figures: figures["approx_kl"] > 1.5 * target_kl
             )
         else:
             state, figures = rl.scan_updates(learn, state, indices)
-        figures["explained_variance"] = rl.explained_variance(value=value, target=value_target)
+        figures["explained_variance"] = batch.explained_variance(value)
+        return rl.track_observations(state, rollout), figures
 
-        # Only now, so that learning has seen the inputs that acting saw.
-        normaliser = normaliser.update_observations(rollout.observation)
-        return state._replace(weights=state.weights._replace(normaliser=normaliser)), figures
+
+def take_steps(batch: rl.PolicyBatch, index: Int[Array, "steps"]) -> rl.PolicyBatch:
+    """Return a minibatch of single steps, which are numbered one environment after another."""
+    env, time = jnp.divmod(index, len(batch.advantage))
+    return jax.tree.map(lambda x: x[time, env], batch._replace(done=None))
+
+
+def take_sequences(batch: rl.PolicyBatch, index: Int[Array, "envs"]) -> rl.PolicyBatch:
+    """Return a minibatch for an LSTM: all the steps of some environments, in order."""
+    return jax.tree.map(lambda x: x[:, index], batch)

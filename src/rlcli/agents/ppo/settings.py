@@ -2,10 +2,10 @@
 
 from rlcli.settings.common import LEARNING
 from rlcli.settings.fields import Fraction, Positive, Real, setting
-from rlcli.settings.policy import Bootstrapping, Continuous, PolicySettings, Recurrent
+from rlcli.settings.policy import Continuous, RolloutSettings
 
 
-class PPOSettings(Recurrent, Continuous, Bootstrapping, PolicySettings):
+class PPOSettings(Continuous, RolloutSettings):
     batch_size: Positive = setting(64, LEARNING, "TRANSITIONS", "Of one minibatch.", le=65_536)
     update_epochs: Positive = setting(
         10, LEARNING, "COUNT", "Epochs of shuffled minibatches over each rollout.", le=1_000

@@ -16,6 +16,7 @@ LOG_STD_RANGE = (-20, 2)
 class SAC:
     Settings = SACSettings
     action_spaces = (rl.BoxActions,)
+    takes_valid = True
     on_policy = False
     hyperparameters = (*rl.COMMON_HYPERPARAMETERS, "tau", "initial_temperature", "target_entropy")
 
@@ -138,11 +139,8 @@ class SAC:
         )
         td_target = self.td_target(state, batch, noise[:size])
 
-        learning_rate = rl.linear_decay(
-            settings.learning_rate,
-            settings.learning_rate_decay,
-            step=number * settings.round_steps,
-            steps=settings.total_steps - settings.warmup_steps,
+        learning_rate = rl.learning_rate(
+            settings, number * settings.round_steps, settings.total_steps - settings.warmup_steps
         )
         gradient_step = partial(
             rl.gradient_step, optimiser=self.optimiser, learning_rate=learning_rate
@@ -178,4 +176,4 @@ class SAC:
         settings = self.settings
         state = rl.store(state, rollout, gamma=settings.gamma)
         due = partial(rl.updates_due, warmup=settings.warmup_steps, period=settings.round_steps)
-        return rl.loop_updates(self.learn, state, due(step), due(step + rollout.reward.size))
+        return rl.loop_updates(self.learn, state, due(step), due(step + rollout.steps))

@@ -14,6 +14,7 @@ from rlcli.networks import ActorWithCritics, Torso
 class TD3:
     Settings = TD3Settings
     action_spaces = (rl.BoxActions,)
+    takes_valid = True
     on_policy = False
     hyperparameters = (
         *rl.COMMON_HYPERPARAMETERS,
@@ -113,11 +114,8 @@ class TD3:
         )
         td_target = self.td_target(state, batch, jax.random.normal(noise_key, batch.action.shape))
 
-        learning_rate = rl.linear_decay(
-            settings.learning_rate,
-            settings.learning_rate_decay,
-            step=number * settings.round_steps,
-            steps=settings.total_steps - settings.warmup_steps,
+        learning_rate = rl.learning_rate(
+            settings, number * settings.round_steps, settings.total_steps - settings.warmup_steps
         )
         gradient_step = partial(
             rl.gradient_step, optimiser=self.optimiser, learning_rate=learning_rate
@@ -147,4 +145,4 @@ class TD3:
         settings = self.settings
         state = rl.store(state, rollout, gamma=settings.gamma)
         due = partial(rl.updates_due, warmup=settings.warmup_steps, period=settings.round_steps)
-        return rl.loop_updates(self.learn, state, due(step), due(step + rollout.reward.size))
+        return rl.loop_updates(self.learn, state, due(step), due(step + rollout.steps))
