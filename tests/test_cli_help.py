@@ -27,14 +27,16 @@ def test_help_fits_80_columns_and_gives_a_switch_no_value(command):
 
 
 @pytest.mark.parametrize("agent", ["ppo", "sac"])
-def test_an_agents_help_leads_with_ten_flags_and_cuts_no_name(agent):
-    shown = cli("train", agent, "--help")
+def test_an_agents_help_leads_with_a_dozen_flags_and_cuts_no_name(agent):
+    assert len(re.findall(r"(?m)^  --", cli("train", agent, "--help"))) <= 42
+    shown = cli("train", agent, "--help-all")
     first = shown.partition("Most used:\n")[2].partition("\n\n")[0]
-    assert len(re.findall(r"(?m)^  --", first)) == 10 and first.startswith("  --game ")
+    assert len(re.findall(r"(?m)^  --", first)) == 12 and first.startswith("  --game ")
     for setting in AGENTS[agent].settings.settings():
         flag = setting.name.replace("_", "-")
-        assert f"--{flag}" in shown
-        assert not isinstance(setting.default, bool) or f"--no-{flag}" in shown
+        listed = (agent, flag) != ("sac", "action-masks")
+        assert (f"--{flag}" in shown) == listed
+        assert (f"--no-{flag}" in shown) == (listed and isinstance(setting.default, bool))
 
 
 def test_the_help_of_train_has_examples():
@@ -63,21 +65,32 @@ def test_so_does_a_key():
 
 
 def test_every_suggestion_exists_and_so_does_every_flag_of_the_page():
-    shown = "".join(cli("train", agent, "--help") for agent in AGENTS) + cli("test", "--help")
+    shown = "".join(cli("train", agent, "--help-all") for agent in AGENTS) + cli("test", "--help")
     flags = set(re.findall(r"--([\w-]+)", shown))
     assert all(ours[0].replace("_", "-") in flags for ours in STABLE_BASELINES.values())
     page = (Path(__file__).parent.parent / "docs/from-sb3.md").read_text()
     assert set(re.findall(r"`--([\w-]+)", page)) <= flags
 
 
-def test_american_spellings_work(monkeypatch):
+@pytest.fixture
+def stopped(monkeypatch):
+    """Training ends at once, with an error that holds the settings that it was given."""
+
     def stop(agent, flags, **_):
         del flags["trust"]
         raise UserError(repr(layers.checked(AGENTS[agent].settings, flags, "")))
 
     monkeypatch.setattr("rlcli.training.plan.make_plan", stop)
+
+
+def test_american_spellings_work(stopped):
     with pytest.raises(UserError) as given:
         cli("train", "ppo", "--no-normalize-input", "--optimizer=sgd", "--reward=normalize")
     for words in ("'normalise_input': False", "'optimiser': 'sgd'", "'reward': 'normalise'"):
         assert words in str(given.value)
     assert layers.checked(AGENTS["ppo"].settings, {"center_steps": 3}, "") == {"centre_steps": 3}
+
+
+def test_a_flag_that_the_help_leaves_out_is_still_taken(stopped):
+    with pytest.raises(UserError, match=r"'action_masks': False.*'rmsprop_start': '1'"):
+        cli("train", "sac", "--no-action-masks", "--rmsprop-start=1")

@@ -18,9 +18,9 @@ A setting is written `--learning-rate` as a flag, and `learning_rate` in a `--co
 parallel environments.
 
 The column *base* has the value that applies if the preset gives none. Each agent's presets are in
-a TOML file in [its folder](../src/rlcli/agents), and `rlcli train AGENT --help` shows the values of
-the default one. All of a preset's tables that match a run apply, and a later one in this list
-overrides an earlier one:
+a TOML file in [its folder](../src/rlcli/agents), and `rlcli train AGENT --help-all` shows the
+values of the default one. All of a preset's tables that match a run apply, and a later one in this
+list overrides an earlier one:
 
 1. `any`;
 2. `atari` or `gymnasium`;
@@ -40,7 +40,8 @@ def page() -> Iterator[str]:
     agents_of: dict[Setting, list[str]] = {}
     for agent, kind in AGENTS.items():
         for setting in kind.settings.settings():
-            agents_of.setdefault(setting, []).append(agent)
+            if setting.name not in kind.settings.ignored_settings:
+                agents_of.setdefault(setting, []).append(agent)
     for group in dict.fromkeys(setting.group for setting in agents_of):
         yield f"\n## {group}\n\n| name | unit | base | meaning | agents |\n|---|---|---|---|---|"
         for setting, agents in agents_of.items():

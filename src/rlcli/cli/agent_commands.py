@@ -11,7 +11,25 @@ from rlcli.agents.registry import AGENTS, AgentKind, find_agent
 from rlcli.cli.command import Command, Group
 from rlcli.cli.flags import flags_of
 from rlcli.errors import UserError
-from rlcli.settings import layers
+from rlcli.settings import Settings, layers
+
+
+class AgentCommand(Command):
+    """Its help leaves out the settings that the agent ignores, and those that are rarely used."""
+
+    model: type[Settings]
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        ctx.meta["help_all"] = "--help-all" in args
+        return super().parse_args(ctx, ["--help"] if ctx.meta["help_all"] else args)
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        hidden = set(self.model.ignored_settings)
+        if not ctx.meta.get("help_all"):
+            hidden.update(*(vars(cls).get("rarely_used", ()) for cls in self.model.__mro__))
+        for param in self.params:
+            param.hidden = param.name in hidden  # type: ignore[attr-defined]
+        super().format_options(ctx, formatter)
 
 
 def agent_commands(
@@ -25,12 +43,14 @@ def agent_commands(
 
     `own_flags` are settings whose flag that function has for a purpose of its own.
     """
-    command_class = type("AgentCommand", (Command,), {"most_used": most_used})
 
     def build(name: str) -> Any:
         kind = find_agent(name)
         note = "In brackets: the default preset's values."
         note += " `rlcli list presets` names tuned games." * kind.is_built_in
+        note += " `--help-all` adds the settings that few runs need."
+        members = {"most_used": most_used, "model": kind.settings}
+        command_class = type(name, (AgentCommand,), members)
         texts: Any = {"help": f"{kind.summary}\n\n{note}", "short_help": kind.summary}
         alone = typer.Typer(add_completion=False, rich_markup_mode=None)
         command = _with_settings(command_for(name), kind, own_flags)

@@ -38,6 +38,12 @@ class Settings(NetworkSettings):
     """The settings of every agent. An agent's own model is a subclass, and each field is a flag."""
 
     without_flag: ClassVar = ("agent", "game", "preset", "game_args", "wrappers", "torso")
+    rarely_used: ClassVar = [
+        *("save_seconds", "checkpoint_epochs", "compiled", "action_masks", "test_epsilon"),
+        *("validation_max_steps", "best_by", "stop_episodes", "early_checks"),
+        *("optimiser", "optimiser_epsilon", "weight_decay", "max_gradient_norm"),
+        *("rmsprop_decay", "rmsprop_start", "rmsprop_epsilon_inside", "rmsprop_centred"),
+    ]
 
     agent: str
     game: str

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
@@ -63,6 +63,8 @@ class Model(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
     without_flag: ClassVar[tuple[str, ...]] = ()
+    ignored_settings: ClassVar[tuple[str, ...]] = ()  # inherited settings that no help lists
+    rarely_used: ClassVar[Sequence[str]] = ()  # a class's own, which only --help-all lists
 
     @classmethod
     def settings(cls) -> list[Setting]:

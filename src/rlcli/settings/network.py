@@ -2,7 +2,7 @@
 
 import math
 import re
-from typing import Annotated, Any, Literal, NamedTuple, Self
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator
 
@@ -67,6 +67,11 @@ Widths = Annotated[tuple[Annotated[Positive, Field(le=65_536)], ...], BeforeVali
 
 
 class NetworkSettings(Model):
+    rarely_used: ClassVar = [
+        *("convolutions", "images", "profiles", "frame_differences", "centre_steps", "input_gain"),
+        *("branch", "initialiser", "biases", "layer_norm", "normalise_input", "input_floor"),
+    ]
+
     convolutions: Convolutions = setting(
         "auto",
         NETWORK,

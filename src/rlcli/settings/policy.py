@@ -1,6 +1,6 @@
 """The settings that several policy agents have."""
 
-from typing import Literal
+from typing import ClassVar, Literal
 
 from rlcli.settings.common import LEARNING, VALIDATION, Settings
 from rlcli.settings.fields import Fraction, Model, Positive, Real, setting
@@ -15,6 +15,8 @@ class Critic(Model):
 
 class PolicySettings(Critic, Settings):
     """The settings of an agent with a policy and a critic."""
+
+    rarely_used: ClassVar = ["critic_hidden", "value_weight", "standardise", "sum_losses", "shared"]
 
     test_sample: bool = setting(
         False, VALIDATION, "", "Draw actions in validation, test and display; else take the best."
@@ -35,6 +37,8 @@ class PolicySettings(Critic, Settings):
 
 
 class Continuous(Model):
+    rarely_used: ClassVar = ["initial_std"]
+
     initial_std: Real = setting(
         1.0, NETWORK, "NUMBER", "First deviation of continuous actions, in half-ranges.", gt=0
     )
@@ -42,6 +46,8 @@ class Continuous(Model):
 
 class RolloutSettings(PolicySettings):
     """The settings of a policy agent that learns from each rollout, with GAE."""
+
+    rarely_used: ClassVar = ["lstm_size"]
 
     gae_lambda: Fraction = setting(
         0.95, LEARNING, "0..1", "From one-step advantages at 0 to the whole rollout's at 1."

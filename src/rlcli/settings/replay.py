@@ -1,6 +1,6 @@
 """The settings of agents that learn from a replay."""
 
-from typing import Self
+from typing import ClassVar, Self
 
 from pydantic import model_validator
 
@@ -53,6 +53,9 @@ class ReplaySettings(Settings):
 
 class TwinCriticSettings(Critic, ReplaySettings):
     """The settings of an off-policy actor of continuous actions, with two critics."""
+
+    ignored_settings = ("action_masks",)
+    rarely_used: ClassVar = ["critic_hidden", "noise_correlation"]
 
     policy_delay: Positive = setting(
         2, LEARNING, "UPDATES", "Of the critics, for each of the actor and the targets.", le=100

@@ -1,6 +1,6 @@
 """The settings of a2c."""
 
-from typing import Literal
+from typing import ClassVar, Literal
 
 from rlcli.settings.common import LEARNING
 from rlcli.settings.fields import setting
@@ -8,6 +8,8 @@ from rlcli.settings.policy import Continuous, RolloutSettings, WholeEpisodes
 
 
 class A2CSettings(WholeEpisodes, Continuous, RolloutSettings):
+    rarely_used: ClassVar = ["update_episodes", "episode_steps"]
+
     returns: Literal["gae", "monte-carlo"] = setting(
         "gae", LEARNING, "gae|monte-carlo", "Learn from each rollout, or from whole episodes."
     )

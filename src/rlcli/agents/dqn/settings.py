@@ -1,6 +1,6 @@
 """The settings of the value agents."""
 
-from typing import Literal, Self
+from typing import ClassVar, Literal, Self
 
 from pydantic import model_validator
 
@@ -11,6 +11,11 @@ from rlcli.settings.replay import EXPLORATION, REPLAY, ReplaySettings
 
 
 class DQNSettings(ReplaySettings):
+    rarely_used: ClassVar = [
+        *("anneal_steps", "n_step_start", "gamma_start", "loss", "tau", "average_steps"),
+        *("importance_exponent", "shared_streams", "value_bins", "value_limit"),
+    ]
+
     double: bool = setting(
         True, LEARNING, "", "The online network picks the next action and the target values it."
     )

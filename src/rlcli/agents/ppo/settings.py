@@ -1,11 +1,15 @@
 """The settings of ppo."""
 
+from typing import ClassVar
+
 from rlcli.settings.common import LEARNING
 from rlcli.settings.fields import Fraction, Positive, Real, setting
 from rlcli.settings.policy import Continuous, RolloutSettings
 
 
 class PPOSettings(Continuous, RolloutSettings):
+    rarely_used: ClassVar = ["clip_decay", "target_kl"]
+
     batch_size: Positive = setting(64, LEARNING, "TRANSITIONS", "Of one minibatch.", le=65_536)
     update_epochs: Positive = setting(
         10, LEARNING, "COUNT", "Epochs of shuffled minibatches over each rollout.", le=1_000

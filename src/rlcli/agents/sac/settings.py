@@ -1,6 +1,6 @@
 """The settings of sac."""
 
-from typing import Self
+from typing import ClassVar, Self
 
 from pydantic import model_validator
 
@@ -11,6 +11,8 @@ from rlcli.settings.replay import EXPLORATION, TwinCriticSettings
 
 
 class SACSettings(TwinCriticSettings):
+    rarely_used: ClassVar = ["dropped_quantiles"]
+
     initial_temperature: Real = setting(
         1.0, EXPLORATION, "FACTOR", "The entropy's first weight, which is then learned.", gt=0
     )

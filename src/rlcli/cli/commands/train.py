@@ -11,9 +11,9 @@ from rlcli.cli import flags
 from rlcli.cli.agent_commands import agent_commands
 from rlcli.system import process
 
-MOST_USED = (
-    *("game", "steps", "seed", "seeds", "out", "config"),
-    *("envs", "learning_rate", "gamma", "hidden"),
+MOST_USED = (  # an agent has about a dozen of them
+    *("game", "steps", "seed", "seeds", "out", "envs", "rollout_steps", "batch_size"),
+    *("learning_rate", "gamma", "entropy_weight", "replay_size", "hidden"),
 )
 EXAMPLES = """\b
 Examples:
