@@ -185,8 +185,12 @@ def test_a_file_beside_the_run_needs_trust(run, role, where):
     write(run.parent / "beside.py", MARKS_AS_IMPORTED, run.parent)
     store(run, role, f"{where.format(here=run.parent)}:{role.title()}")
     assert_refused(run, role, "beside.py, which you have never named.*--trust")
-    with pytest.raises(UserError, match="never named"):
-        cli("inspect", run)
+    if role in ("game", "wrapper"):  # without which `inspect` still shows the weights
+        cli("inspect", "--checkpoint", run)
+    else:
+        with pytest.raises(UserError, match="never named"):
+            cli("inspect", "--checkpoint", run)
+    assert not (run.parent / "mark").exists()
     cli(*COMMANDS["test"], run, "--trust")
     assert (run.parent / "mark").exists()
 
