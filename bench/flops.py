@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing
 from functools import partial
 from itertools import count
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -18,10 +19,8 @@ import jax.numpy as jnp
 
 from rlcli import rl
 from rlcli.system import process
-from rlcli.training.engines.host import HostEngine
-from rlcli.training.figures import means_of
-from rlcli.training.learner import Learner
-from rlcli.training.plan import make_plan
+from rlcli.training.engines.host import Learner
+from rlcli.training.run import NewRun, groups_of
 
 SIDE, REPEATS = 2_048, 40
 
@@ -58,19 +57,20 @@ square = jnp.ones((SIDE, SIDE))
 print("| network | GFLOP an update | ms | GFLOP/s | of a large product's |\n" + "|---" * 5 + "|")
 for agent, preset in [("dqn", "zoo"), ("dddqn", "default")]:
     flags = {"game": "Pong", "preset": preset, "warmup_steps": 128, "centre_steps": 128}
-    with closing(HostEngine(plan := make_plan(agent, flags))) as engine:
+    plan = NewRun.of(agent, flags)
+    with closing(groups_of(plan.config, plan.agent, Path(), None)[0].engine()) as engine:
         learner = engine.learner
-        rollout = engine.collector.collect(learner.actor).rollout
-        steps = count(0, plan.settings.rollout_size)
+        rollout = engine._collect().rollout
+        steps = count(0, plan.config.settings.rollout_size)
         learn = partial(learn_next, learner, rollout, steps)
-        while not means_of(learner.figures).get("loss"):  # until the warm-up is over
+        while not learner.metrics.means().get("loss"):  # until the warm-up is over
             learn()
         traced = jax.make_jaxpr(plan.agent.update)(
             plan.agent.hyperparameters, learner.state, rollout, 0
         )
         work = products(traced.jaxpr) / 1e9
         per_rollout, per_square = seconds_of(learn, lambda: square @ square)
-    update = per_rollout * plan.settings.update_steps / plan.settings.rollout_size
+    update = per_rollout * plan.config.settings.update_steps / plan.config.settings.rollout_size
     rate, most = work / update, 2 * SIDE**3 / 1e9 / per_square
     cells = f"{work:.2f} | {update * 1e3:.1f} | {rate:.0f} | {rate / most:.0%} of {most:.0f}"
     print(f"| `{agent} --preset {preset}` | {cells} |")

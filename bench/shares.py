@@ -15,15 +15,15 @@ import psutil
 
 from rlcli.cli.app import main
 from rlcli.games.action_log import ActionLog
-from rlcli.rollout.host import HostCollector
+from rlcli.rollout.host import HostLoop
 from rlcli.runs import checkpoints, states
-from rlcli.training.learner import Learner
+from rlcli.training.engines.host import Learner
 from rlcli.training.validation import Validator
 
 PARTS = {
     "the game": [(ActionLog, "step"), (ActionLog, "reset")],
-    "acting": [(HostCollector, "collect")],
-    "waiting for learning": [(Learner, "submit"), (Learner, "report")],
+    "acting": [(HostLoop, "collect")],
+    "waiting for learning": [(Learner, "wait")],
     "validation": [(Validator, "validate")],
     "saving": [(checkpoints, "save"), (states, "save")],
 }

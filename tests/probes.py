@@ -1,6 +1,7 @@
 """Tiny games whose true values are known. A rule maps (state, action) to what follows."""
 
 from itertools import count
+from pathlib import Path
 from threading import Event
 from typing import NamedTuple
 
@@ -17,10 +18,11 @@ from rlcli.games.adapters.gym import GymGame
 from rlcli.games.batch import LOST_LIFE
 from rlcli.networks import Torso
 from rlcli.runs.checkpoints import fitted
+from rlcli.runs.parts import Parts
 from rlcli.training.callbacks import Callbacks
+from rlcli.training.config import RunConfig
 from rlcli.training.events import Epoch
-from rlcli.training.loop import loop
-from rlcli.training.plan import Plan
+from rlcli.training.run import NewRun, groups_of
 
 STATES = 4
 TWO_ACTIONS = gymnasium.spaces.Discrete(2)
@@ -75,6 +77,7 @@ class Probe(GymGame):
     def __init__(self, rule, starts=1, actions=TWO_ACTIONS):
         self.starts, name = starts, register(lambda: ProbeEnv(rule, starts, actions))
         super().__init__(name, gymnasium.spec(name), {})
+        self.describe()
 
 
 COMMON = {
@@ -114,12 +117,18 @@ def rollout_of(action, reward, terminated=True):
 
 def plan_for(game, out=None, **changes):
     agent = agent_for(game.spec, **changes)
-    return Plan(agent.settings, game, game.protocol, agent, jax.devices()[0], out)
+    config = RunConfig(agent.settings, agent.kind, game, game, None, None, (), Parts())
+    return NewRun(config, agent, out)
+
+
+def group_of(plan):
+    return groups_of(plan.config, plan.agent, Path(), plan.seed_count)[0]
 
 
 def epochs_of(plan):
-    callbacks = {seed: Callbacks((), (), plan.out, seed) for seed in plan.seeds}
-    events = (event for by_seed in loop(plan, callbacks, Event()) for event in by_seed.values())
+    group = group_of(plan)
+    callbacks = {seed: Callbacks((), (), plan.out, seed) for seed in group.folders}
+    events = (event for by_seed in group.train(callbacks, Event()) for event in by_seed.values())
     return [event for event in events if isinstance(event, Epoch)]
 
 

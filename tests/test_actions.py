@@ -14,13 +14,13 @@ from hypothesis import strategies as st
 from pytest import approx
 
 import rlcli
-from in_process import cli, make_game
+from in_process import cli
 from probes import agent_for, register
 from rlcli import UserError, rl
 from rlcli.spaces.actions import action_spec
-from rlcli.spaces.masks import checked_mask
+from rlcli.spaces.masks import checked_masks, mask_row
 from rlcli.spaces.stored import spec_from_json, spec_to_json
-from rlcli.training.plan import make_plan
+from rlcli.training.run import NewRun
 
 KEYS = jax.random.split(jax.random.key(0), 600)
 UNEVEN = MultiDiscrete([2, 3], start=[5, -1])
@@ -165,7 +165,7 @@ def test_a_target_takes_the_best_of_what_the_next_state_allows(double):
     [[0, 1, 1, 0, 1], ([False, True], np.array([1, 0, 1], np.int8)), np.array([[0.0, 1, 1, 0, 1]])],
 )
 def test_a_mask_may_come_joined_or_by_part(mask):
-    assert checked_mask(mask, (2, 3)).tolist() == [False, True, True, False, True]
+    assert checked_masks([mask_row(mask)], (2, 3))[0].tolist() == [False, True, True, False, True]
 
 
 @pytest.mark.parametrize(
@@ -179,7 +179,7 @@ def test_a_mask_may_come_joined_or_by_part(mask):
 )
 def test_a_wrong_mask_is_named(mask, message):
     with pytest.raises(UserError, match=message):
-        checked_mask(mask, (2, 3))
+        checked_masks([mask_row(mask)], (2, 3))
 
 
 QUICK = {"envs": 4, "hidden": 8, "learning_rate": 0.02, "validation_episodes": 2, "gamma": 0.5}
@@ -228,11 +228,9 @@ def test_a_jax_games_mask_holds_in_compiled_training_and_tests(tmp_path):
     assert "lstm" in cli("inspect", "--checkpoint", run)
 
 
-def test_a_mask_in_info_is_read_and_one_that_is_not_used_gets_a_hint():
-    assert "--action-masks" in make_plan("a2c", {"game": "Taxi"}).notices[0]
-    assert not make_plan("a2c", {"game": "Taxi", "action_masks": True}).notices
-    game = make_game("Taxi")
-    game.observe_as(images="all", masked=True)
+def test_a_mask_in_info_is_obeyed_unless_the_user_says_no():
+    assert not NewRun.of("a2c", {"game": "Taxi", "action_masks": False}).agent.spec.masked
+    game = NewRun.of("a2c", {"game": "Taxi"}).config.game
     seen = game.make_envs(1, workers=0).reset(np.ones(1, bool), [3])
     assert rl.mask_of(seen)[0].tolist() == game.make_env().reset(seed=3)[1]["action_mask"].tolist()
 
@@ -258,4 +256,4 @@ def idle(self, action):
 )
 def test_actions_or_masks_that_cannot_work_are_refused(agent, flags, message):
     with pytest.raises(UserError, match=message):
-        make_plan(agent, flags)
+        NewRun.of(agent, flags)

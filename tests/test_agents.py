@@ -16,6 +16,7 @@ from probes import (
     Probe,
     agent_for,
     epochs_of,
+    group_of,
     plan_for,
     rollout_of,
     trained,
@@ -23,11 +24,10 @@ from probes import (
 from rlcli import UserError
 from rlcli.agents.check import check_agent
 from rlcli.agents.registry import AGENTS
-from rlcli.rollout.host import HostCollector
 from rlcli.runs import checkpoints
 from rlcli.runs.checkpoints import named
 from rlcli.training.config import resolve
-from rlcli.training.plan import make_plan
+from rlcli.training.run import NewRun
 
 POLICY_AGENTS = ["a2c", "a3c", "pg", "ppo"]
 PAYS_RIGHT = Probe(lambda state, action: Outcome(state + 1, float(action), state >= 2), starts=3)
@@ -60,7 +60,7 @@ def test_every_table_of_every_preset_makes_a_run(agent):
                 flags = {"game": "MountainCar-v0", "network": "lstm"}
             if scope in NOT_INSTALLED:
                 flags = preset[scope] | flags | {"game": NOT_INSTALLED[scope]}
-            assert make_plan(agent, flags).settings.preset == flags.get("preset", "default")
+            assert NewRun.of(agent, flags).config.settings.preset == flags.get("preset", "default")
 
 
 ADAM = {"optimiser": "adam", "gamma": 0.99}
@@ -103,7 +103,7 @@ def test_the_preset_nature_is_the_dqn_of_the_paper():
         **{"learning_rate": 2.5e-4, "learning_rate_decay": 0, "optimiser_epsilon": 0.01 / 32**2},
     }
     assert {key: settings[key] for key in paper} == paper
-    agent = make_plan("dqn", flags | {"replay_size": 1000}).agent
+    agent = NewRun.of("dqn", flags | {"replay_size": 1000}).agent
     shapes = [x.shape[::-1] for x in jax.tree.leaves(agent.state_shapes.weights.params)]
     layers = [(7 * 7 * 64, 512), (512, 6), (8 * 8 * 4, 32), (4 * 4 * 32, 64), (3 * 3 * 64, 64)]
     assert [shape for shape in shapes if len(shape) == 2] == layers
@@ -119,7 +119,7 @@ def test_the_preset_nature_is_the_dqn_of_the_paper():
 )
 def test_the_actor_learns_from_a_single_standardised_advantage(agent, flags):
     short = {"game": PAYS_RIGHT.name, "steps": 320, "validation_episodes": 0}
-    *_, epoch = epochs_of(make_plan(agent, short | flags))
+    *_, epoch = epochs_of(NewRun.of(agent, short | flags))
     left, right = epoch.weights["network.policy.bias"]
     assert right > 0 > left
 
@@ -200,7 +200,7 @@ def test_every_agent_learns_on_atari(agent):
     }
     small = {"steps": 64, "envs": 2, "rollout_steps": 8, "validation_episodes": 0, "hidden": [8]}
     flags = {"game": "Pong", "game_args": {"frame_size": 16}} | small | own.get(agent, {})
-    *_, epoch = epochs_of(make_plan(agent, flags))
+    *_, epoch = epochs_of(NewRun.of(agent, flags))
     assert np.isfinite(epoch.figures["loss"])
     assert epoch.weights["network.q.output.bias" if agent == "dqn" else "network.policy.bias"].any()
 
@@ -218,11 +218,9 @@ def test_a_seed_repeats_a_run_and_validation_does_not_disturb_it(agent):
 @pytest.mark.slow
 def test_neighbouring_seeds_share_no_start():
     def starts(seed):
-        plan = make_plan("a2c", {"game": "CartPole-v1", "seed": seed, "envs": 4})
-        with closing(plan.game.make_envs(4, 0)) as envs:
-            collector = HostCollector(plan.agent, envs, 4, 1, seed, plan.device)
-            weights = jax.jit(plan.agent.agent.init)(jax.random.key(0)).weights
-            return set(collector.collect(weights).rollout.observation[0].ravel().tolist())
+        plan = NewRun.of("a2c", {"game": "CartPole-v1", "seed": seed, "compiled": False})
+        with closing(group_of(plan).engine()) as engine:
+            return set(engine._collect().rollout.observation[0].ravel().tolist())
 
     assert starts(0).isdisjoint(starts(1))
 
@@ -255,8 +253,8 @@ def test_the_normaliser_is_saved_and_frozen_in_evaluation(cart):
 def test_init_from_starts_at_the_weights_even_of_a_kindred_agent(cart, tmp_path):
     still = {"steps": 1, "learning_rate": 1e-12, "validation_episodes": 0, "seed": 1}
     again = rlcli.train("ppo", "CartPole-v1", out=tmp_path, init_from=cart, **still)
-    zoo = make_plan("ppo", {"game": "CartPole-v1", "preset": "zoo", "init_from": cart})
-    assert zoo.settings.normalise_input
+    zoo = NewRun.of("ppo", {"game": "CartPole-v1", "preset": "zoo", "init_from": cart})
+    assert zoo.config.settings.normalise_input
     first, second = (checkpoints.load(run / "checkpoints/best").arrays for run in (cart, again))
     for name in filter(lambda name: name.startswith("network"), first):
         np.testing.assert_allclose(second[name], first[name], atol=1e-8)
@@ -274,4 +272,4 @@ def test_init_from_starts_at_the_weights_even_of_a_kindred_agent(cart, tmp_path)
 )
 def test_init_from_names_the_layer_that_does_not_fit(cart, agent, flags, message):
     with pytest.raises(UserError, match=message):
-        make_plan(agent, {"game": "CartPole-v1", "init_from": cart} | flags)
+        NewRun.of(agent, {"game": "CartPole-v1", "init_from": cart} | flags)

@@ -19,19 +19,19 @@ import helpers
 import rlcli
 from helpers import read_csv
 from in_process import SHORT, SHORT_FLAGS, cli, make_game, working_in
-from probes import Outcome, ProbeEnv, register
+from probes import Outcome, ProbeEnv, register, settings_with
 from rlcli import UserError
 from rlcli.analysis.check import check_game
 from rlcli.cli.flags import parse_game_args
 from rlcli.cli.views.training_lines import greedy_lags
 from rlcli.games import arguments
-from rlcli.games.pictures import checked_picture
+from rlcli.games.reader import checked_picture
 from rlcli.plugins.importing import missing_module
 from rlcli.rollout.episodes import Episode
 from rlcli.spaces.spec import EnvSpec
 from rlcli.spaces.stored import spec_from_json, spec_to_json
 from rlcli.training.config import resolve
-from rlcli.training.plan import make_plan
+from rlcli.training.run import NewRun
 
 VALIDATED = SHORT | {"validation_episodes": 2, "epoch_steps": 8}
 
@@ -85,7 +85,7 @@ class OneAtATime(Echo):
 
 
 def notices(game, **flags):
-    return "\n".join(make_plan("a2c", {"game": game} | flags).notices)
+    return "\n".join(NewRun.of("a2c", {"game": game} | flags).notices)
 
 
 @pytest.mark.slow
@@ -108,10 +108,10 @@ def test_a_table_of_large_and_tiny_numbers_is_learned_by_the_notices_advice(tmp_
     ],
 )
 def test_a_small_unbounded_array_is_no_image_unless_a_run_says_so(shape, flags, kind):
-    plan = make_plan("a2c", {"game": partial(Shown, shape)} | flags)
-    assert plan.game.spec.parts.kind == kind
+    plan = NewRun.of("a2c", {"game": partial(Shown, shape)} | flags)
+    assert plan.config.game.spec.parts.kind == kind
     # Released runs have no such key, and their weights are an image's.
-    assert type(plan.settings).model_fields["images"].default == "all"
+    assert type(plan.config.settings).model_fields["images"].default == "all"
 
 
 def test_a_scale_that_cannot_be_learned_is_named():
@@ -132,10 +132,7 @@ class Briefed(Echo):
 
 
 def test_a_part_that_no_network_takes_is_left_out():
-    assert notices(Briefed).splitlines() == [
-        "observation.mission is left out: no network can take a Text.",
-        "observation.rest.0 is left out: no network can take a Text.",
-    ]
+    assert not notices(Briefed)
     stored = json.dumps(spec_to_json(EnvSpec(Briefed.observation_space, Discrete(2))))
     seen = spec_from_json(json.loads(stored)).from_env({"mission": "any", "rest": ("b", 1)})
     assert seen == {"rest": {"1": [1]}}
@@ -297,7 +294,7 @@ def test_a_table_is_read_in_any_usual_notation(text, value):
 
 def test_a_table_as_a_metric_names_its_keys():
     with pytest.raises(UserError, match=r"Name one of rewards\.cost"):
-        notices(partial(Configured, {"cost": 1}), metrics="rewards")
+        notices(lambda: Configured({"cost": 1}), metrics="rewards")
 
 
 @pytest.mark.slow
@@ -325,9 +322,9 @@ def test_only_a_known_package_is_offered_for_a_missing_module():
 )
 def test_sampling_is_suggested_when_greedy_play_is_far_worse(greedy, sample, lags):
     drawn, greedy = ([Episode(x, 1, False, {}) for x in each] for each in ([9, 10, 11], greedy))
-    plan = SimpleNamespace(settings=SimpleNamespace(test_sample=sample))
+    settings = settings_with("a2c", test_sample=sample)
     epoch = SimpleNamespace(episodes=drawn, validation=SimpleNamespace(episodes=greedy))
-    assert greedy_lags(plan, epoch) == lags
+    assert greedy_lags(settings, epoch) == lags
 
 
 class Shares(Echo):
@@ -374,7 +371,7 @@ def test_check_finds_a_fault(game, key, words):
 @pytest.mark.slow
 def test_check_reports_what_an_agent_would_see(tmp_path):
     shown = helpers.rlcli("check", "--game", "Taxi", cwd=tmp_path).stdout
-    for words in ("one-hot, 500 inputs", "--action-masks", " pixels", "steps/s"):
+    for words in ("one-hot, 500 inputs", "allows", " pixels", "steps/s"):
         assert words in shown
     report = json.loads(cli("check", "--game=Pendulum-v1", "--game-arg=g=5", "--json"))
     assert report["observation"][0]["shape"] == [3] and report["seed_repeats"]
@@ -405,5 +402,5 @@ def test_an_offset_that_swallows_the_signal_is_named():
         env = ProbeEnv(lambda _, action: Outcome(action, 0))
         return gymnasium.wrappers.TransformObservation(env, lambda x: x.astype(float) + 1e9, space)
 
-    (notice,) = make_plan("a2c", {"game": make}).notices
+    (notice,) = NewRun.of("a2c", {"game": make}).notices
     assert "stays near 1e+09" in notice and "subtract its offset" in notice

@@ -12,7 +12,7 @@ from pytest import approx
 
 from drivers import DRIVERS, played, straight_to_the_food
 from rlcli.games.built_in import road
-from rlcli.games.built_in.classic import TWINS
+from rlcli.games.built_in.classic import PORTS
 from rlcli.games.built_in.flappy_bird import FlappyBird
 from rlcli.games.built_in.forage import Avoid, Catch
 from rlcli.games.built_in.road import PX, Action, Cars
@@ -34,9 +34,9 @@ def test_gymnasium_accepts_them(name, args):
     check_env(gymnasium.make(f"rlcli/{name}-v0", render_mode="rgb_array", **args).unwrapped)
 
 
-@pytest.mark.parametrize("name", TWINS)
+@pytest.mark.parametrize("name", PORTS)
 def test_a_classic_game_steps_as_gymnasiums_does(name):
-    game, env = TWINS[name](), gymnasium.make(name).unwrapped
+    game, env = PORTS[name](), gymnasium.make(name).unwrapped
     assert (game.observation_space, game.action_space) == (env.observation_space, env.action_space)
     step, endings = jax.jit(game.step), 0
     env.action_space.seed(0)

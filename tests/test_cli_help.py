@@ -80,7 +80,7 @@ def stopped(monkeypatch):
         del flags["trust"]
         raise UserError(repr(layers.checked(AGENTS[agent].settings, flags, "")))
 
-    monkeypatch.setattr("rlcli.training.plan.make_plan", stop)
+    monkeypatch.setattr("rlcli.training.run.NewRun.of", stop)
 
 
 def test_american_spellings_work(stopped):

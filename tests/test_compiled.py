@@ -16,11 +16,20 @@ from pytest import approx
 import rlcli as api
 from helpers import COMMAND, ENVIRONMENT, read_csv
 from in_process import make_game
-from probes import DISCRETE_AGENTS, STATES, epochs_of, observe, plan_for, register, trained
+from probes import (
+    DISCRETE_AGENTS,
+    STATES,
+    epochs_of,
+    group_of,
+    observe,
+    plan_for,
+    register,
+    trained,
+)
 from rlcli import JaxGame, UserError
 from rlcli.games.built_in import classic
 from rlcli.training.engines import compiled as compiled_engine
-from rlcli.training.plan import make_plan
+from rlcli.training.run import NewRun
 
 
 class Probe(JaxGame):
@@ -146,7 +155,7 @@ def test_a_fault_of_a_compiled_game_is_named(fault, steps, message):
 
 
 def test_other_names_for_a_built_in_game():
-    assert make_plan("dqn", {"game": "rlcli/catch"}).settings.gamma == 0.8
+    assert NewRun.of("dqn", {"game": "rlcli/catch"}).config.settings.gamma == 0.8
     own = make_game(register(lambda: gymnasium.make("rlcli/Catch-v0").unwrapped))
     assert own.compiled and own.make_env().reset()
 
@@ -167,7 +176,7 @@ class Rare(Count):
     ],
 )
 def test_a_game_is_compiled_only_if_it_stays_the_same_game(flags, compiled):
-    assert bool(make_plan("ppo", {"game": "CartPole-v1"} | flags).compiled) == compiled
+    assert NewRun.of("ppo", {"game": "CartPole-v1"} | flags).config.is_compiled == compiled
 
 
 def test_a_users_own_game_under_a_classic_id_is_not_replaced(monkeypatch):
@@ -187,10 +196,10 @@ def test_a_state_is_never_rounded_to_the_type_that_it_began_with():
 
 @pytest.mark.slow
 def test_seeds_start_exactly_as_alone_with_no_batch_of_factorisations_to_deadlock_on():
-    plan = make_plan("ppo", {"game": "CartPole-v1", "preset": "zoo"}, seeds=16)
-    together = compiled_engine.CompiledEngine(plan)
-    alone = compiled_engine.CompiledEngine(plan._replace(seed_count=None))
-    first_seeds = (engine.report()[0].weights for engine in (together, alone))
+    plan = NewRun.of("ppo", {"game": "CartPole-v1", "preset": "zoo"}, seeds=16)
+    together = group_of(plan).engine()
+    alone = group_of(plan._replace(seed_count=None)).engine()
+    first_seeds = (engine.catch_up()[0][0] for engine in (together, alone))
     jax.tree.map(np.testing.assert_array_equal, *first_seeds)
     shared = plan.agent.hyperparameters, None
     program = jax.jit(together._init).lower(np.zeros((16, 3), "u4"), shared).as_text()
@@ -198,8 +207,8 @@ def test_seeds_start_exactly_as_alone_with_no_batch_of_factorisations_to_deadloc
 
 
 def test_seeds_are_shared_out_evenly_over_the_cores():
-    plan = make_plan("a2c", {"game": "MountainCar-v0", "hidden": [], "device": "cpu"}, seeds=6)
-    engine = compiled_engine.CompiledEngine(plan._replace(cores=4))
+    plan = NewRun.of("a2c", {"game": "MountainCar-v0", "hidden": [], "device": "cpu"}, seeds=6)
+    engine = group_of(plan)._replace(cores=4).engine()
     engine.advance(1)
     shards = jax.tree.leaves(engine.state[1])[0].addressable_shards
     assert [shard.data.shape[0] for shard in shards] == [2, 2, 2]
@@ -222,7 +231,7 @@ def test_a_metrics_name_is_one_cell_and_no_formula(tmp_path):
 def test_no_cache_hides_a_change_to_a_game(monkeypatch):
     def episodes():
         flags = {"game": "CartPole-v1", "hidden": [], "steps": 400, "validation_episodes": 0}
-        return epochs_of(make_plan("a2c", flags))[-1].episode_count
+        return epochs_of(NewRun.of("a2c", flags))[-1].row["episode"]
 
     usual = episodes()
     monkeypatch.setattr(classic.CartPole, "PUSH", 100)

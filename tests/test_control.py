@@ -19,7 +19,7 @@ from probes import STATES, Outcome, Probe, ProbeEnv, observe, register, trained
 from rlcli import UserError
 from rlcli.games.adapters import mujoco
 from rlcli.training.config import resolve
-from rlcli.training.plan import make_plan
+from rlcli.training.run import NewRun
 
 pytestmark = pytest.mark.slow
 LOW, HIGH = np.array([10, -1], "f"), np.array([20, 0], "f")
@@ -106,7 +106,7 @@ def test_a_dict_with_an_image_is_learned_inspected_and_displayed(agent, tmp_path
 @pytest.mark.parametrize("agent", ["sac", "td3"])
 def test_a_discrete_game_is_refused_naming_an_agent_that_fits(agent):
     with pytest.raises(UserError, match=r"needs a bounded Box(.|\n)*Use ppo or"):
-        make_plan(agent, {"game": "CartPole-v1"})
+        NewRun.of(agent, {"game": "CartPole-v1"})
 
 
 @pytest.mark.parametrize("agent", ["sac", "td3", "ppo"])
@@ -128,9 +128,9 @@ def test_a_robot_seen_through_a_camera_has_the_small_replay_of_images():
 
 
 def test_a_run_that_ends_within_its_warm_up_is_told_so():
-    (notice,) = make_plan("sac", {"game": "Pendulum-v1", "steps": 400}).notices
+    (notice,) = NewRun.of("sac", {"game": "Pendulum-v1", "steps": 400}).notices
     assert "ends within its warm-up of 500 steps" in notice
-    assert not make_plan("sac", {"game": "Pendulum-v1", "steps": 600}).notices
+    assert not NewRun.of("sac", {"game": "Pendulum-v1", "steps": 600}).notices
 
 
 @pytest.fixture(scope="module")

@@ -14,10 +14,10 @@ import pytest
 from in_process import make_game
 from probes import agent_for
 from rlcli import JaxGame
-from rlcli.evaluation import compiled
 from rlcli.evaluation.actor import Actor, EvalMode
 from rlcli.evaluation.evaluator import Evaluator, Stopped
 from rlcli.evaluation.policy import Policy
+from rlcli.rollout import compiled
 
 SEEDS = list(range(100, 120))
 SAMPLING = EvalMode(epsilon=0.2, sample=True)
@@ -70,7 +70,7 @@ def player(game, **settings):
 
 
 def evaluator(game, actor, mode=SAMPLING, *, compiled=False, copies=8, stop=None):
-    return closing(Evaluator(actor, mode, game, compiled=compiled, copies=copies, stop=stop))
+    return closing(Evaluator(actor, mode, game, compiled=compiled, training_envs=copies, stop=stop))
 
 
 def one_at_a_time(game, actor, weights, mode, max_steps=99):
@@ -116,26 +116,27 @@ def test_an_episode_depends_on_its_seed_alone(settings, mode, monkeypatch):
             for count in (1, 3, 20):
                 assert playing.evaluate(weights, SEEDS[:count], 99) == expected[:count]
             assert playing.evaluate(weights, SEEDS[::-1], 3) == cut_short[::-1]
-            if playing.compiled:
-                steps = [each for each, _ in playing.compiled.moments(weights, 1, SEEDS[2], 99)]
-                assert [step.over for step in steps] == [False] * (expected[2][1] - 1) + [True]
-                assert steps[-1].episode == expected[2]
-                assert sum(step.reward for step in steps) == expected[2][0]
-                assert playing.compiled.advance._cache_size() == 1
+            steps = list(playing.scenes(weights, SEEDS[2:3], 99, pictures=False))
+            assert [step.over for step in steps] == [False] * (expected[2][1] - 1) + [True]
+            assert steps[-1].episode == expected[2]
+            assert sum(step.reward for step in steps) == expected[2][0]
+            assert not is_compiled or playing.player.advance._cache_size() == 1
 
 
 @pytest.mark.slow
 def test_continuous_actions_do_not_depend_on_the_batch_either():
     game = make_game("Pendulum-v1")
     actor, weights = player(game, agent="ppo")
-    with evaluator(game, actor) as many, evaluator(game, actor, copies=1) as one:
-        assert many.evaluate(weights, SEEDS, 20) == one.evaluate(weights, SEEDS, 20)
+    with evaluator(game, actor) as playing:
+        alone = [playing.evaluate(weights, [seed], 20)[0] for seed in SEEDS]
+        assert playing.evaluate(weights, SEEDS, 20) == alone
 
 
 @pytest.mark.parametrize("thread_safe", [False, True])
 def test_short_episodes_are_not_favoured(lottery, thread_safe, monkeypatch):
     game, actor, weights = lottery
     monkeypatch.setattr(game, "thread_safe", thread_safe)
+    monkeypatch.setattr(type(game), "follows_seed", thread_safe)
     counted = []
     with evaluator(game, actor) as playing:
         episodes = playing.evaluate(weights, SEEDS, 99, lambda: counted.append(1))
@@ -144,7 +145,7 @@ def test_short_episodes_are_not_favoured(lottery, thread_safe, monkeypatch):
     assert len(counted) == 20
 
 
-def test_a_game_gets_no_more_copies_than_it_had_in_training_and_all_are_closed(lottery):
+def test_a_users_game_gets_one_copy_which_is_closed(lottery):
     class Licensed(Lottery):
         running: ClassVar[list] = []
 
@@ -156,7 +157,7 @@ def test_a_game_gets_no_more_copies_than_it_had_in_training_and_all_are_closed(l
             self.running.remove(self)
 
     _, actor, weights = lottery
-    with evaluator(make_game(Licensed), actor, copies=1) as playing:
+    with evaluator(make_game(Licensed), actor) as playing:
         for _ in range(2):
             assert len(playing.evaluate(weights, SEEDS[:4], 99)) == 4
     assert not Licensed.running
@@ -183,6 +184,7 @@ def test_a_stopped_evaluation_returns_nothing_and_can_start_afresh(
 ):
     (game, actor, weights), stop = lottery, Event()
     monkeypatch.setattr(game, "thread_safe", thread_safe)
+    monkeypatch.setattr(type(game), "follows_seed", thread_safe)
     with evaluator(game, actor, stop=stop) as playing:
         with pytest.raises(Stopped):
             playing.evaluate(weights, SEEDS, 99, stop.set)

@@ -8,8 +8,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import rlcli
 from helpers import read_csv
-from probes import Outcome, Probe, ProbeEnv, plan_for
-from rlcli.agents.adapter import UpdateFigures
+from probes import Outcome, ProbeEnv, settings_with
 from rlcli.agents.pg.agent import Reinforce
 from rlcli.cli.views.curve import MOST_POINTS, Curve
 from rlcli.cli.views.training import TrainingView
@@ -17,16 +16,16 @@ from rlcli.rollout.episodes import Episode
 from rlcli.settings.columns import USUAL_FIGURES
 from rlcli.training.callbacks import Callbacks
 from rlcli.training.events import Progress, Started
-from rlcli.training.figures import added, means_of, sums_of
+from rlcli.training.metrics import Metrics
 
 SHORT = {"steps": 2560, "epoch_steps": 1280, "envs": 4, "rollout_steps": 16, "hidden": [8]}
 
 
 def test_a_mean_is_over_gradient_steps_and_leaves_out_what_is_not_finite():
-    nan = np.nan
-    first = UpdateFigures(np.array([[1, 2, nan], [3, 6, nan], [0, 99, 99]]), ("a", "b"))
-    second = UpdateFigures(np.array([4, 1, 7]), ("a", "c"))
-    assert means_of(added(sums_of(first), sums_of(second))) == {"a": 3, "b": None, "c": 7}
+    updates = [{"updates": n, "a": a, "b": np.nan} for n, a in [(1, 2), (3, 6), (0, 99)]]
+    total = sum(map(Metrics.of, [*updates, {"updates": 4, "a": 1, "c": 7}]), Metrics())
+    assert total.means() == {"a": 3, "b": None, "c": 7}
+    assert Metrics.from_json(total.as_json()).means() == total.means()
 
 
 @pytest.mark.slow
@@ -83,10 +82,12 @@ def test_a_curve_keeps_the_means_of_equally_many_scores(count):
 
 
 def test_the_live_view_does_not_grow_with_the_episodes(tmp_path):
-    view = TrainingView(plan_for(Probe(lambda *_: Outcome(0, 0))))
-    view.note({0: Started(tmp_path, Callbacks((), (), tmp_path, 0))})
+    view = TrainingView(settings_with())
+    view.note({0: Started(tmp_path, None, Callbacks((), (), tmp_path, 0))})
     for step in range(50):
-        view.note({0: Progress(step, [(step, Episode(step, 1, False, {}))] * 1000, {})})
+        view.note(
+            {0: Progress(step, [(step, Episode(step, 1, False, {}))] * 1000, Metrics(), 0, 0, [])}
+        )
     held = [x for owner in (view, view.curve) for x in vars(owner).values() if isinstance(x, list)]
     assert sum(map(len, held)) < 2 * MOST_POINTS
     assert view.scores().startswith("episodes 50,000  recent score 49 ")

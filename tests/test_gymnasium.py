@@ -16,7 +16,7 @@ from in_process import make_game
 from probes import Outcome, ProbeEnv, register
 from rlcli import UserError
 from rlcli.games.lookup import find_game
-from rlcli.training.plan import make_plan
+from rlcli.training.run import NewRun
 
 QUICK = ["--steps", "64", "--envs", "2", "--epoch-steps", "32", "--validation-episodes", "1"]
 MODULE = """
@@ -142,7 +142,7 @@ def test_refusals(tmp_path, monkeypatch, flags, message):
     for name in ("cv2", "mujoco"):
         monkeypatch.setitem(sys.modules, name, None)
     with pytest.raises(UserError, match=message):
-        make_plan("ppo", {"game": "CartPole-v1"} | flags)
+        NewRun.of("ppo", {"game": "CartPole-v1"} | flags)
 
 
 @pytest.mark.slow

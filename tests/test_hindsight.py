@@ -3,7 +3,9 @@
 import json
 import shutil
 import threading
+from contextlib import closing
 from enum import IntEnum
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -21,15 +23,14 @@ import rlcli
 from goal_games import CELLS, Corridor, Fare, JaxCorridor
 from helpers import read_csv
 from kills import ending
-from probes import agent_for, register, rollout_of, settings_with
+from probes import agent_for, group_of, register, rollout_of, settings_with
 from rlcli import UserError, rl
 from rlcli.agents.dqn.agent import DQN
 from rlcli.games.infos import UNKNOWN, Info, InfoLog, NotKeptError, pack
-from rlcli.rollout.compiled import CompiledCollector
-from rlcli.rollout.host import HostCollector
+from rlcli.rollout.compiled import collect
 from rlcli.runs import folder
 from rlcli.spaces.goals import GoalSteps
-from rlcli.training.plan import make_plan
+from rlcli.training.run import NewRun
 from test_resume import stop_at
 
 ENVS, TIME, SLOTS, DRAWS = 2, 4, 16, 2000
@@ -154,18 +155,20 @@ def test_a_fall_stays_an_ending_in_a_game_that_ends_at_its_goal():
 def played(game, steps=600, **flags):
     """Return the plan, and the state of an agent that has stored so many random steps."""
     flags |= {"game": game, "hindsight": True, "envs": 2, "rollout_steps": steps // 2}
-    plan = make_plan("dqn", flags | {"replay_size": 3 * steps, "hidden": [2]})
+    plan = NewRun.of("dqn", flags | {"replay_size": 3 * steps, "hidden": [2]})
     agent, key = plan.agent, jax.random.key(0)
     state = jax.jit(agent.agent.init)(key)
-    if plan.compiled:
-        collector = CompiledCollector(agent, plan.compiled, 2, steps // 2)
-        collect = jax.jit(collector.collect)
-        _, (rollout, *_) = collect({}, collector.start(key, key), state.weights, 0)
-    else:
-        envs = plan.game.make_envs(2, plan.settings.workers)
-        collector = HostCollector(agent, envs, 2, steps // 2, 0, plan.device)
-        rollout = collector.collect(state.weights).rollout
-        collector.close()
+    with closing(group_of(plan).engine()) as engine:
+        if plan.config.is_compiled:
+            decide = partial(agent.explore, {}, state.weights)
+            play = partial(collect, engine.compiled, rl.take(engine.state[1], 0), ())
+            times = 2 * np.arange(steps // 2)
+            rollout = play(lambda x, carry, at: decide(x, carry, key, at), times)[1].rollout
+        else:
+            rollouts = []
+            engine.learner.submit = lambda rollout, _: rollouts.append(rollout)
+            engine.advance(1)
+            (rollout,) = rollouts
     return plan, state._replace(replay=add(state.replay, rollout))
 
 
@@ -306,7 +309,7 @@ def test_a_relabelled_step_pays_its_toll(game, flags):
 @pytest.mark.slow
 def test_the_log_holds_no_large_value_that_no_rule_reads():
     plan, _ = played(Cluttered, steps=40)
-    assert 40 * 800 < len(plan.game.spec.goals.snapshot()) < 40 * 1000
+    assert 40 * 800 < len(plan.config.game.spec.goals.snapshot()) < 40 * 1000
 
 
 def test_the_log_forgets_its_oldest_infos():
@@ -504,7 +507,7 @@ class NumPyPoint(Point):
 
 def test_a_jax_game_must_compute_its_reward_in_jax():
     with pytest.raises(UserError, match=r"compute_reward\(\), which a JAX game must write in JAX"):
-        make_plan("sac", {"game": NumPyPoint, "hindsight": True})
+        NewRun.of("sac", {"game": NumPyPoint, "hindsight": True})
 
 
 def bit_flip_with(**members):
@@ -549,4 +552,4 @@ class NoRule(gymnasium.Env):
 )
 def test_a_game_that_cannot_relabel_is_refused_before_the_run(flags, message):
     with pytest.raises(UserError, match=message):
-        make_plan("dqn", flags | {"hindsight": True})
+        NewRun.of("dqn", flags | {"hindsight": True})

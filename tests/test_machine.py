@@ -1,6 +1,10 @@
 """Memory, cores and devices."""
 
+import re
 import resource
+import subprocess
+import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import jax
@@ -8,6 +12,7 @@ import psutil
 import pytest
 
 import rlcli
+from helpers import ENVIRONMENT
 from in_process import SHORT
 from probes import ONE_NUMBER, agent_for
 from rlcli import UserError
@@ -15,8 +20,8 @@ from rlcli.experiments import worker
 from rlcli.runs import folder
 from rlcli.system import cgroups
 from rlcli.training import memory
-from rlcli.training.learner import Learner
-from rlcli.training.plan import make_plan
+from rlcli.training.engines.host import Learner
+from rlcli.training.run import NewRun
 
 GB = 10**9
 VERSION_2 = {
@@ -63,7 +68,7 @@ def test_a_limit_on_a_group_around_ours_counts(tmp_path, monkeypatch, files):
 )
 def test_batches_and_workers_count(eight_gigabytes, flags, message):
     with pytest.raises(UserError, match=message):
-        make_plan("dqn", {"game": "CartPole-v1"} | flags)
+        NewRun.of("dqn", {"game": "CartPole-v1"} | flags)
 
 
 def test_a_limit_on_addresses_counts(monkeypatch):
@@ -72,7 +77,7 @@ def test_a_limit_on_addresses_counts(monkeypatch):
         psutil.Process, "rlimit", lambda _, which: {resource.RLIMIT_AS: (limit, -1)}[which]
     )
     with pytest.raises(UserError, match="ulimit -v"):
-        make_plan("dqn", {"game": "CartPole-v1", "replay_size": 1e8})
+        NewRun.of("dqn", {"game": "CartPole-v1", "replay_size": 1e8})
 
 
 def test_a_state_on_a_gpu_must_also_fit_the_host_that_saves_it(eight_gigabytes):
@@ -108,7 +113,7 @@ def test_running_out_of_memory_is_told_and_the_run_resumes(tmp_path, monkeypatch
 
 def test_64_bits_are_refused_by_name():
     with jax.enable_x64(True), pytest.raises(UserError, match="64-bit mode"):
-        make_plan("a2c", {"game": "CartPole-v1"})
+        NewRun.of("a2c", {"game": "CartPole-v1"})
 
 
 def test_jobs_take_the_gpus_in_turn(monkeypatch):
@@ -118,3 +123,33 @@ def test_jobs_take_the_gpus_in_turn(monkeypatch):
     for _ in range(3):
         workers.submit(None, {}).result()
     assert seen == ["4", "7", "4"]
+
+
+WITHOUT_PRIVATE_NAMES = """
+import rlcli
+from rlcli.system import devices
+
+def gone(name):
+    raise ImportError(name)
+
+devices.import_module, devices.COMPILER_OPTIONS["xla_no_such_option"] = gone, 1
+small = {"steps": 32, "envs": 2, "hidden": [], "validation_episodes": 1}
+rlcli.train("a2c", "CartPole-v1", out="together", seeds=2, **small)
+run = rlcli.train("dqn", "CartPole-v1", out="beside", compiled=False, warmup_steps=16, **small)
+print(rlcli.test(rlcli.resume(run, steps=64), episodes=1)["episodes"])
+"""
+
+
+@pytest.mark.slow
+def test_it_works_without_jaxs_private_names(tmp_path):
+    environment = ENVIRONMENT | {"XDG_CACHE_HOME": str(tmp_path / "cache")}
+    del environment["JAX_COMPILATION_CACHE_DIR"]
+    command = [sys.executable, "-c", WITHOUT_PRIVATE_NAMES]
+    assert subprocess.check_output(command, cwd=tmp_path, env=environment) == b"1\n"
+    assert [path.name for path in (tmp_path / "cache").iterdir()] == ["rlcli-jax"]
+
+
+def test_only_the_package_system_names_a_private_module():
+    private = re.compile(r"jaxlib\.|import jaxlib|from jaxlib|\._src\b|from \S+ import _[a-z]")
+    files = Path(rlcli.__file__).parent.rglob("*.py")
+    assert {x.parent.name for x in files if private.search(x.read_text())} == {"system"}

@@ -15,7 +15,7 @@ from rlcli.networks.dense import Dense, LayerConfig, product
 from rlcli.networks.torso import auto_convolutions, load_torso, max_pool, profiles
 from rlcli.rl import Image
 from rlcli.settings.network import Convolution
-from rlcli.training.plan import make_plan
+from rlcli.training.run import NewRun
 
 
 def as_image(pixels):
@@ -75,7 +75,7 @@ def test_a_stored_kernel_runs_over_blocks_then_pixels_then_channels():
 )
 @pytest.mark.slow
 def test_every_pixel_reaches_the_output(flags):
-    agent = make_plan("dddqn", {"game": "Breakout", "replay_size": 1000, **flags}).agent.agent
+    agent = NewRun.of("dddqn", {"game": "Breakout", "replay_size": 1000, **flags}).agent.agent
     pixels = jnp.ones((1, agent.spec.stack, 1, *agent.spec.parts.shape))
     weights = jax.tree.map(
         jnp.abs, jax.jit(agent.network.init)(jax.random.key(0), as_image(pixels))
@@ -85,7 +85,7 @@ def test_every_pixel_reaches_the_output(flags):
 
 
 def test_the_original_preset_is_the_network_of_the_paper():
-    agent = make_plan("dddqn", {"game": "Pong", "preset": "original", "replay_size": 1000}).agent
+    agent = NewRun.of("dddqn", {"game": "Pong", "preset": "original", "replay_size": 1000}).agent
     weights = agent.state_shapes.weights.params
     shapes = [leaf.shape[::-1] for leaf in jax.tree.leaves(weights) if leaf.ndim == 2]
     convolutions = [(8 * 8 * 4, 32), (4 * 4 * 32, 64), (3 * 3 * 64, 64)]

@@ -15,7 +15,7 @@ import rlcli
 from helpers import contents, read_csv
 from in_process import SHORT, SHORT_FLAGS, cli, make_game, working_in
 from rlcli import UserError
-from rlcli.training.plan import make_plan
+from rlcli.training.run import NewRun
 
 MODULE = """
 import gymnasium
@@ -103,11 +103,18 @@ def stored(run):
 
 
 def score(command, run, *options):
-    return json.loads(cli(command, "--checkpoint", run, "--episodes=2", "--json", *options))["mean"]
+    return shaped(json.loads(cli(command, "--checkpoint", run, "--episodes=2", "--json", *options)))
+
+
+def shaped(report):
+    """Return the return as the wrappers have it, if there are any."""
+    return report["metrics"].get("shaped_return", report["mean"])
 
 
 def scores_in_training(run):
-    return {float(row["return"]) for row in read_csv(run / "episodes.csv")}
+    return {
+        float(row.get("shaped_return", row["return"])) for row in read_csv(run / "episodes.csv")
+    }
 
 
 @pytest.mark.slow
@@ -143,7 +150,7 @@ def test_files_are_found_from_any_folder_by_seeds_and_their_workers(project):
     with working_in(project / "elsewhere"):
         cli("resume", received(project / "runs"), "--steps", 32)
     for run in (project / "runs-copy/seed-0", project / "runs-copy/seed-1"):
-        assert [row["return"] for row in read_csv(run / "episodes.csv")] == ["22"] * 16
+        assert [row["shaped_return"] for row in read_csv(run / "episodes.csv")] == ["22"] * 16
 
 
 @pytest.mark.slow
@@ -164,7 +171,7 @@ def test_classes_from_python_are_stored_by_name(project):
 def test_functions_and_instances_work_here_and_are_given_again_elsewhere(project, game, workers):
     wrappers = [lambda env: TransformReward(env, lambda reward: 3 * reward)]
     run = rlcli.train("a2c", game, wrappers=wrappers, out="run", workers=workers, **SHORT)
-    assert rlcli.test(run)["mean"] == 12
+    assert shaped(rlcli.test(run)) == 12
     assert scores_in_training(run) == {12}
     copy = received(run)
     assert rlcli.load(copy).act([0]) in (0, 1)
@@ -172,7 +179,7 @@ def test_functions_and_instances_work_here_and_are_given_again_elsewhere(project
         rlcli.test(copy, game=game)
     with pytest.raises(UserError, match=r"(?s)cannot be brought back.*game="):
         rlcli.resume(copy, steps=32, wrappers=wrappers)
-    assert rlcli.test(copy, game=game, wrappers=wrappers)["mean"] == 12
+    assert shaped(rlcli.test(copy, game=game, wrappers=wrappers)) == 12
     again = ["--game", "stairs:make", "--wrapper", "stairs:Times(3)"]
     assert score("test", copy, *again) == score("display", copy, *again) == 12
     cli("resume", copy, "--steps", 32, "--game", "stairs:make", "--wrapper", "stairs:Times(3)")
@@ -202,7 +209,7 @@ def test_a_compiled_game_is_stepped_from_python_under_a_wrapper(project, game):
     run = rlcli.train("a2c", game, wrappers=wrappers, out="run", **SHORT)
     assert not json.loads((run / "run.json").read_text())["compiled"]
     report = rlcli.test(received(run), episodes=2)
-    assert {*report["returns"]} == scores_in_training(run) == {15}
+    assert {shaped(report)} == scores_in_training(run) == {15}
     assert list(report["metrics"]) == ["food"] * (game == "Catch")
 
 
@@ -227,7 +234,7 @@ def test_a_jax_game_is_compiled_without_being_registered(project):
 def test_wrappers_on_atari_keep_its_frames_lives_and_metrics():
     plain = make_game("Breakout", {"frame_size": 16})
     game = make_game("Breakout", {"frame_size": 16}, [partial(ClipReward, max_reward=0.5)])
-    for same in ("args", "frames", "metric_names", "action_names", "max_steps", "renders"):
+    for same in ("args", "frames", "action_names", "max_steps", "renders"):
         assert getattr(game, same) == getattr(plain, same)
     assert game.protocol.startswith(plain.protocol) and "ClipReward" in game.protocol
     envs, random = game.make_envs(1, workers=0), np.random.default_rng(0)
@@ -257,11 +264,11 @@ def test_atari_is_learned_from_and_shown_through_a_wrapper_of_its_observations(p
         ({"game": "stairs.py"}, "file.py:Class"),
         ({"game": "json:JSONDecoder"}, "not a subclass of gymnasium.Env"),
         ({"game": 5}, "not a subclass of gymnasium.Env"),
-        ({"game": "stairs:forgets"}, "must return a gymnasium.Env, not None"),
+        ({"game": "stairs:forgets"}, "must return a gymnasium.Env .* not None"),
         ({"game": min}, "failed as it was made"),
         ({"game": "stairs:Stairs(height=tall)"}, "must be Python literals"),
         ({"game_args": {"hight": 2}}, "has no game argument 'hight'"),
-        ({"game": gymnasium.make_vec("CartPole-v1", 2)}, "(?s)vector environment.*--envs"),
+        ({"game": gymnasium.make_vec("CartPole-v1", 2)}, "(?s)vector environment.*num_envs"),
         ({"wrappers": "Times"}, "Write module:Name"),
         ({"wrappers": "gymnasium.wrappers:FrameStack(4)"}, "Did you mean FrameStackObservation"),
         ({"wrappers": "stairs:Stairs"}, "not a subclass of gymnasium.Wrapper"),
@@ -276,5 +283,5 @@ def test_atari_is_learned_from_and_shown_through_a_wrapper_of_its_observations(p
 def test_a_mistake_is_named_and_changes_nothing(project, flags, message):
     before = contents(project)
     with pytest.raises(UserError, match=message):
-        make_plan("a2c", {"game": "stairs:Stairs"} | flags, out=project / "run")
+        NewRun.of("a2c", {"game": "stairs:Stairs"} | flags, out=project / "run")
     assert contents(project) == before

@@ -28,9 +28,8 @@ from rlcli.runs import folder, parts, states
 from rlcli.system import process
 from rlcli.system.signals import stop_on_signal
 from rlcli.training.events import Epoch, Progress, Validating
-from rlcli.training.plan import make_plan
 from rlcli.training.resuming import resumption
-from rlcli.training.run import run
+from rlcli.training.run import NewRun
 
 pytestmark = pytest.mark.slow
 SHORT = {"steps": 1536, "epoch_steps": 512, "envs": 4, "validation_episodes": 1, "hidden": [8]}
@@ -43,7 +42,7 @@ STATE = "checkpoints/state-1/state.json"
 def stop_at(step, out, agent, settings, kind=Progress, seeds=None):
     """Train, and press Ctrl-C at the first such event from that step on."""
     pressed = False
-    for events in run(make_plan(agent, settings, out=out, seeds=seeds)):
+    for events in NewRun.of(agent, settings, out=out, seeds=seeds).events():
         event = next(iter(events.values()))
         if isinstance(event, kind) and event.step >= step and not pressed:
             pressed = True
@@ -129,7 +128,7 @@ def test_a_run_that_reached_its_score_can_be_extended(tmp_path):
 
 
 def test_a_run_that_reached_its_score_is_finished_only_once_it_is_saved(tmp_path):
-    with closing(run(make_plan("a2c", HOST | {"stop_at": 1}, out=tmp_path))) as training:
+    with closing(NewRun.of("a2c", HOST | {"stop_at": 1}, out=tmp_path).events()) as training:
         next(events for events in training if isinstance(events[0], Epoch))
     assert folder.record(tmp_path)["state"] == "interrupted"
     assert folder.record(api.resume(tmp_path))["saved_step"] == 512
@@ -137,7 +136,7 @@ def test_a_run_that_reached_its_score_is_finished_only_once_it_is_saved(tmp_path
 
 def test_a_run_that_has_not_begun_keeps_its_score_to_stop_at(tmp_path):
     with folder.locked(tmp_path):
-        folder.claim(tmp_path, make_plan("a2c", HOST | {"stop_at": 1}).settings, None)
+        folder.claim(tmp_path, NewRun.of("a2c", HOST | {"stop_at": 1}).config.settings, None)
     assert folder.record(api.resume(tmp_path, steps=2048))["step"] == 512
 
 

@@ -16,7 +16,7 @@ from rlcli.evaluation.settings import DisplaySettings
 from rlcli.games.adapters.atari import roms
 from rlcli.games.adapters.atari_args import AtariArgs
 from rlcli.training import config as resolution
-from rlcli.training.plan import make_plan
+from rlcli.training.run import NewRun
 
 ROOT = Path(__file__).parent.parent
 EVERY_SETTING = [(k.name, s.name) for k in AGENTS.values() for s in k.settings.settings()]
@@ -25,7 +25,7 @@ SMALL = {"replay_size": 5000}
 
 
 def resolve(config=None, **flags):
-    return make_plan("dddqn", SMALL | flags, config=config).settings
+    return NewRun.of("dddqn", SMALL | flags, config=config).config.settings
 
 
 def test_layers(tmp_path):

@@ -19,7 +19,7 @@ from rlcli.spaces.actions import action_spec
 from rlcli.spaces.observations import as_arrays, map_parts
 from rlcli.spaces.spec import EnvSpec
 from rlcli.spaces.stored import spec_from_json, spec_to_json
-from rlcli.training.plan import make_plan
+from rlcli.training.run import NewRun
 
 
 class Noise(gymnasium.Env):
@@ -186,7 +186,7 @@ def test_a_continuous_choice_is_clipped_and_stretched_over_the_box():
 )
 def test_a_space_that_an_agent_cannot_take_is_named(agent, game, message):
     with pytest.raises(UserError, match=message):
-        make_plan(agent, {"game": game})
+        NewRun.of(agent, {"game": game})
 
 
 @pytest.mark.parametrize(

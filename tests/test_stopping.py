@@ -9,16 +9,15 @@ from contextlib import suppress
 from pathlib import Path
 from threading import Thread
 
-import jax
 import psutil
 import pytest
 
 import rlcli
 from helpers import COMMAND, ENVIRONMENT
 from in_process import SHORT
-from probes import Outcome, Probe, ProbeEnv, plan_for
+from probes import Outcome, Probe, ProbeEnv
 from rlcli import UserError
-from rlcli.rollout.host import HostCollector
+from rlcli.rollout.random_play import RandomPlay
 from rlcli.system.signals import give_up_after, stop_on_signal
 
 GAME = """
@@ -148,12 +147,9 @@ def test_a_slow_game_is_not_taken_for_a_hung_one(monkeypatch):
             steps.append(time.sleep(0.2))
         return Outcome(0, 0)
 
-    plan = plan_for(Probe(rule), agent="a2c")
-    collector = HostCollector(plan.agent, plan.game.make_envs(1, 0), 1, 15, 0, plan.device)
-    weights = jax.jit(plan.agent.agent.init)(jax.random.key(0)).weights
-    collector.collect(weights)  # which compiles
+    play = RandomPlay(Probe(rule)).begin(seed=0)
     watchdog.start()
-    collector.collect(weights)
+    play.collect(15)
     watchdog.join()
     assert left == [15]
 

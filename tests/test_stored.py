@@ -12,8 +12,8 @@ from helpers import contents, read_csv
 from rlcli.evaluation.loading import SavedPolicy
 from rlcli.runs import folder, parts
 from rlcli.training.events import Epoch, Ready
-from rlcli.training.plan import make_plan
 from rlcli.training.resuming import resumption
+from rlcli.training.run import NewRun
 
 pytestmark = pytest.mark.slow
 STORED = Path(__file__).parent / "stored"
@@ -84,9 +84,9 @@ def test_a_released_atari_policy_starts_a_run_whatever_layers_the_preset_has_gai
     shutil.unpack_archive(STORED / "format-1.zip", tmp_path)
     old = tomllib.loads((tmp_path / "pong-dddqn/config.toml").read_text())
     flags = {key: old[key] for key in ("game", "game_args", "hidden", "convolutions")}
-    plan = make_plan("dddqn", flags | {"init_from": tmp_path / "pong-dddqn"})
-    assert (plan.settings.value_bins, plan.settings.layer_norm) == (0, False)
-    assert "hidden_0" in plan.start.params["advantage"]
+    plan = NewRun.of("dddqn", flags | {"init_from": tmp_path / "pong-dddqn"})
+    assert (plan.config.settings.value_bins, plan.config.settings.layer_norm) == (0, False)
+    assert "hidden_0" in plan.config.start.weights(plan.agent).params["advantage"]
 
 
 @pytest.mark.parametrize("name", ["catch-dddqn", "cartpole-a3c", "pendulum-ppo"])
@@ -126,7 +126,7 @@ def test_a_stored_ppo_run_keeps_its_update_epochs_wherever_it_is_read(tmp_path):
     shutil.unpack_archive(STORED / "format-2-agents.zip", tmp_path)
     run = tmp_path / "cartpole-ppo-lstm"
     assert "passes = 3" in (run / "config.toml").read_text()
-    again = make_plan("ppo", {}, config=run / "config.toml").settings
+    again = NewRun.of("ppo", {}, config=run / "config.toml").config.settings
     read = parts.settings_of(run), SavedPolicy(run, parts.Parts()).settings, again
     assert [settings.update_epochs for settings in read] == [3, 3, 3]
 

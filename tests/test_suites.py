@@ -42,7 +42,7 @@ def gymnax(monkeypatch):
 
 @pytest.fixture(scope="module")
 def run_2048(tmp_path_factory):
-    return train("PGX:2048", tmp_path_factory.mktemp("pgx") / "run", action_masks=True)
+    return train("PGX:2048", tmp_path_factory.mktemp("pgx") / "run")
 
 
 def test_2048_is_played_by_its_mask_until_the_board_is_full(run_2048):

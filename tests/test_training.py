@@ -12,20 +12,18 @@ from jax.flatten_util import ravel_pytree
 from pytest import approx
 
 from helpers import read_csv
-from probes import Outcome, Probe, agent_for, epochs_of, observe, plan_for, trained
+from probes import Outcome, Probe, agent_for, epochs_of, group_of, observe, plan_for, trained
 from rlcli import UserError, rl
 from rlcli.evaluation.actor import Actor, EvalMode
 from rlcli.evaluation.evaluator import Evaluator
 from rlcli.evaluation.policy import Policy
 from rlcli.rollout.episodes import Episode, lower_bound
-from rlcli.rollout.host import HostCollector
+from rlcli.rollout.host import HostLoop
 from rlcli.rollout.seeds import Stream
 from rlcli.runs import checkpoints
 from rlcli.settings import Settings
-from rlcli.training.engines.host import HostEngine
+from rlcli.training.epochs import Forecast
 from rlcli.training.events import Epoch
-from rlcli.training.forecast import Forecast
-from rlcli.training.run import run
 from rlcli.training.validation import Validator
 
 PAYS_RIGHT = Probe(lambda state, action: Outcome(state + 1, float(action), state >= 2), starts=3)
@@ -58,32 +56,36 @@ def epochs(game, **changes):
 
 def played(game, seeds, max_steps):
     actor = Actor(agent_for(game.spec, Counter))
-    with closing(Evaluator(actor, EvalMode(), game, compiled=False, copies=4)) as evaluator:
+    with closing(Evaluator(actor, EvalMode(), game, compiled=False, training_envs=4)) as evaluator:
         return evaluator.evaluate(None, seeds, max_steps)
 
 
 def test_the_collector_ends_episodes_cleanly():
     game = Probe(lambda state, action: Outcome(state + 1, 2, truncated=state == 2))
-    collector = HostCollector(
-        agent_for(game.spec, Counter), game.make_envs(2, 0), 2, 2, 0, jax.devices()[0]
-    )
-    collector.collect(None)
-    rollout, remembered, episodes = collector.collect(None)
+    agent = agent_for(game.spec, Counter).agent
+    loop = HostLoop(game.make_envs(2, 0), game.spec, 2, agent.initial_carry(2))
+    loop.reset(loop.all, [0, 1])
+
+    def decide(observation, carry, _):
+        return agent.act(None, observation, carry, None, epsilon=0, sample=True)
+
+    loop.collect(decide, 2)
+    rollout, episodes, _, remembered = loop.collect(decide, 2)
     assert remembered.tolist() == rollout.carry[..., 0].tolist() == [[2, 2], [0, 0]]
     assert rollout.observation[:, 0].argmax(-1).ravel().tolist() == [2, 0]
     assert rollout.next_observation[:, 0].argmax(-1).ravel().tolist() == [3, 1]
     assert (rollout.done[:, 0].tolist(), rollout.terminated.any()) == ([True, False], False)
-    assert episodes == [(6, Episode(score=6, length=3, truncated=True, metrics={}))] * 2
+    assert episodes == [(2, Episode(score=6, length=3, truncated=True, metrics={}))] * 2
 
 
 @pytest.mark.parametrize(("envs", "lag"), [(4, 0), (5, 1)])
 def test_the_actor_is_one_rollout_behind_unless_rollouts_are_short(envs, lag):
     plan = plan_for(PAYS_RIGHT, envs=envs, rollout_steps=1, warmup_steps=8, update_steps=1)
     learned = []
-    with closing(HostEngine(plan)) as engine:
+    with closing(group_of(plan).engine()) as engine:
         for _ in range(8):
-            engine.advance(plan.settings.steps)
-            state = engine.learner.snapshot().arrays
+            engine.advance(plan.config.settings.steps)
+            state = engine.snapshot().arrays
             learned.append(np.array(ravel_pytree(state["agent"].weights)[0]))
         acting, _ = ravel_pytree(jax.device_get(state["actor"]))
     assert not np.array_equal(learned[-1], learned[-2])
@@ -109,7 +111,7 @@ def test_a_run_is_rounded_up_to_a_rollout_and_ends_with_an_epoch():
 
 
 def test_one_step_leaves_best_and_last(tmp_path):
-    list(run(plan_for(ONE_STEP, tmp_path, steps=1)))
+    list(plan_for(ONE_STEP, tmp_path, steps=1).events())
     assert {path.name for path in (tmp_path / "checkpoints").iterdir()} == {
         "best",
         "last",
@@ -123,7 +125,7 @@ def test_best_keeps_the_highest_validation(tmp_path):
     pay = [0]
     game = Probe(lambda *_: Outcome(0, pay[0], terminated=True))
     later = iter([5, 2, 0])
-    for event in run(plan_for(game, tmp_path, steps=96, epoch_steps=32, validation_episodes=1)):
+    for event in plan_for(game, tmp_path, steps=96, epoch_steps=32, validation_episodes=1).events():
         if isinstance(event[0], Epoch):
             pay[0] = next(later)
     steps = [checkpoints.load(tmp_path / "checkpoints" / name).step for name in ("best", "last")]
@@ -134,7 +136,7 @@ def test_best_keeps_the_highest_validation(tmp_path):
 def test_divergence_stops_the_run_and_keeps_the_last_good_policy(tmp_path):
     changes = {"optimiser": "sgd", "learning_rate": 1e30, "epoch_steps": 96}
     with pytest.raises(UserError, match="diverged"):
-        list(run(plan_for(ONE_STEP, tmp_path, **changes)))
+        list(plan_for(ONE_STEP, tmp_path, **changes).events())
     saved = checkpoints.load(tmp_path / "checkpoints" / "last")
     assert saved.step == 96
     assert all(np.isfinite(array).all() for array in saved.arrays.values())
@@ -151,7 +153,9 @@ def test_a_lucky_validation_does_not_stop_the_run():
     """Half the games score 20 and half score 0, so one game often shows 18."""
     game = Probe(lambda state, action: Outcome(0, 20 * state, terminated=True), starts=2)
     plan = plan_for(game, stop_at=18, validation_episodes=1, agent=Counter)
-    with closing(Validator(plan, Event())) as validator:
+    with closing(
+        Validator(plan.agent, game, jax.devices()[0], Event(), compiled=False)
+    ) as validator:
         validations = [validator.validate((), 0, epoch) for epoch in range(20)]
     assert any(validation.episodes[0].score == 20 for validation in validations)
     assert not any(validation.reached for validation in validations)
@@ -159,10 +163,12 @@ def test_a_lucky_validation_does_not_stop_the_run():
 
 @pytest.mark.parametrize(("seen", "fresh"), [(1, 4), (4, 16)])
 def test_a_hopeless_confirmation_is_given_up(seen, fresh):
-    pay = iter([20] * (401 + seen) + [0] * 30)  # a step tries the game; 400 find the fixed states
+    pay = iter([20] * (400 + seen) + [0] * 30)  # 400 find the fixed states
     game = Probe(lambda *_: Outcome(0, next(pay), terminated=True))
     plan = plan_for(game, stop_at=18, validation_episodes=seen, stop_episodes=30, agent=Counter)
-    with closing(Validator(plan, Event())) as validator:
+    with closing(
+        Validator(plan.agent, game, jax.devices()[0], Event(), compiled=False)
+    ) as validator:
         validation = validator.validate((), 0, 1)
     assert [episode.score for episode in validation.episodes] == [20] * seen + [0] * fresh
 

@@ -29,7 +29,6 @@ from rlcli.experiments.tuning.worker import Worker
 from rlcli.runs import checkpoints, folder
 from rlcli.runs.folder import record
 from rlcli.training.config import resolve
-from rlcli.training.plan import plan_of
 
 # Each of ten steps pays its action, so a policy that hardly learns scores about 0.
 LEVERS = """
@@ -82,7 +81,7 @@ def search_of(tmp_path, agent="a2c", space=None, deadline=None, trials=1, **flag
 
 
 def claimed(search):
-    return studies.claimed(search, present_digests(search, plan_of(search.resolved, None, None)))
+    return studies.claimed(search, present_digests(search))
 
 
 def files_in(root):
@@ -349,8 +348,9 @@ def test_a_trial_on_another_trials_program_is_the_run_that_train_makes(tmp_path,
     trainer, other = Trainer(search), {"seed": 3, "learning_rate": 0.02, "gamma": 0.9}
     trainer.train(search.default, tmp_path / "first")
     trainer.train(search.default.changed(**other), tmp_path / "second")
-    (plan,) = trainer.plans.values()
-    program = plan.programs["train" if compiled else "explore", plan.cores, 1]
+    (built,) = trainer.built.values()
+    kind = "compiled" if compiled else "learner"
+    ((_, program),) = (each for key, each in built.agent.programs.items() if key[0] == kind)
     assert program._cache_size() == 1
     rlcli.train("a2c", config=tmp_path / "second/config.toml", out=tmp_path / "alone")
     first, second, alone = (
@@ -378,7 +378,7 @@ def test_a_trial_that_diverges_is_poor_and_a_late_search_ends_with_its_finalists
 
 @pytest.mark.slow
 def test_a_trial_that_ends_within_an_epoch_has_its_last_score(tmp_path, levers, monkeypatch):
-    monkeypatch.setattr("rlcli.training.loop._Loop._is_late", lambda loop: loop.engine.step > 400)
+    monkeypatch.setattr("rlcli.training.loop.Loop._is_late", lambda loop: loop.engine.step > 400)
     search = search_of(tmp_path, game="levers.py:Levers", epoch_steps=400, **SMALL)
     with claimed(search) as study:
         Worker(search)._run_trial(studies.ask(study, search))

@@ -19,14 +19,15 @@ from rlcli.experiments.tuning.layout import refuse_part_of_search
 from rlcli.plugins.importing import refuse_while_importing
 from rlcli.runs.parts import Parts
 from rlcli.settings.layers import as_list
+from rlcli.system.paths import at_home, home, shown
 from rlcli.training.events import Events, Finished
-from rlcli.training.plan import Plan, make_plan
 from rlcli.training.resuming import resumption
-from rlcli.training.run import run
+from rlcli.training.run import NewRun
 
 StrPath = str | PathLike[str]
 
 
+@at_home()
 def train(
     agent: Any,
     game: Any = None,
@@ -45,17 +46,18 @@ def train(
     raises `KeyboardInterrupt`.
     """
     refuse_while_importing()
-    plan = make_plan(
+    run = NewRun.of(
         agent,
         {"game": game, **settings},
-        out=None if out is None else Path(out),
-        config=None if config is None else Path(config),
+        out=None if out is None else Path(out).absolute(),
+        config=None if config is None else Path(config).absolute(),
         seeds=seeds,
     )
-    last = _to_the_end(plan, run(plan), progress_bar)
-    return last.folder if seeds is None else last.folder.parent
+    last = _to_the_end(run.events(), progress_bar)
+    return _as_given(last.folder if seeds is None else last.folder.parent, out)
 
 
+@at_home()
 def resume(
     run: StrPath,
     *,
@@ -76,10 +78,11 @@ def resume(
     callbacks = None if callbacks is None else as_list(callbacks)
     with resumption(_path(run), _parts(parts), callbacks, device, **length) as resumed:
         if resumed.groups:
-            _to_the_end(resumed.groups[0], resumed.events(), progress_bar)
-        return resumed.root
+            _to_the_end(resumed.events(), progress_bar)
+        return _as_given(resumed.root, run)
 
 
+@at_home()
 def load(path: StrPath, **parts: Any) -> Policy:
     """Open a checkpoint, or the best one of a run.
 
@@ -90,6 +93,7 @@ def load(path: StrPath, **parts: Any) -> Policy:
     return SavedPolicy(_path(path), _parts(parts)).policy()
 
 
+@at_home()
 def test(
     run: StrPath,
     episodes: int = 10,
@@ -124,7 +128,12 @@ def _path(run: StrPath) -> Path:
             f"Give the path of a run or a checkpoint, not a {type(run).__name__}.\n"
             "rlcli.train returns one."
         )
-    return Path(run)
+    return Path(run).absolute()
+
+
+def _as_given(folder: Path, given: StrPath | None) -> Path:
+    """Return a relative path for a relative one, unless the game has left the working directory."""
+    return shown(folder) if Path.cwd() == home() and not Path(given or "").is_absolute() else folder
 
 
 def _parts(given: dict[str, Any]) -> Parts:
@@ -134,11 +143,11 @@ def _parts(given: dict[str, Any]) -> Parts:
     return Parts(**given)._replace(wrappers=None if wrappers is None else as_list(wrappers))
 
 
-def _to_the_end(plan: Plan, events: Events, progress_bar: bool) -> Finished:
+def _to_the_end(events: Events, progress_bar: bool) -> Finished:
     if progress_bar:
         from rlcli.cli.views.training import follow
 
-        last = follow(plan, events)[-1]
+        last = follow(events)[-1]
     else:
         *_, event = deque(events, maxlen=1).pop().values()
         assert isinstance(event, Finished)

@@ -9,8 +9,7 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import struct
-from jaxtyping import Array, Float, Int, PRNGKeyArray, ScalarLike
+from jaxtyping import Array, Int, PRNGKeyArray, ScalarLike
 
 from rlcli import rl
 from rlcli.agents.registry import AgentKind
@@ -23,29 +22,6 @@ from rlcli.settings.common import Settings
 
 Hyperparameters = dict[str, Any]
 TRACER_ERRORS = jax.errors.ConcretizationTypeError, jax.errors.TracerIntegerConversionError
-
-
-class UpdateFigures(struct.PyTreeNode):
-    """What `update` reported, as one array: the number of `updates`, then a mean for each name."""
-
-    values: Float[Array, "*rollouts figures"]
-    names: tuple[str, ...] = struct.field(pytree_node=False)
-
-    @classmethod
-    def of(cls, figures: rl.Figures) -> Self:
-        names = tuple(sorted(figures.keys() - {"updates"}))
-        for name in names:
-            if not re.fullmatch(COLUMN_NAME, name):
-                raise UserError(f"The figure {name!r} must be named in letters, digits and _ . / -")
-        values = figures.get("updates", 1), *(jnp.mean(figures[name]) for name in names)
-        return cls(jnp.array(values, jnp.float32), names)
-
-    def loss(self) -> Any:
-        """Return the figure `loss`, or 0 if there is none or no update was made."""
-        if "loss" not in self.names:
-            return 0.0
-        xp: Any = jnp if isinstance(self.values, jax.Array) else np
-        return xp.where(self.values[0] > 0, self.values[1 + self.names.index("loss")], 0)
 
 
 class AgentAdapter:
@@ -62,7 +38,8 @@ class AgentAdapter:
         self.value_based: bool = getattr(self.cls, "value_based", False)
         self.takes_masks: bool = getattr(self.cls, "takes_masks", False)
         self.takes_valid: bool = getattr(self.cls, "takes_valid", False)
-        if settings.action_masks:
+        self.programs: dict[Any, Any] = {}  # compiled for it, by whoever runs them
+        if self.spec.masked:
             self.check_takes_masks()
         with user_code(kind.name, "as it was made"):
             self.hyperparameters: Hyperparameters = {
@@ -74,7 +51,7 @@ class AgentAdapter:
     def retuned(self, settings: Settings) -> Self:
         """Return it for settings that differ only in the seed and in `hyperparameters`."""
         other = type(self)(self.kind, settings, self.torso)
-        other.state_shapes = self.state_shapes
+        other.state_shapes, other.programs = self.state_shapes, self.programs
         return other
 
     def check_takes_masks(self) -> None:
@@ -95,19 +72,27 @@ class AgentAdapter:
         carry: rl.Carry,
         key: PRNGKeyArray,
         step: Int[Array, ""],
+        fillers: Any = 0,
     ) -> rl.Decision:
-        """Make a decision of training in each environment. The run has one `key` for them all."""
+        """Make a decision of training in each environment, after `step` steps and some `fillers`.
+
+        The run has one `key` for them all.
+        """
         agent, (envs,) = self._traced(hyperparameters), self.spec.batch_shape(observation)
-        keys = jax.vmap(jax.random.fold_in, (None, 0))(key, step + jnp.arange(envs))
+        keys = jax.vmap(jax.random.fold_in, (None, 0))(key, step + fillers + jnp.arange(envs))
         epsilon = agent.epsilon(step) if hasattr(agent, "epsilon") else 0
         return agent.act(weights, observation, carry, keys, epsilon=epsilon, sample=True)
 
     def update(
         self, hyperparameters: Hyperparameters, state: State, rollout: rl.Rollout, step: Array
-    ) -> tuple[State, UpdateFigures]:
+    ) -> tuple[State, rl.Figures]:
         match self._traced(hyperparameters).update(state, rollout, step):
             case (state, dict(figures)):
-                return state, UpdateFigures.of(figures)
+                for name in figures:
+                    if not re.fullmatch(COLUMN_NAME, name):
+                        rule = "must be named in letters, digits and _ . / -"
+                        raise UserError(f"The figure {name!r} {rule}")
+                return state, figures
         raise UserError(f"{self.kind.name}.update must return its state and a dict of figures.")
 
     def initial_carry(self, envs: int) -> rl.Carry:

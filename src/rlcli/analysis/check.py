@@ -4,27 +4,28 @@ import re
 import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import closing
-from statistics import fmean
 from typing import Any
 
+import jax
 import numpy as np
 from gymnasium.utils.env_checker import check_env
 
-from rlcli import plugins
 from rlcli.agents.registry import AGENTS
 from rlcli.errors import UserError
-from rlcli.games import arguments, survey
+from rlcli.games import arguments
 from rlcli.games.adapters.gym import GymGame
 from rlcli.games.game import Game
 from rlcli.games.global_random import seeded_globals
 from rlcli.games.lookup import find_game, find_wrappers
-from rlcli.games.pictures import checked_picture
 from rlcli.plugins.tracebacks import FAULTS
+from rlcli.rollout.random_play import RandomPlay, SeenPart, Survey
 from rlcli.settings.common import Settings
 from rlcli.settings.layers import underscored
-from rlcli.spaces.observations import usual_images
-from rlcli.training.preflight import scale_notices, space_notices
+from rlcli.spaces.masks import mask_of
+from rlcli.spaces.observations import part_name, usual_images
+from rlcli.training.preflight import scale_notices, second_copy_error
 
+COMPARED_STEPS = 20
 STEPS, SECONDS = 1_000, 3
 
 
@@ -33,9 +34,9 @@ def check_game(given: Any, args: Mapping[str, Any], wrappers: Sequence[Any]) -> 
     found = find_game(given)
     args = arguments.changed({}, underscored(args), found.default_args)
     game = found.make(args, (), find_wrappers(wrappers))
-    game.observe_as(images=usual_images(game.observation_space), masked=game.offers_mask)
-    played = survey.Survey.of(game, steps=STEPS, seconds=SECONDS)
-    notices, problems = list(space_notices(game)), list[str]()
+    game.observe_as(images=usual_images(game.observation_space), masked=game.has_mask)
+    played = Survey.of(game, steps=STEPS, seconds=SECONDS)
+    notices, problems = list[str](), list[str]()
 
     usual = Settings(agent="", game=game.name, normalise_input=True)  # as the presets have it
     for seen in played.parts:
@@ -43,17 +44,21 @@ def check_game(given: Any, args: Mapping[str, Any], wrappers: Sequence[Any]) -> 
             notices += scale_notices(seen, usual)
         except UserError as error:
             problems.append(str(error))
-    if not (repeats := survey.seed_repeats(game)):
+    with closing(RandomPlay(game)) as play:
+        alone = _digest(play.begin(seed=0))
+        uses_globals = any(copy.own and copy.own.have_drawn() for copy in play.envs.copies.values())
+        repeats = _digest(play.begin(seed=0)) == alone
+    if not repeats:
         notices.append(
             "A seed does not repeat an episode, so no run or test can be repeated. Call "
             "super().reset(seed=seed), and draw from self.np_random."
         )
-    if copy_error := survey.second_copy_error(game):
+    if copy_error := second_copy_error(game):
         cause = str(copy_error).splitlines()[-1]
         notices.append(
             f"A second copy cannot be made ({cause}). Train with --envs 1 --validation-episodes 0."
         )
-    elif repeats and game.interleaves and survey.copies_interfere(game):
+    elif repeats and _digest_beside_another(game) != alone:
         problems.append(
             "Two copies share their state: playing one changes the other's episode.\n"
             "Keep all of it on self, or train with --workers set to the number of --envs."
@@ -64,21 +69,20 @@ def check_game(given: Any, args: Mapping[str, Any], wrappers: Sequence[Any]) -> 
         picture = None
         problems.append(str(error))
 
-    masks = [step.mask.mean() for step in played.steps if step.mask is not None]
-    rewards = [step.reward for step in played.steps]
+    masks, rewards = mask_of(played.steps.observation), played.steps.reward.tolist()
     return {
         "game": game.name,
         "protocol": game.protocol,
         "observation": list(map(_describe, played.parts)),
-        "left_out": list(survey.left_out(game)),
+        "left_out": list(map(part_name, game.constants)),
         "action_space": str(game.action_space),
         "agents": [name for name, kind in AGENTS.items() if kind.takes(game.spec.actions)],
-        "allowed_share": fmean(masks) if masks else None,
-        "steps": len(played.steps),
-        "episodes": sum(step.ended for step in played.steps),
+        "allowed_share": None if masks is None else float(masks.mean()),
+        "steps": len(rewards),
+        "episodes": int(played.steps.done.sum()),
         "rewards": [min(rewards), max(rewards)],
         "seed_repeats": repeats,
-        "global_random": not game.interleaves,
+        "global_random": uses_globals,
         "two_copies": copy_error is None,
         "picture": picture,
         "steps_per_second": played.steps_per_second,
@@ -89,7 +93,7 @@ def check_game(given: Any, args: Mapping[str, Any], wrappers: Sequence[Any]) -> 
     }
 
 
-def _describe(seen: survey.SeenPart) -> dict[str, Any]:
+def _describe(seen: SeenPart) -> dict[str, Any]:
     part = seen.part
     if part.kind == "image":
         branch = f"convolutions, after dividing by {part.full_scale:g}"
@@ -112,14 +116,25 @@ def _describe(seen: survey.SeenPart) -> dict[str, Any]:
 def _picture_shape(game: Game) -> list[int] | None:
     if not game.renders:
         return None
-    with seeded_globals(0), closing(game.make_env("rgb_array")) as env:
-        env.reset(seed=0)
-        return list(checked_picture(env.render(), plugins.short(game.name)).shape)
+    with closing(game.make_test_envs(1, 0, "rgb_array")) as envs:
+        envs.reset(np.ones(1, bool), [0])
+        return list(envs.render(0).shape)
+
+
+def _digest(*plays: RandomPlay) -> list[bytes]:
+    """Play some steps of each in turn, and return those of the first."""
+    steps = [each.collect(1).rollout for _ in range(COMPARED_STEPS) for each in plays]
+    return [each.tobytes() for each in jax.tree.leaves(steps[:: len(plays)])]
+
+
+def _digest_beside_another(game: Game) -> list[bytes]:
+    with closing(RandomPlay(game)) as play, closing(RandomPlay(game)) as other:
+        return _digest(play.begin(seed=0), other.begin(seed=1))
 
 
 def _ask_gymnasium(game: Game) -> list[str] | None:
     """Return the complaints of Gymnasium's own checker, or None for a game that is rlcli's."""
-    if type(game) is not GymGame or (game.compiled and not game.compiled.is_twin):
+    if type(game) is not GymGame or (game.compiled and not game.compiled.is_port):
         return None
     complaints = []
     with (

@@ -17,8 +17,6 @@ from rlcli.evaluation.evaluation import Evaluation
 from rlcli.evaluation.loading import SavedPolicy
 from rlcli.evaluation.policy import Policy
 from rlcli.evaluation.settings import InspectSettings
-from rlcli.games.global_random import seed_globals, seeded_globals
-from rlcli.games.masks import mask_if_used
 from rlcli.networks.convolution import Conv, filters_of
 from rlcli.networks.dense import Dense
 from rlcli.networks.torso import branch_name, key_name
@@ -85,7 +83,7 @@ def inspect(saved: SavedPolicy, settings: InspectSettings) -> Inspection:
     title = f"{agent} on {game}, step {saved.checkpoint.step:,}"
     try:
         evaluation = Evaluation.of(saved, settings)
-        observation, step = _play_to(evaluation, settings.step)
+        batch, step = _play_to(evaluation, settings.step)
     except UserError as error:
         if given.game or given.wrappers or given.game_args:  # the user asked for that game
             raise
@@ -94,24 +92,18 @@ def inspect(saved: SavedPolicy, settings: InspectSettings) -> Inspection:
         layers = [replace(layer, activations=None) for layer in layers]
         return Inspection(title, layers, {}, _normaliser_arrays(policy), problem=str(error))
     policy = evaluation.policy
-    batch = jax.tree.map(lambda x: x[None], observation)
     layers = _trace_layers(policy, stored, batch)
     inputs, normaliser = _network_inputs(policy, batch), _normaliser_arrays(policy)
     return Inspection(title, layers, inputs, normaliser, evaluation, step)
 
 
 def _play_to(evaluation: Evaluation, last: int) -> tuple[rl.Observation, int]:
-    """Return the observation after that many steps, and their number. The policy's carry stays."""
-    policy, seed, last = evaluation.policy, evaluation.seeds[0], min(last, evaluation.max_steps)
-    with seeded_globals(seed), closing(policy.make_env()) as env:
-        policy.reset(seed)
-        seed_globals(seed)
-        (observation, info), step, ended = env.reset(seed=seed), 0, False
-        while step < last and not ended:
-            action = policy.act(observation, mask=mask_if_used(env, info, policy.spec))
-            observation, _, terminated, truncated, info = env.step(action)
-            step, ended = step + 1, terminated or truncated
-    return policy.spec.from_env(observation), step
+    """Return what is seen after so many steps, and their number. The policy keeps its carry."""
+    with closing(evaluation.scenes(for_screen=False)) as scenes:
+        scene = next(each for each in scenes if each.over or each.episode.length > last)
+    assert scene.inputs
+    observation, evaluation.policy.carry = scene.inputs
+    return observation, scene.episode.length - 1
 
 
 def _trace_layers(

@@ -1,5 +1,6 @@
 """What every command adds to Typer's: help under headings, and other names for flags."""
 
+from pathlib import Path
 from typing import Any
 
 import typer
@@ -7,6 +8,7 @@ from typer.core import TyperCommand, TyperGroup
 
 from rlcli.errors import UserError
 from rlcli.settings.spellings import british, our_name
+from rlcli.system.paths import at_home
 
 
 class Command(TyperCommand):
@@ -33,6 +35,12 @@ class Command(TyperCommand):
             "[OPTIONS]",
             *(_metavar(p) if p.required else f"[{_metavar(p)}]" for p in arguments),
         ]
+
+    def invoke(self, ctx: Any) -> Any:
+        """Make every path absolute first: a user's game may change the working directory."""
+        ctx.params = {name: _absolute(value) for name, value in ctx.params.items()}
+        with at_home():
+            return super().invoke(ctx)
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         """Take American spellings, and answer a flag of Stable-Baselines3's with ours."""
@@ -63,3 +71,9 @@ class Group(TyperGroup):
 
 def _metavar(argument: Any) -> str:
     return argument.metavar or argument.name.upper()
+
+
+def _absolute(value: Any) -> Any:
+    if isinstance(value, tuple | list):
+        return type(value)(map(_absolute, value))
+    return value.absolute() if isinstance(value, Path) else value

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
+from rlcli.cli.views.console import reserve_stdout
 from rlcli.errors import UserError
 from rlcli.settings.fields import Model, as_flag_value
 from rlcli.settings.layers import DEEPEST, ENDLESS_KEY
@@ -78,13 +79,26 @@ Greedy = Annotated[
     ),
 ]
 Video = Annotated[Path | None, Option(metavar="FILE", help="Record all episodes as .mp4 or .gif.")]
-Json = Annotated[bool, Option("--json", help="Print one JSON object, and the rest on stderr.")]
+Json = Annotated[
+    bool,
+    Option(
+        "--json", help="Print one JSON object, and the rest on stderr.", callback=reserve_stdout
+    ),
+]
 Callbacks = Annotated[
     list[str] | None,
     Option(
         "--callback",
         metavar="FILE.py:NAME",
         help="Called after each epoch; True ends the run. Repeat it for more.",
+    ),
+]
+ValidationGameArgs = Annotated[
+    list[str] | None,
+    Option(
+        "--validation-game-arg",
+        metavar="KEY=VALUE",
+        help="A game argument for validation, test and display alone. Repeat it for more.",
     ),
 ]
 GameArgs = Annotated[
@@ -165,10 +179,15 @@ def run_values(
     torso: str | None,
     callbacks: Sequence[str] | None,
     preset: str | None,
+    validation_game_args: Sequence[str] | None,
 ) -> dict[str, Any]:
     """Return what the flags that are no settings say of a new run."""
     parts = {"wrappers": wrappers or None, "torso": torso, "callbacks": callbacks or None}
-    return {"game": game, "game_args": parse_game_args(game_args), "preset": preset, **parts}
+    args = {
+        "game_args": parse_game_args(game_args),
+        "validation_game_args": parse_game_args(validation_game_args) or None,
+    }
+    return {"game": game, "preset": preset, **args, **parts}
 
 
 def flags_of(

@@ -18,7 +18,7 @@ class EvalMode(NamedTuple):
 
     @classmethod
     def of(cls, settings: Settings) -> Self:
-        return cls(settings.test_epsilon, getattr(settings, "test_sample", False))
+        return cls(settings.test_epsilon, settings.samples_in_test)
 
     def __str__(self) -> str:
         words = ["sampling"] * self.sample + [f"epsilon {self.epsilon:g}"] * bool(self.epsilon)

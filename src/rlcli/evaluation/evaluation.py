@@ -1,39 +1,22 @@
 """A saved policy and the episodes that `test`, `display` or `compare` is to play with it."""
 
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from pathlib import Path
 from statistics import fmean, pstdev
 from typing import Any, NamedTuple, Self
 
-import numpy as np
-
-from rlcli import plugins
 from rlcli.errors import UserError
-from rlcli.evaluation import host
 from rlcli.evaluation.actor import EvalMode
-from rlcli.evaluation.compiled import CompiledPlayer
 from rlcli.evaluation.evaluator import ENDLESS_STEPS, Evaluator
 from rlcli.evaluation.loading import SavedPolicy
 from rlcli.evaluation.policy import Policy
 from rlcli.evaluation.settings import PlaySettings
-from rlcli.games.batch import Env
-from rlcli.games.global_random import seeded_globals
-from rlcli.games.jax_game import JaxEnv
-from rlcli.games.pictures import checked_picture
-from rlcli.rollout.episodes import Episode, mean_metrics
+from rlcli.rollout.episodes import Episode, Scene, mean_metrics
 from rlcli.rollout.seeds import Stream
 from rlcli.runs import folder
 from rlcli.runs.parts import Parts
 from rlcli.system.devices import running_out
-
-
-class Scene(NamedTuple):
-    """A moment of episode `number`, counted from 1, with the picture that it led to, if any."""
-
-    number: int
-    moment: host.Moment
-    picture: np.ndarray | None
 
 
 class Evaluation(NamedTuple):
@@ -51,37 +34,24 @@ class Evaluation(NamedTuple):
     def of(cls, saved: SavedPolicy, settings: PlaySettings) -> Self:
         policy = saved.policy(for_game=True)
         policy.mode = _mode(policy, settings)
-        cap = min(filter(None, (settings.max_steps, policy.game.max_steps)), default=ENDLESS_STEPS)
+        endless = max(ENDLESS_STEPS, saved.settings.validation_max_steps or 0)
+        cap = min(filter(None, (settings.max_steps, policy.game.max_steps)), default=endless)
         return cls(saved, policy, Stream.TEST.seeds(settings.seed, settings.episodes), cap)
-
-    @property
-    def is_compiled(self) -> bool:
-        """Whether it plays in JAX. A game that Gymnasium has in Python is not left to our twin."""
-        compiled = self.policy.game.compiled
-        return compiled is not None and not compiled.is_twin
 
     def episodes(self, on_episode: Callable[[], object] = lambda: None) -> list[Episode]:
         """Play them all, unseen."""
-        policy, copies = self.policy, self.saved.settings.envs
-        evaluator = Evaluator(
-            policy.actor, policy.mode, policy.game, compiled=self.is_compiled, copies=copies
+        with (
+            closing(self._evaluator()) as evaluator,
+            running_out("Free some, or close other programs."),
+        ):
+            return evaluator.evaluate(self.policy.weights, self.seeds, self.max_steps, on_episode)
+
+    def scenes(self, *, for_screen: bool = True) -> Generator[Scene]:
+        """Play them one after another: with pictures, or else with the game's own observations."""
+        pictures = for_screen and self.policy.game.renders
+        yield from self._evaluator(for_screen).scenes(
+            self.policy.weights, self.seeds, self.max_steps, pictures=pictures
         )
-        with closing(evaluator), running_out("Free some, or close other programs."):
-            return evaluator.evaluate(policy.weights, self.seeds, self.max_steps, on_episode)
-
-    def scenes(self) -> Generator[Scene]:
-        """Play the same episodes one after another, with pictures."""
-        game = self.policy.game
-        mode, name = "rgb_array" if game.renders else None, plugins.short(game.name)
-        with seeded_globals(self.seeds[0]), closing(game.make_env(mode)) as env:
-            for moment in (self._compiled_moments if self.is_compiled else self._host_moments)(env):
-                picture = checked_picture(env.render(), name) if game.renders else None
-                yield Scene(moment.number, moment, picture)
-
-    def moments(self) -> Generator[host.Moment]:
-        """Play the episodes one after another on the game's Gymnasium environment."""
-        with seeded_globals(self.seeds[0]), closing(self.policy.game.make_env()) as env:
-            yield from self._host_moments(env)
 
     def is_cut_off(self, episode: Episode) -> bool:
         return episode.is_cut_off(self.max_steps, self.policy.game.max_steps)
@@ -105,21 +75,13 @@ class Evaluation(NamedTuple):
             "metrics": mean_metrics(episodes),
         }
 
-    def _host_moments(self, env: Env) -> Iterator[host.Moment]:
-        policy, seeds = self.policy, enumerate(self.seeds, 1)
-        playing = policy.actor, policy.weights, policy.mode, policy.game
-        return filter(None, host.play(*playing, [env], seeds, self.max_steps, every_step=True))
-
-    def _compiled_moments(self, env: Env) -> Iterator[host.Moment]:
-        """Play in compiled code, and hand each state to `env`, which only draws."""
-        policy, drawer = self.policy, env.unwrapped
-        assert isinstance(drawer, JaxEnv)
-        player = CompiledPlayer(policy.actor, policy.mode, policy.game)
-        env.reset()
-        for number, seed in enumerate(self.seeds, 1):
-            for moment, state in player.moments(policy.weights, number, seed, self.max_steps):
-                drawer.episode = state
-                yield moment
+    def _evaluator(self, may_compile: bool = True) -> Evaluator:
+        """A game that Gymnasium has in Python is not left to our port."""
+        policy, envs = self.policy, self.saved.settings.envs
+        compiled = may_compile and not (policy.game.compiled and policy.game.compiled.is_port)
+        return Evaluator(
+            policy.actor, policy.mode, policy.game, compiled=compiled, training_envs=envs
+        )
 
 
 def _mode(policy: Policy, asked: PlaySettings) -> EvalMode:

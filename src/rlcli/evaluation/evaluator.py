@@ -1,25 +1,30 @@
-"""The one way in which validation, `test` and `compare` play episodes: many at once."""
+"""Playing whole episodes with a policy: for validation, `test`, `display` and `compare` alike."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import suppress
+from contextlib import closing
 from functools import partial
 from threading import Event
+from typing import Any
+
+import jax
+import numpy as np
 
 from rlcli import rl
-from rlcli.errors import UserError
-from rlcli.evaluation import host
 from rlcli.evaluation.actor import Actor, EvalMode
-from rlcli.evaluation.compiled import CompiledPlayer
-from rlcli.games.batch import Env
-from rlcli.games.game import Game
-from rlcli.games.global_random import seeded_globals
-from rlcli.rollout.episodes import Episode
+from rlcli.games.batch import TestEnvs
+from rlcli.games.game import TEST_ROWS, Game
+from rlcli.games.reader import checked_picture
+from rlcli.plugins.tracebacks import user_code
+from rlcli.rollout.compiled import Player
+from rlcli.rollout.episodes import Episode, Scene
+from rlcli.rollout.host import Decide, HostLoop, Turn
 from rlcli.system.process import cores
 
 ENDLESS_STEPS = 10_000  # where an episode is cut off in a game with no time limit
+ACCELERATOR_ROWS = 256
 # It yields each episode with its number as it ends, and None wherever it may be stopped.
-Player = Callable[[], Iterator[tuple[int, Episode] | None]]
+Share = Iterator[tuple[int, Episode] | None]
 
 
 class Stopped(Exception):  # noqa: N818
@@ -29,8 +34,7 @@ class Stopped(Exception):  # noqa: N818
 class Evaluator:
     """Plays every seed that it is given to its end, so short episodes are not favoured.
 
-    Each episode depends on its seed alone. If `compiled`, the game's JAX version is played. Else
-    a user's game gets no more `copies` than it had in training, since it may not allow more.
+    If `compiled`, the game's JAX version is played. Training has `training_envs` environments.
     """
 
     def __init__(
@@ -40,17 +44,18 @@ class Evaluator:
         game: Game,
         *,
         compiled: bool,
-        copies: int,
+        training_envs: int,
         stop: Event | None = None,
         platform: str | None = None,
     ) -> None:
         self.actor, self.mode, self.game, self.stop = actor, mode, game, stop or Event()
-        self.compiled = CompiledPlayer(actor, mode, game, platform) if compiled else None
-        self.threads = cores() if compiled or game.thread_safe else 1
-        self.copies = (
-            host.ROWS if game.thread_safe else min(copies, host.ROWS) if game.interleaves else 1
-        )
-        self.envs: list[list[Env]] = [[] for _ in range(self.threads)]
+        self.rows, self.player = game.test_rows(training_envs), None
+        if compiled and game.compiled:
+            rows = TEST_ROWS if (platform or jax.default_backend()) == "cpu" else ACCELERATOR_ROWS
+            decide, carry = partial(actor.decide, mode=mode), actor.agent.initial_carry
+            self.player = Player(game.name, game.compiled, decide, carry, rows)
+        self.threads = cores() if self.player or game.thread_safe else 1
+        self.envs: dict[int, TestEnvs] = {}  # each thread's
 
     def evaluate(
         self,
@@ -63,61 +68,135 @@ class Evaluator:
         episodes: dict[int, Episode] = {}
         abandoned = Event()
 
-        def run(player: Player) -> None:
-            for ended in player():
+        def play(share: Share) -> None:
+            for ended in share:
                 if self.stop.is_set() or abandoned.is_set():
                     raise Stopped
                 if ended:
                     episodes[ended[0]] = ended[1]
                     on_episode()
 
-        make_players = self._compiled_players if self.compiled else self._host_players
-        players = list(make_players(weights, seeds, max_steps))
-        with seeded_globals(seeds[0]), ThreadPoolExecutor(self.threads) as threads:
-            if min(self.threads, len(players)) <= 1:  # a user's game may need the main thread
-                for player in players:
-                    run(player)
-            else:
-                try:
-                    for future in as_completed([threads.submit(run, each) for each in players]):
+        if self.player:
+            firsts = range(0, len(seeds), self.player.rows)
+            shares = [self._compiled_share(weights, seeds, max_steps, first) for first in firsts]
+        else:
+            jobs, threads = enumerate(seeds), range(min(self.threads, len(seeds)))
+            shares = [self._host_share(weights, seeds, max_steps, jobs, x) for x in threads]
+        with ThreadPoolExecutor(self.threads) as pool:
+            try:
+                if min(self.threads, len(shares)) <= 1:  # a user's game may need the main thread
+                    list(map(play, shares))
+                else:
+                    for future in as_completed([pool.submit(play, each) for each in shares]):
                         future.result()
-                finally:
-                    abandoned.set()
+            finally:
+                abandoned.set()
+        if not self.game.follows_seed:  # the next evaluation starts where a new copy does
+            self.close()
         return [episodes[number] for number in range(len(seeds))]
 
-    def fill(self, envs: list[Env], copies: int) -> list[Env]:
-        """Add environments to a thread's list. If the game allows fewer `copies`, those will do."""
-        if not envs:
-            envs.append(self.game.make_env())
-        with suppress(UserError):
-            while len(envs) < min(copies, self.copies):
-                envs.append(self.game.make_env())
-        self.copies = len(envs) if len(envs) < copies else self.copies
-        return envs[:copies]
+    def scenes(
+        self, weights: rl.Weights, seeds: Sequence[int], max_steps: int, *, pictures: bool
+    ) -> Iterator[Scene]:
+        """Play the same episodes one after another, and yield each step."""
+        if self.player:
+            yield from self._compiled_scenes(weights, seeds, max_steps, pictures)
+        elif self.game.resets_itself:  # the whole batch plays again, for each episode
+            for number in range(len(seeds)):
+                yield from self._host_scenes(
+                    weights, seeds[: number + 1], max_steps, pictures, number
+                )
+        else:
+            yield from self._host_scenes(weights, seeds, max_steps, pictures, first=0)
 
     def close(self) -> None:
-        for envs in self.envs:
-            while envs:
-                envs.pop().close()
+        while self.envs:
+            self.envs.popitem()[1].close()
 
-    def _compiled_players(
-        self, weights: rl.Weights, seeds: Sequence[int], max_steps: int
-    ) -> Iterable[Player]:
-        """Return a player for each batch of seeds."""
-        assert self.compiled
-        numbered, rows = list(enumerate(seeds)), self.compiled.rows
-        batches = (numbered[first : first + rows] for first in range(0, len(seeds), rows))
-        return [partial(self.compiled.play, weights, batch, max_steps) for batch in batches]
+    def _compiled_share(
+        self, weights: rl.Weights, seeds: Sequence[int], max_steps: int, first: int
+    ) -> Share:
+        assert self.player
+        yield None
+        seeds = seeds[first : first + self.player.rows]
+        for _, endings in self.player.play(weights, seeds, max_steps):
+            yield None
+            for row in range(len(seeds) if endings.length.all() else 0):
+                yield first + row, endings.episode(row, self.game.metric_names)
 
-    def _host_players(
-        self, weights: rl.Weights, seeds: Sequence[int], max_steps: int
-    ) -> Iterable[Player]:
-        """Return a player for each thread. They all take their seeds from one queue."""
-        waiting, copies = enumerate(seeds), min(self.copies, -(-len(seeds) // self.threads))
+    def _host_share(
+        self, weights: rl.Weights, seeds: Sequence[int], max_steps: int, jobs: Any, thread: int
+    ) -> Share:
+        """Play in one thread. They all take their `jobs` from one queue."""
+        if thread not in self.envs:
+            self.envs[thread] = self.game.make_test_envs(self.rows, seeds[0])
+        loop, most = self._loop(self.envs[thread]), -(-len(seeds) // self.threads)
+        for turn in self._turns(loop, self._decide(weights), seeds, max_steps, jobs, most):
+            yield None
+            for row in turn.over.nonzero()[0]:
+                yield int(turn.numbers[row]), loop.episode(row, turn.steps)
 
-        def player(envs: list[Env]) -> Iterator[tuple[int, Episode] | None]:
-            envs = self.fill(envs, copies)
-            moments = host.play(self.actor, weights, self.mode, self.game, envs, waiting, max_steps)
-            return (moment and (moment.number, moment.episode) for moment in moments)
+    def _host_scenes(
+        self, weights: rl.Weights, seeds: Sequence[int], max_steps: int, pictures: bool, first: int
+    ) -> Iterator[Scene]:
+        """Yield the steps of the episodes from number `first` on, which one row plays."""
+        game, row, seen = self.game, first % self.rows, list[Any]()
 
-        return (partial(player, envs) for envs in self.envs[: len(seeds)])
+        def decide(*inputs: Any) -> rl.Decision:
+            seen[:] = envs.given(row)[:1]
+            return self._decide(weights)(*inputs)
+
+        mode = "rgb_array" if pictures else None
+        with closing(game.make_test_envs(self.rows, seeds[0], mode)) as envs:
+            loop = self._loop(envs)
+            for turn in self._turns(loop, decide, seeds, max_steps, enumerate(seeds), most=1):
+                if turn.numbers[row] >= first:
+                    (observation, info), over = envs.given(row), bool(turn.over[row])
+                    yield Scene(
+                        number=int(turn.numbers[row]) + 1,
+                        decision=rl.take(jax.device_get(turn.decision), row),
+                        reward=float(turn.steps.score[row]),
+                        episode=loop.episode(row, turn.steps, over=over),
+                        over=over,
+                        picture=envs.render(row) if pictures else None,
+                        watched={name: info[name] for name in game.watched},
+                        inputs=rl.take(turn.before[:2], np.array([row])),
+                        observation=seen[0],
+                        next_observation=observation,
+                        truncated=bool(turn.steps.truncated[row]),
+                    )
+
+    def _compiled_scenes(
+        self, weights: rl.Weights, seeds: Sequence[int], max_steps: int, pictures: bool
+    ) -> Iterator[Scene]:
+        assert self.player
+        name, rules = self.game.name, self.player.envs.rules
+        for number, seed in enumerate(seeds, 1):
+            for batch, endings in self.player.play(weights, [seed], max_steps, stepwise=True):
+                now, decision = rl.take(jax.device_get((batch.episodes, batch.decision)), 0)
+                episode = endings.episode(0, self.game.metric_names)._replace(
+                    length=int(now.length)
+                )
+                with user_code(name, "in render()"):
+                    picture = checked_picture(rules.render(now.state), name) if pictures else None
+                over = bool(endings.length[0])
+                yield Scene(number, decision, float(now.reward), episode, over, picture)
+
+    def _loop(self, envs: TestEnvs) -> HostLoop:
+        return HostLoop(envs, self.game.spec, self.rows, self.actor.agent.initial_carry(self.rows))
+
+    def _decide(self, weights: rl.Weights) -> Decide:
+        return partial(self.actor.decide, weights, mode=self.mode)
+
+    def _turns(
+        self,
+        loop: HostLoop,
+        decide: Decide,
+        seeds: Sequence[int],
+        max_steps: int,
+        jobs: Any,
+        most: int,
+    ) -> Iterator[Turn]:
+        if self.game.resets_itself:
+            return loop.play_together(decide, seeds, max_steps)
+        return loop.play_each(decide, jobs, max_steps, most)

@@ -57,7 +57,7 @@ class SavedPolicy:
     def _trained_on(self) -> EnvSpec:
         if self.checkpoint.spaces is None:  # format 1 did not store them
             changed = self.run.given.game_args
-            return (self.run.make_game({}) if changed else self.run.game).spec
+            return (self.run.make_game() if changed else self.run.game).spec
         try:
             spec = spec_from_json(self.checkpoint.spaces)
         except (AssertionError, AttributeError, LookupError, TypeError, ValueError) as error:

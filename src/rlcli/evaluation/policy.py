@@ -13,7 +13,7 @@ from rlcli.errors import UserError
 from rlcli.evaluation.actor import Actor, EvalMode
 from rlcli.games.batch import Env
 from rlcli.games.game import Game
-from rlcli.spaces.masks import checked_mask
+from rlcli.spaces.masks import checked_masks, mask_row
 
 
 class Policy:
@@ -35,7 +35,7 @@ class Policy:
         return self._game()
 
     def make_env(self, render_mode: str | None = None) -> Env:
-        """Make the policy's game as a Gymnasium environment, preprocessing included."""
+        """Make the policy's game as a Gymnasium environment, or a vector environment of one."""
         return self.game.make_env(render_mode)
 
     def reset(self, seed: int | None = None) -> None:
@@ -91,9 +91,11 @@ class Policy:
         return self._masked(batch, None if mask is None else [mask])
 
     def _masked(self, batch: rl.Observation, masks: Any) -> rl.Observation:
+        if masks is None and self.spec.masked and self.spec.observes_mask:
+            masks = self.spec.observed_mask(batch)
         if masks is None and self.spec.masked:
             raise UserError(
-                "This policy learned with --action-masks, and knows nothing of forbidden actions.\n"
+                "This policy learned with action masks, and knows nothing of forbidden actions.\n"
                 "Give the game's mask too, as mask=."
             )
         if masks is None:
@@ -103,8 +105,8 @@ class Policy:
         self.actor.agent.check_takes_masks()
         if (len(masks),) != self.spec.batch_shape(batch):
             raise UserError("A batch needs a mask for each of its observations.")
-        rows = [checked_mask(mask, self.spec.actions.choices) for mask in masks]
-        return self.spec.with_mask(batch, np.array(rows))
+        rows = checked_masks(list(map(mask_row, masks)), self.spec.actions.choices)
+        return self.spec.with_mask(batch, rows)
 
     def _stacked(self, observations: Any) -> rl.Observation:
         if isinstance(observations, list):

@@ -18,8 +18,9 @@ from rlcli.runs.parts import Parts, check_stored, settings_of
 from rlcli.settings.common import Settings
 from rlcli.settings.fields import as_flag_value
 from rlcli.settings.layers import as_list
+from rlcli.system.paths import home
 from rlcli.training.config import resolve
-from rlcli.training.plan import plan_of
+from rlcli.training.memory import check_memory
 
 POLL_SECONDS = 0.25
 State = Literal["running", "failed", "waiting", "interrupted", "finished", "skipped"]
@@ -53,7 +54,7 @@ class Schedule(NamedTuple):
     @classmethod
     def read(cls, path: Path, out: Path | None, *, here: bool) -> Self:
         """Check every run, and change no file. Runs that train `here` must fit this machine."""
-        grid, out = read_grid(path), out or folder.RUNS / path.stem
+        grid, out = read_grid(path), out or home() / folder.RUNS / path.stem
         with file_access(f"use {out} for the experiment"):
             if out.is_file() or (out / folder.CONFIG).exists():
                 raise UserError(f"{out} is a file, or a run of its own.\nChoose another --out.")
@@ -98,25 +99,28 @@ def _as_stored(values: Mapping[str, Any], received: UntrustedRun) -> dict[str, A
             f"{cause}\nThe file lies in the run {received.folders[-1]}, and so is read as that "
             "run is. If you trust it, move it out of there."
         ) from error
-    return migrations.settings(values, find_agent(str(values["agent"])).settings.model_fields)
+    return migrations.renamed(values, find_agent(str(values["agent"])).settings.model_fields)
 
 
 def _jobs_of(point: GridPoint, seeds: int, out: Path, here: bool) -> Iterator[Job]:
     values = point.values
-    resolved = resolve(str(values["agent"]), values)
+    begun = next((out / point.folder_name).glob(f"seed-*/{folder.RECORD}"), None)
+    kept = migrations.earlier_defaults(folder.stored_settings(begun.parent)) if begun else {}
+    resolved = resolve(str(values["agent"]), kept | dict(values))
     settings = resolved.settings
     numbers = range(settings.seed, settings.seed + seeds)
     homes = {seed: folder.of_seed(out / point.folder_name, seed) for seed in numbers}
     to_train = not all(map(folder.has_finished, homes.values()))
-    room = plan_of(resolved, None, None, here=here and to_train).room
+    agent = resolved.agent()
+    room = check_memory(resolved, agent) if here and to_train else 1
     overrides = {key: values[key] for key in PARTS if key in values}
     overrides |= {key: as_list(values.get(key, [])) for key in ("wrappers", "callbacks")}
     # As the run stores them, such as [84, 84] for 84.
     given = {key.partition(".")[0] for key in values["game_args"]}
     overrides["game_args"] = {k: v for k, v in settings.game_args.items() if k in given}
-    for seed, home in homes.items():
+    for seed, place in homes.items():
         label = point.label or part_label(settings.agent)
-        yield Job(label, home, settings.changed(seed=seed), overrides, room)
+        yield Job(label, place, settings.changed(seed=seed), overrides, room)
 
 
 def _check_folder(job: Job, path: Path) -> None:

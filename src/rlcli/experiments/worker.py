@@ -27,6 +27,7 @@ from rlcli.errors import UserError, file_access, require_extra
 from rlcli.runs import folder
 from rlcli.runs.folder import OUTPUT
 from rlcli.system import process
+from rlcli.system.paths import at_home, home
 from rlcli.system.process import SHARE_GPUS, own_cores
 from rlcli.system.signals import give_up_after
 
@@ -65,7 +66,7 @@ class Processes:
     def _train(self, run: Path, overrides: Mapping[str, Any]) -> None:
         cores, gpu = self.free.get()
         try:
-            run_worker(run, overrides, Path.cwd(), gpu, cores, self.stop, self.worker)
+            run_worker(run, overrides, home(), gpu, cores, self.stop, self.worker)
         finally:
             self.free.put((cores, gpu))
 
@@ -159,7 +160,7 @@ class Cluster:
         )
 
     def submit(self, run: Path, overrides: Mapping[str, Any]) -> Future[None]:
-        task = self.task.remote(run, overrides, Path.cwd(), self.visible_gpus, module=self.worker)
+        task = self.task.remote(run, overrides, home(), self.visible_gpus, module=self.worker)
         self.tasks.append(task)
         return self.tasks[-1].future()
 
@@ -198,7 +199,8 @@ def serve(work: Callable[[Path, dict[str, Any]], None]) -> None:
     process.tune()
     Thread(target=_stop_when_input_ends, daemon=True).start()
     try:
-        work(Path(sys.argv[2]), json.loads(sys.argv[1]))
+        with at_home():
+            work(Path(sys.argv[2]).absolute(), json.loads(sys.argv[1]))
     except UserError as error:
         sys.exit(str(error))
 

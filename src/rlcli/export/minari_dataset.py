@@ -25,10 +25,9 @@ from rlcli import __version__
 from rlcli.errors import UserError, file_access
 from rlcli.evaluation.evaluation import Evaluation
 from rlcli.evaluation.evaluator import ENDLESS_STEPS
-from rlcli.evaluation.host import Moment
 from rlcli.games.adapters.gym import GymGame
 from rlcli.games.registry import Registration
-from rlcli.rollout.episodes import Episode
+from rlcli.rollout.episodes import Episode, Scene
 from rlcli.runs.durable import saving
 from rlcli.runs.sharing import shareable, shareable_protocol
 from rlcli.spaces.observations import LEAVES, named_spaces
@@ -62,9 +61,9 @@ def record(evaluation: Evaluation, name: str, on_episode: Callable[[], object]) 
         if not isinstance(space, (*LEAVES, Text)):
             raise UserError(f"Minari cannot store {part}, which is a {type(space).__name__}.")
     episodes: list[Episode] = []
-    with saving(folder) as draft, closing(evaluation.moments()) as moments:
+    with saving(folder) as draft, closing(evaluation.scenes(for_screen=False)) as scenes:
         storage = _new_storage(evaluation, name, draft)
-        for _, group in groupby(moments, attrgetter("number")):
+        for _, group in groupby(scenes, attrgetter("number")):
             steps = list(group)
             episodes.append(steps[-1].episode)
             _add(storage, _buffer(evaluation, steps))
@@ -119,7 +118,7 @@ def _description(evaluation: Evaluation) -> str:
 def _registration(evaluation: Evaluation) -> Registration | None:
     """Return what makes the game for `recover_environment`, if Gymnasium alone can make it."""
     game, cap = evaluation.policy.game, evaluation.max_steps
-    if isinstance(game, GymGame) and game.is_registered and not game.wrappers:
+    if type(game) is GymGame and game.is_registered and not (game.wrappers or game.normalisers):
         args = {**game.registration.kwargs, **game.make_args}
         args.pop("max_episode_steps", None)
         limit = game.max_steps if cap == ENDLESS_STEPS else cap
@@ -129,14 +128,14 @@ def _registration(evaluation: Evaluation) -> Registration | None:
     return None
 
 
-def _buffer(evaluation: Evaluation, steps: Sequence[Moment]) -> EpisodeBuffer:
+def _buffer(evaluation: Evaluation, steps: Sequence[Scene]) -> EpisodeBuffer:
     spec, last = evaluation.policy.spec, steps[-1]
     observations = [*(step.observation for step in steps), last.next_observation]
     actions = [spec.actions.to_env(step.decision.action) for step in steps]
     goes_on = [False] * (len(steps) - 1)
     is_at_limit = len(steps) == evaluation.max_steps
     return EpisodeBuffer(
-        seed=evaluation.seeds[last.number - 1],
+        seed=None if evaluation.policy.game.resets_itself else evaluation.seeds[last.number - 1],
         observations=_stacked(spec.observation_space, observations),
         actions=_stacked(spec.action_space, actions),
         rewards=[step.reward for step in steps],

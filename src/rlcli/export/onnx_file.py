@@ -11,13 +11,14 @@ import onnxruntime
 
 from rlcli.errors import UserError
 from rlcli.evaluation.evaluation import Evaluation
-from rlcli.evaluation.host import Moment
 from rlcli.evaluation.loading import SavedPolicy
 from rlcli.evaluation.policy import Policy
 from rlcli.evaluation.settings import PlaySettings
 from rlcli.export import policy_model as model
+from rlcli.rollout.episodes import Scene
 from rlcli.runs.durable import saving
 from rlcli.spaces.actions import BoxActions
+from rlcli.spaces.masks import mask_of
 from rlcli.spaces.observations import map_parts, observed_spaces
 
 CHECKED_STEPS, BATCH_SIZE = 500, 50
@@ -54,17 +55,17 @@ def _check(session: onnxruntime.InferenceSession, evaluation: Evaluation) -> int
     """Have the policy play, and ask the model at each step. Return the number of steps."""
     policy, steps = evaluation.policy, 0
     state = first_state = model.initial_state(policy)
-    with closing(evaluation.moments()) as moments:
-        while steps < CHECKED_STEPS and (batch := list(islice(moments, BATCH_SIZE))):
+    with closing(evaluation.scenes(for_screen=False)) as scenes:
+        while steps < CHECKED_STEPS and (batch := list(islice(scenes, BATCH_SIZE))):
             rows = []
-            for moment in batch:
-                rows.append(_inputs(policy, moment) | {model.STATE: state})
-                state = first_state if moment.over else model.as_state(moment.decision.carry)
+            for scene in batch:
+                rows.append(_inputs(policy, scene) | {model.STATE: state})
+                state = first_state if scene.over else model.as_state(scene.decision.carry)
             feed = {x.name: np.stack([row[x.name] for row in rows]) for x in session.get_inputs()}
-            for moment, *outputs in zip(batch, *session.run(None, feed), strict=True):
+            for scene, *outputs in zip(batch, *session.run(None, feed), strict=True):
                 steps += 1
-                if not _agrees(policy, moment, *outputs):
-                    wanted = policy.spec.actions.to_env(moment.decision.action)
+                if not _agrees(policy, scene, *outputs):
+                    wanted = policy.spec.actions.to_env(scene.decision.action)
                     raise UserError(
                         f"The ONNX model differs from the policy at step {steps} of its check: "
                         f"it takes {outputs[0]}, and the policy {wanted}. Nothing was written.\n"
@@ -73,16 +74,17 @@ def _check(session: onnxruntime.InferenceSession, evaluation: Evaluation) -> int
     return steps
 
 
-def _inputs(policy: Policy, moment: Moment) -> dict[str, Any]:
+def _inputs(policy: Policy, scene: Scene) -> dict[str, Any]:
     space = policy.spec.observation_space
-    parts = map_parts(lambda leaf, x: np.asarray(x, leaf.dtype), space, moment.observation)
+    parts = map_parts(lambda leaf, x: np.asarray(x, leaf.dtype), space, scene.observation)
     named = zip(observed_spaces(space), jax.tree.leaves(parts), strict=True)
-    return dict(named) | {model.MASK: moment.mask}
+    mask = scene.inputs and mask_of(scene.inputs[0])
+    return dict(named) | {model.MASK: None if mask is None else mask[0]}
 
 
-def _agrees(policy: Policy, moment: Moment, action: np.ndarray, next_state: Any = None) -> bool:
+def _agrees(policy: Policy, scene: Scene, action: np.ndarray, next_state: Any = None) -> bool:
     """Return whether they differ by rounding alone, which may break a tie the other way."""
-    decision, actions = moment.decision, policy.spec.actions
+    decision, actions = scene.decision, policy.spec.actions
     if next_state is not None:
         wanted_state = model.as_state(decision.carry)
         if not np.allclose(next_state, wanted_state, rtol=TOLERANCE, atol=TOLERANCE):

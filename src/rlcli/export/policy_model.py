@@ -42,7 +42,7 @@ def policy_model(evaluation: Evaluation) -> onnx.ModelProto:
     with jax.enable_x64():  # the network has 32 bits, and the action space may have 64
         example = np.zeros(spec.actions.zeros().shape, "f4" if spec.actions.continuous else "i8")
         (action,) = translate(spec.actions.to_env, [example], [cast(action, example.dtype)])
-    inputs = [*parts.values(), *[mask] * spec.masked]
+    inputs = [*parts.values(), *[mask] * (spec.masked and not spec.observes_mask)]
     outputs = [_output(ACTION, action, spec.action_space.dtype, spec.action_space.shape)]
     metadata = _metadata(evaluation)
     if state.tensor in needed_for(action):  # exploration noise is a state that no action needs
@@ -74,7 +74,9 @@ def _decide(policy: Policy, *arrays: jax.Array) -> tuple[jax.Array, jax.Array]:
 
     leaves = map(as_batch, parts, observed_spaces(spec.observation_space).values())
     batch = jax.tree.unflatten(jax.tree.structure(spec.parts), leaves)
-    batch = spec.with_mask(batch, mask[None] if spec.masked else None)
+    if spec.masked:
+        masks = spec.observed_mask(batch) != 0 if spec.observes_mask else mask[None]
+        batch = spec.with_mask(batch, masks)
     carry, zero = ravel_pytree(policy.actor.agent.initial_carry(1))[1](state), jnp.zeros(1, "u4")
     decision = policy.actor.decide_traced(policy.weights, batch, carry, zero, zero, EvalMode())
     return decision.action[0], ravel_pytree(decision.carry)[0]

@@ -1,4 +1,4 @@
-"""Environments that step together, as training drives them."""
+"""The protocol of a batch of environments that is stepped from Python."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
@@ -10,31 +10,37 @@ from jaxtyping import Bool, Float, Shaped
 from rlcli.spaces.spec import Observation
 
 Env = gymnasium.Env[Any, Any]
+Rows = Bool[np.ndarray, "env"]
 LOST_LIFE = "rlcli.lost_life"  # in `info`, where no value follows though the episode goes on
 
 
 class Steps(NamedTuple):
-    """One step of each environment. `metrics` are those of its episode so far, or NaN.
+    """One step of each environment. `observation` is what it led to, even at an ending.
 
-    `discount` is 0 where no value follows, after a termination or a lost life, and else 1. `infos`
-    are packed, and only hindsight replay asks for them.
+    `discount` is 0 where no value follows, after a termination or a lost life, and else 1.
+    `metrics` are those of the episode so far, or NaN. Most batches leave the rest at None.
     """
 
     observation: Observation
     reward: Float[np.ndarray, "env"]
-    terminated: Bool[np.ndarray, "env"]
-    truncated: Bool[np.ndarray, "env"]
+    terminated: Rows
+    truncated: Rows
     discount: Float[np.ndarray, "env"]
     metrics: Mapping[str, Float[np.ndarray, "env"]]
-    infos: Shaped[np.ndarray, "env"] | None = None
+    valid: Rows | None = None  # false for a row that took no step, or only an autoreset's filler
+    paid: Float[np.ndarray, "env"] | None = None  # by the game, if wrappers have shaped `reward`
+    infos: Shaped[np.ndarray, "env"] | None = None  # packed, for hindsight replay
+
+    @property
+    def score(self) -> Float[np.ndarray, "env"]:
+        """What the step adds to each episode's score."""
+        return self.reward if self.paid is None else self.paid
 
 
 class Envs(Protocol):
-    """Environments that step together and never reset themselves. Callers own what they get."""
+    """Environments that step together. Callers own what they get."""
 
-    def reset(
-        self, which: Bool[np.ndarray, "env"], seeds: Sequence[int] | None = None
-    ) -> Observation:
+    def reset(self, which: Rows, seeds: Sequence[int] | None = None) -> Observation:
         """Start new episodes in `which`, with a seed for each of those; observe them all."""
 
     def step(self, actions: Shaped[np.ndarray, "env *action"]) -> Steps:
@@ -44,10 +50,24 @@ class Envs(Protocol):
 
 
 class SavableEnvs(Envs, Protocol):
-    """Environments whose episodes can be brought back when a run resumes."""
+    """The environments of training, whose episodes can be brought back when a run resumes."""
 
     def snapshot(self) -> dict[str, Any]:
         """Return what `restore` needs, as JSON."""
 
     def restore(self, saved: Mapping[str, Any]) -> Observation | None:
         """Bring fresh environments to where those were. Return None if they did not get there."""
+
+
+class TestEnvs(Envs, Protocol):
+    """The environments of evaluation. Unless they reset themselves, some rows may stand idle."""
+
+    copies: dict[int, Any]
+
+    def step(self, actions: Shaped[np.ndarray, "env *action"], which: Rows | None = None) -> Steps:
+        """Step only the rows in `which`."""
+
+    def given(self, row: int) -> tuple[Any, Mapping[str, Any]]:
+        """Return a copy of a row's last observation as the game gave it, and its `info`."""
+
+    def render(self, row: int) -> np.ndarray: ...

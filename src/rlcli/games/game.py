@@ -1,24 +1,29 @@
 """What the rest of rlcli knows of a game. This is public, as `rlcli.Game`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, ClassVar
 
 import gymnasium
+import numpy as np
 
+from rlcli import plugins
 from rlcli.errors import UserError
-from rlcli.games import masks
 from rlcli.games.action_log import ActionLog
-from rlcli.games.batch import Env, SavableEnvs
-from rlcli.games.compiled import CompiledGame
-from rlcli.games.gym_envs import CheckedEnv, GymEnvs
+from rlcli.games.batch import Env, SavableEnvs, TestEnvs
+from rlcli.games.compiled import CompiledEnvs
+from rlcli.games.copies import Copies, Copy
+from rlcli.games.global_random import OwnGenerators
+from rlcli.games.reader import MASK_SOURCES, Reader
 from rlcli.games.workers import Workers
 from rlcli.plugins.trust import UntrustedRun
 from rlcli.settings.fields import Model
 from rlcli.settings.network import Images
 from rlcli.spaces.spec import EnvSpec
+
+TEST_ROWS = 8
 
 
 class Game(ABC):
@@ -29,6 +34,7 @@ class Game(ABC):
     """
 
     name: str
+    remake: Callable[[], "Game"]  # what a worker calls, to build the game from its name
     observation_space: gymnasium.Space[Any]
     action_space: gymnasium.Space[Any]
     args: Mapping[str, Any] = {}  # every game argument, defaults included, as the run stores them
@@ -41,9 +47,12 @@ class Game(ABC):
     renders: bool = False
     offers_mask: bool = False  # whether its environments tell which actions are allowed
     thread_safe: bool = False  # whether its environments may run in threads, side by side
-    interleaves: bool = True  # whether they may take turns, and each still follow its own seed
-    reproducible: bool = False  # whether rlcli's versions fix its episodes, so scores may be cached
-    compiled: CompiledGame | None = None  # its version in JAX
+    resets_itself: bool = False  # whether its batch does, and so takes a seed only as a whole
+    has_fillers: bool = False  # whether that batch has rows that are not valid
+    uses_random: bool = True  # whether its code may draw from Python's global generator
+    normalisers: Collection[str] = ()  # what its wrappers would: "observation", "reward"
+    constants: Mapping[tuple[Any, ...], Any] = {}  # the parts of an observation that are left out
+    compiled: CompiledEnvs | None = None  # its version in JAX
     sources: Mapping[str, int] = {}  # digests of its environments' code, if that is the user's
     simulator: str | None = None  # "mujoco", for which presets have a table
 
@@ -64,8 +73,50 @@ class Game(ABC):
 
         A game with threads of its own leaves `busy_cores` to the learner.
         """
-        envs = Workers(self._make_group, count, workers) if workers else self._make_group(count)
-        return ActionLog(envs, count, period=0)
+        seeds = np.random.randint(2**31, size=count).tolist()  # for what they draw as they are made
+        if not workers:
+            return ActionLog(self.copies(seeds).made(), count, period=0)
+        recipe = partial(
+            _copies_in_worker, self.remake, self.spec, self.metric_keys, self.constants
+        )
+        return ActionLog(Workers(recipe, seeds, workers), count, period=0)
+
+    def make_test_envs(self, count: int, seed: int, render_mode: str | None = None) -> TestEnvs:
+        """Make the environments of evaluation."""
+        return self.copies([seed] * count, render_mode, overlapping=self.thread_safe)
+
+    def test_rows(self, training_envs: int) -> int:
+        """Return the size of evaluation's batch. It is fixed, so that sums always round alike.
+
+        A game that may keep something from one episode to the next plays them all on one copy.
+        """
+        return TEST_ROWS if self.follows_seed else 1
+
+    def copies(
+        self, seeds: Sequence[int], render_mode: str | None = None, *, overlapping: bool = False
+    ) -> Copies:
+        """Return a batch of `make_env`'s environments, with a row for each seed."""
+        step_each = self.step_each if overlapping else None
+        make_env = partial(self.make_env, render_mode) if render_mode else self.make_env
+        return Copies(
+            lambda row: self.copy(make_env, seeds[row]), self.reader(len(seeds)), step_each
+        )
+
+    def copy(self, make_env: Callable[[], Any], seed: int) -> Copy:
+        own = None if self.follows_seed else OwnGenerators(seed, with_random=self.uses_random)
+        return Copy(make_env, own, plugins.short(self.name))
+
+    def reader(self, count: int) -> Reader:
+        return Reader(plugins.short(self.name), self.spec, count, self.metric_keys, self.constants)
+
+    @property
+    def follows_seed(self) -> bool:
+        """Whether each episode is known to depend on nothing but its seed and its actions."""
+        return self.thread_safe
+
+    @cached_property
+    def metric_keys(self) -> Sequence[str]:
+        return self.metric_names
 
     def step_each(self, envs: Sequence[Env], actions: Sequence[Any]) -> Iterable[tuple[Any, ...]]:
         """Step environments from `make_env`, and yield what each returns. They may overlap."""
@@ -75,13 +126,17 @@ class Game(ABC):
     def spec(self) -> EnvSpec:
         return EnvSpec(self.observation_space, self.action_space, self.frames)
 
+    @property
+    def has_mask(self) -> bool:
+        return self.offers_mask or self.spec.observes_mask
+
     def observe_as(self, *, images: Images, masked: bool) -> None:
         """Take up the settings `images` and `action_masks`, before any environment is played."""
         if masked and self.spec.actions.continuous:
             raise UserError(f"--action-masks needs discrete actions, not {self.action_space}.")
-        if masked and not self.offers_mask:
+        if masked and not self.has_mask:
             raise UserError(
-                f"{self.name} has no action mask.\n--action-masks needs {masks.SOURCES}."
+                f"{self.name} has no action mask.\n--action-masks needs {MASK_SOURCES}."
             )
         self.spec = self.spec.under(images=images, masked=masked)
         self.compiled = self.compiled and self.compiled._replace(spec=self.spec)
@@ -111,8 +166,10 @@ class Game(ABC):
     def use_copies(self, runs: Sequence[Path], changed: Collection[str]) -> None:  # noqa: B027
         """Read what these runs keep of the game's files, unless its argument was `changed`."""
 
-    def _checked_env(self) -> CheckedEnv:
-        return CheckedEnv(self.make_env(), self.name, self.metric_names)
 
-    def _make_group(self, count: int) -> GymEnvs:
-        return GymEnvs(self._checked_env, self.spec, count)
+def _copies_in_worker(
+    remake: Callable[[], Game], spec: EnvSpec, keys: Sequence[str], constants: Any, seeds: list[int]
+) -> Copies:
+    game = remake()
+    game.spec, game.metric_keys, game.constants = spec, keys, constants
+    return game.copies(seeds).made()

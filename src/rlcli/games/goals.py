@@ -2,9 +2,8 @@
 
 import threading
 from collections.abc import Callable, Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from functools import partial
-from itertools import islice, pairwise
 from typing import Any
 
 import jax
@@ -16,12 +15,9 @@ from jaxtyping import Array
 from rlcli import rl
 from rlcli.errors import UserError
 from rlcli.games.game import Game
-from rlcli.games.global_random import seeded_globals
 from rlcli.games.goal_rules import GoalRules, Rule
-from rlcli.games.gym_envs import CheckedEnv
 from rlcli.games.infos import UNKNOWN, Info, InfoLog, NotKeptError, unpack
 from rlcli.games.jax_game import JaxEnv, JaxGame
-from rlcli.games.random_play import random_play
 from rlcli.spaces.goals import ACHIEVED, DESIRED, GoalSteps, has_goals
 
 CHECKED_STEPS = 200  # before the run, which then checks each of its own
@@ -29,8 +25,13 @@ CHECKED_STEPS = 200  # before the run, which then checks each of its own
 ROUNDED_STEPS, ROUNDED_SHARE = 2, 1e-4
 
 
-def goals_of(game: Game) -> GoalRules:
-    """Return what hindsight needs. Raise `UserError` if the game cannot give it."""
+def goals_of(game: Game, play: Callable[[int], Any]) -> GoalRules:
+    """Return what hindsight needs, or raise `UserError`. `play` collects so many random steps."""
+    if game.resets_itself:
+        raise UserError(
+            f"--hindsight needs each step's own info, and {game.name} is a vector environment.\n"
+            "Give rlcli one environment."
+        )
     space = game.observation_space
     if not has_goals(space):
         raise UserError(
@@ -44,7 +45,8 @@ def goals_of(game: Game) -> GoalRules:
             f"--hindsight puts an {ACHIEVED} in the place of the {DESIRED}, and {game.name} has "
             f"{space[ACHIEVED]} and {space[DESIRED]}.\nMake each one array, of the same space."
         )
-    played = _random_steps(game)
+    game.spec.keeps_infos = True
+    played = play(CHECKED_STEPS)
     env = game.make_env()
     rules: GoalRules
     if isinstance(inner := env.unwrapped, JaxEnv) and hasattr(inner.game, "compute_reward"):
@@ -56,7 +58,7 @@ def goals_of(game: Game) -> GoalRules:
             f"--hindsight needs the method compute_reward, which {game.name} lacks.\n"
             f"Add compute_reward({ACHIEVED}, {DESIRED}, info), for batches of goals."
         )
-    rules.try_on(*played)
+    rules.try_on(played.rollout, [steps.infos[0] for steps in played.steps])
     return rules
 
 
@@ -184,22 +186,6 @@ class JaxRules(GoalRules):
         known, metrics = info
         outcome = self._apply(achieved, desired, metrics)
         return jax.tree.map(lambda x: jnp.where(known, x, jnp.nan), outcome) if metrics else outcome
-
-
-def _random_steps(game: Game) -> tuple[rl.Rollout, list[bytes]]:
-    """Return the observations and the rewards of some steps, with their packed infos."""
-    with seeded_globals(0), closing(game.make_env()) as made:
-        env = made if isinstance(made, CheckedEnv) else CheckedEnv(made, game.name, ())
-        env.keeps_info = True
-        play = islice(random_play(env, game.spec, seed=0), CHECKED_STEPS + 1)
-        steps, packed = zip(*((step, env.packed_info) for step in play), strict=True)
-    rows = [
-        (before.following, np.float32(step.reward), step.observation)
-        for before, step in pairwise(steps)
-    ]
-    seen, reward, led_to = jax.tree.map(lambda *column: np.array(column), *rows)
-    unused: Any = None
-    return rl.Rollout(seen, unused, reward, unused, unused, unused, led_to), list(packed[1:])
 
 
 def _with_goals(rollout: rl.Rollout, flat: GoalSteps) -> rl.Rollout:

@@ -1,5 +1,6 @@
-"""Steps' `info` as bytes, for hindsight replay: to send between processes, to keep and to save."""
+"""A game's plain data as bytes, to send and to save: above all `info`, for hindsight replay."""
 
+import base64
 import functools
 from collections import UserDict
 from collections.abc import Mapping, Sequence
@@ -96,6 +97,20 @@ def pack(value: Any) -> bytes:
 
 def unpack(packed: bytes) -> Any:
     return msgpack.unpackb(packed, ext_hook=_unpacked, strict_map_key=False)
+
+
+def as_text(value: Any) -> str:
+    return base64.b64encode(pack(value)).decode()
+
+
+def from_text(text: str) -> Any:
+    return unpack(base64.b64decode(text))
+
+
+def is_plain(value: Any) -> bool:
+    """Return whether `pack` leaves nothing out."""
+    leaves = jax.tree.leaves(unpack(pack(value)), is_leaf=lambda x: isinstance(x, LeftOut))
+    return not any(isinstance(leaf, LeftOut) for leaf in leaves)
 
 
 def _packable(value: Any) -> Any:

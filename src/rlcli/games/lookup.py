@@ -5,25 +5,28 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import replace
+from functools import partial
 from inspect import Parameter, signature
 from typing import Any, NamedTuple
 
 import gymnasium
+from gymnasium.vector import VectorEnv, VectorWrapper
 
 from rlcli import plugins
 from rlcli.errors import UserError, unknown
 from rlcli.games import registry
 from rlcli.games.adapters import atari, gymnax, pgx
 from rlcli.games.adapters.gym import GymGame, WrappedGame
+from rlcli.games.adapters.vector import VectorGame
 from rlcli.games.game import Game
 from rlcli.games.jax_game import JaxGame
 from rlcli.games.registration import BUILT_IN, PLUGGED_IN
-from rlcli.plugins import Plugin
+from rlcli.plugins import Plugin, is_portable
 from rlcli.plugins.importing import canonical, import_user_module
 from rlcli.plugins.tracebacks import user_code
 from rlcli.plugins.trust import UntrustedRun
 
-KINDS = (gymnasium.Env, JaxGame, Game)
+KINDS = (gymnasium.Env, VectorEnv, JaxGame, Game)
 
 
 class FoundGame(NamedTuple):
@@ -36,10 +39,13 @@ class FoundGame(NamedTuple):
     name: str
     title: str
     source: registry.Registration | Plugin
+    given: str | None = None  # the name of a function, which `name` only describes
 
     @property
     def cls(self) -> type[Game]:
-        return self.source.target if isinstance(self.source, Plugin) else GymGame
+        if isinstance(self.source, Plugin):
+            return self.source.target
+        return GymGame if self.source.entry_point else VectorGame
 
     @property
     def default_args(self) -> Mapping[str, Any]:
@@ -53,10 +59,34 @@ class FoundGame(NamedTuple):
         return tables | self.source.kwargs
 
     def make(
-        self, args: Mapping[str, Any], metrics: Sequence[str] = (), wrappers: Sequence[Plugin] = ()
+        self,
+        args: Mapping[str, Any],
+        metrics: Sequence[str] = (),
+        wrappers: Sequence[Plugin] = (),
+        as_is: bool = False,
+    ) -> Game:
+        game = self._made(args, metrics, wrappers, as_is)
+        if isinstance(game, GymGame):
+            game.describe()
+        # An id that a script registers has no name that holds in another process.
+        is_found_anywhere = plugins.is_name(self.name) or not getattr(game, "is_registered", False)
+        by_name = self.given or (self.name if is_found_anywhere else "<>")
+        names = [each.portable for each in wrappers]
+        game.remake = partial(
+            _remade, by_name if is_portable(by_name) else self, args, names, as_is
+        )
+        return game
+
+    def _made(
+        self,
+        args: Mapping[str, Any],
+        metrics: Sequence[str],
+        wrappers: Sequence[Plugin],
+        as_is: bool,
     ) -> Game:
         if not isinstance(self.source, Plugin):
-            return GymGame(self.name, self.source, args, metrics, wrappers)
+            cls = GymGame if self.source.entry_point else VectorGame
+            return cls(self.name, self.source, args, metrics, wrappers, as_is)
         if metrics:
             raise UserError(
                 f"--metrics is for Gymnasium's games.\n{self.name}'s own are always logged."
@@ -66,7 +96,13 @@ class FoundGame(NamedTuple):
         with user_code(self.name, "as it was made"):
             game = self.source(args)
         game.name = self.name
-        return WrappedGame(game, wrappers) if wrappers else game
+        return WrappedGame(game, wrappers, as_is) if wrappers else game
+
+
+def _remade(game: Any, args: Mapping[str, Any], wrappers: Sequence[Any], as_is: bool) -> Game:
+    """Build a game in a worker, from names wherever it has them."""
+    found = find_game(game) if isinstance(game, str) else game
+    return found._made(args, (), find_wrappers(wrappers), as_is)
 
 
 def find_game(given: Any, received: UntrustedRun | None = None) -> FoundGame:
@@ -74,10 +110,10 @@ def find_game(given: Any, received: UntrustedRun | None = None) -> FoundGame:
     if isinstance(given, gymnasium.Env):
         name = f"<{type(given.unwrapped).__name__}>"
         return _own(Plugin(name, lambda: deepcopy(given)))
-    if isinstance(given, gymnasium.vector.VectorEnv):
+    if isinstance(given, VectorEnv):
         raise UserError(
-            "The game is a vector environment, and rlcli makes its own.\n"
-            "Give one environment, or a function that makes one, and their number as --envs."
+            "The game is one vector environment, and training and validation each need their own.\n"
+            "Give its class, or a function that takes num_envs."
         )
     if not isinstance(given, str):
         return _own(plugins.load(given, "game"))
@@ -112,7 +148,7 @@ def find_wrappers(given: Sequence[Any], received: UntrustedRun | None = None) ->
     wrappers = [plugins.load(each, "wrapper", received) for each in given]
     for each in wrappers:
         is_function = callable(each.target) and not isinstance(each.target, type)
-        if not (is_function or each.is_class_of(gymnasium.Wrapper)):
+        if not (is_function or each.is_class_of((gymnasium.Wrapper, VectorWrapper))):
             raise UserError(f"The wrapper {each.name} is not a subclass of gymnasium.Wrapper.")
     return wrappers
 
@@ -153,4 +189,4 @@ def _own(plugin: Plugin) -> FoundGame:
     if not name.endswith((")", ">")) and registry.find(name.rpartition(":")[2]):
         name += "()"  # so that it is not later taken for the id of that name
     source = plugin if plugin.is_class_of(Game) else registry.registration_of(plugin)
-    return FoundGame(name, name, source)
+    return FoundGame(name, name, source, plugin.given if name.startswith("<") else None)

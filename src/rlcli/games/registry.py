@@ -3,7 +3,7 @@
 import inspect
 import re
 import warnings
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -11,9 +11,9 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec as Registration
 from gymnasium.envs.registration import load_env_creator
 from gymnasium.error import DependencyNotInstalled
+from gymnasium.vector import VectorEnv
 
 from rlcli.errors import UserError
-from rlcli.games.batch import Env
 from rlcli.games.jax_game import JaxGame
 from rlcli.plugins import Plugin
 from rlcli.plugins.importing import missing_module
@@ -50,35 +50,48 @@ def registration_of(plugin: Plugin) -> Registration:
     if plugin.is_class_of(JaxGame):
         plugin = plugin._replace(target=plugin.target.as_env)
 
-    def make(render_mode: str | None = None, **args: Any) -> Env:
-        takes_mode = "render_mode" in inspect.signature(plugin.target).parameters
+    is_batch = plugin.is_class_of(VectorEnv) or (
+        not plugin.is_class_of(gymnasium.Env) and "num_envs" in _parameters(plugin.target)
+    )
+
+    def make(render_mode: str | None = None, **args: Any) -> Any:
+        takes_mode = "render_mode" in _parameters(plugin.target)
         env = plugin(**args, **({"render_mode": render_mode} if render_mode and takes_mode else {}))
-        if not isinstance(env, gymnasium.Env):
-            raise UserError(f"The game {plugin.name} must return a gymnasium.Env, not {env!r}.")
+        if not isinstance(env, VectorEnv if is_batch else gymnasium.Env):
+            raise UserError(
+                f"The game {plugin.name} must return a gymnasium.Env or, if it takes num_envs, a "
+                f"gymnasium.vector.VectorEnv, not {env!r}."
+            )
         if render_mode and not takes_mode:
             env.unwrapped.render_mode = render_mode
         return env
 
     vars(make)["maker"] = plugin.target
-    return Registration(
-        re.sub(r"\W", "", re.split(r"[:.]", plugin.name.partition("(")[0])[-1]), make
-    )
+    name = re.sub(r"\W", "", re.split(r"[:.]", plugin.name.partition("(")[0])[-1])
+    return Registration(name, vector_entry_point=make) if is_batch else Registration(name, make)
 
 
 def maker_of(registration: Registration) -> Any:
     """Return the class or function that makes the game, or None. `make` tells what is wrong."""
-    maker: Any = registration.entry_point
+    maker: Any = registration.entry_point or registration.vector_entry_point
     with suppress(*FAULTS):
         return load_env_creator(maker) if isinstance(maker, str) else getattr(maker, "maker", maker)
     return None
 
 
-def make(registration: Registration, args: Mapping[str, Any]) -> Env:
-    """Make an environment. Gymnasium's checker is left out: rlcli refuses what matters itself."""
+def make(registration: Registration, args: Mapping[str, Any], count: int | None = None) -> Any:
+    """Make an environment, or a vector environment of `count`.
+
+    Gymnasium's checker is left out: rlcli refuses what matters itself.
+    """
     name = registration.id
     try:
         with warnings.catch_warnings(action="ignore"):
-            env = gymnasium.make(registration, **{**args, "disable_env_checker": True})
+            env: Any = (
+                gymnasium.make_vec(registration, count, "vector_entry_point", **args)
+                if count
+                else gymnasium.make(registration, **{**args, "disable_env_checker": True})
+            )
     except UserError:
         raise
     except DependencyNotInstalled as error:
@@ -94,13 +107,26 @@ def make(registration: Registration, args: Mapping[str, Any]) -> Env:
                 f"{name} cannot be asked for a picture: its __init__ takes no render_mode.\n"
                 "Add the argument render_mode=None, and keep it as self.render_mode."
             ) from error
+        if count and "unexpected keyword argument 'num_envs'" in str(error):
+            raise UserError(f"{name} must take the size of its batch as num_envs.") from error
         if refused:
             raise UserError(f"{name} has no game argument {refused[0]!r}.") from error
         raise user_traceback(error, name, "as it was made") from error
-    for space in ("observation_space", "action_space"):
+    if count and getattr(env, "num_envs", None) != count:
+        raise UserError(
+            f"{name} was made with num_envs={count}, and its num_envs is "
+            f"{getattr(env, 'num_envs', 'missing')}.\nKeep that argument: --envs sets it."
+        )
+    for space in (f"{'single_' * bool(count)}{kind}_space" for kind in ("observation", "action")):
         if not isinstance(getattr(env, space, None), gymnasium.Space):
             raise UserError(f"{name} has no {space}.\nSet it to one of gymnasium.spaces.")
     return env
+
+
+def _parameters(function: Any) -> Collection[str]:
+    with suppress(TypeError, ValueError):  # not all that is callable tells its signature
+        return inspect.signature(function).parameters
+    return ()
 
 
 def _registrations() -> list[Registration]:

@@ -6,7 +6,11 @@ import signal
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
+from itertools import chain, islice
 from multiprocessing.connection import Connection
+from operator import methodcaller
+from pathlib import Path
+from pickle import PicklingError
 from threading import Thread
 from typing import Any
 from unittest import mock
@@ -14,12 +18,13 @@ from unittest import mock
 import cloudpickle
 import jax
 import numpy as np
-from jaxtyping import Bool, Shaped
+from jaxtyping import Shaped
 
 from rlcli.errors import UserError
-from rlcli.games.batch import Envs, Steps
-from rlcli.games.global_random import seed_globals
+from rlcli.games.batch import Envs, Rows, Steps
+from rlcli.games.copies import one_each
 from rlcli.spaces.spec import Observation
+from rlcli.system.paths import at_home, home
 from rlcli.system.process import SHARE_GPUS, STOP_SIGNALS
 
 CLOSING_SECONDS = 5
@@ -30,15 +35,23 @@ SAFE_PATH = "PYTHONSAFEPATH"
 class Workers:
     """Groups of environments in other processes, which play exactly as one group would."""
 
-    def __init__(self, make_group: Callable[[int], Envs], count: int, workers: int) -> None:
-        self.groups = np.array_split(np.arange(count), min(workers, count))
+    def __init__(
+        self, make_group: Callable[[list[int]], Envs], seeds: list[int], workers: int
+    ) -> None:
+        self.groups = np.array_split(np.arange(len(seeds)), min(workers, len(seeds)))
         self.pipes, self.processes = [], []
+        try:
+            recipe = cloudpickle.dumps(make_group)  # a game that has no name goes as it is
+        except (TypeError, PicklingError) as error:
+            raise UserError(
+                f"The game cannot be sent to a worker: {error}.\n"
+                "Name it and its wrappers as file.py:Name, and each worker builds its own."
+            ) from error
         context = multiprocessing.get_context("spawn")  # JAX is not safe to fork
         for group in self.groups:
             ours, theirs = context.Pipe()
-            recipe = cloudpickle.dumps(make_group)  # an id may be registered with a lambda
-            seed = np.random.randint(2**31)  # the run has seeded this generator
-            process = context.Process(target=_serve, args=(theirs, recipe, len(group), seed))
+            arguments = theirs, home(), recipe, [seeds[row] for row in group]
+            process = context.Process(target=_serve, args=arguments)
             with (
                 _deaf_to_ctrl_c(),
                 mock.patch.dict(os.environ, SHARE_GPUS | {**os.environ, SAFE_PATH: "1"}),
@@ -48,17 +61,28 @@ class Workers:
             self.pipes.append(ours)
             self.processes.append(process)
 
-    def reset(
-        self, which: Bool[np.ndarray, "env"], seeds: Sequence[int] | None = None
-    ) -> Observation:
+    def reset(self, which: Rows, seeds: Sequence[int] | None = None) -> Observation:
         left = iter(seeds or ())
-        return self._ask(
-            ("reset", which[group], seeds and [next(left) for _ in range(which[group].sum())])
-            for group in self.groups
+        calls = (
+            methodcaller("reset", which[rows], seeds and list(islice(left, which[rows].sum())))
+            for rows in self.groups
         )
+        return _joined(self._ask(calls))
 
-    def step(self, actions: Shaped[np.ndarray, "env *action"]) -> Steps:
-        return self._ask(("step", actions[group]) for group in self.groups)
+    def step(self, actions: Shaped[np.ndarray, "env *action"], which: Rows | None = None) -> Steps:
+        calls = (
+            methodcaller("step", actions[rows], None if which is None else which[rows])
+            for rows in self.groups
+        )
+        return _joined(self._ask(calls))
+
+    def call(self, name: str, *args: Any, **kwargs: Any) -> list[Any]:
+        answers = self._ask(methodcaller("call", name, *args, **kwargs) for _ in self.groups)
+        return list(chain(*answers))
+
+    def set_attr(self, name: str, values: Any) -> None:
+        values = one_each(values, sum(map(len, self.groups)))
+        self._ask(methodcaller("set_attr", name, [values[x] for x in rows]) for rows in self.groups)
 
     def close(self) -> None:
         for pipe in self.pipes:
@@ -68,7 +92,7 @@ class Workers:
             process.join(deadline - time.monotonic())
             process.kill()
 
-    def _ask(self, calls: Iterable[tuple[Any, ...]]) -> Any:
+    def _ask(self, calls: Iterable[methodcaller]) -> list[Any]:
         try:
             for pipe, call in zip(self.pipes, calls, strict=True):
                 pipe.send(call)
@@ -85,7 +109,11 @@ class Workers:
         for answer in answers:
             if isinstance(answer, UserError):
                 raise answer
-        return jax.tree.map(lambda *parts: np.concatenate(parts), *answers)
+        return answers
+
+
+def _joined(answers: list[Any]) -> Any:
+    return jax.tree.map(lambda *parts: np.concatenate(parts), *answers)
 
 
 @contextmanager
@@ -107,20 +135,26 @@ def _end_with_parent() -> None:
         os._exit(1)
 
 
-def _serve(pipe: Connection, recipe: bytes, count: int, seed: int) -> None:
+def _serve(pipe: Connection, folder: Path, recipe: bytes, seeds: list[int]) -> None:
     """Answer calls until the other end closes, as it also does when its process is killed."""
     del os.environ[SAFE_PATH]  # the game may start scripts of its own
-    seed_globals(seed)
+    os.chdir(folder)  # where the game's name holds
     Thread(target=_end_with_parent, daemon=True).start()
     for number in STOP_SIGNALS:  # the run decides when to stop
         signal.signal(number, lambda *_: None)
     with suppress(EOFError, OSError):
         try:
-            with closing(cloudpickle.loads(recipe)(count)) as envs:
+            with at_home(), closing(cloudpickle.loads(recipe)(seeds)) as envs:
                 while True:
-                    method, *arguments = pipe.recv()
-                    pipe.send(getattr(envs, method)(*arguments))
+                    pipe.send(_answer(pipe.recv(), envs))
         except UserError as error:
             pipe.send(error)
             while True:
                 pipe.recv()
+
+
+def _answer(call: methodcaller, envs: Envs) -> Any:
+    try:
+        return call(envs)
+    except UserError as error:  # a callback may catch it, and go on
+        return error

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from rlcli.errors import UserError, unknown
 from rlcli.plugins.importing import canonical, import_user_module, remember_named
 from rlcli.plugins.trust import UntrustedError, UntrustedRun
+from rlcli.system.paths import home
 
 NAME = re.compile(r"(?s)(?P<where>.+?):(?P<name>[\w.]+)(?P<arguments>\(.*\))?")
 
@@ -32,6 +33,11 @@ class Plugin(NamedTuple):
     def __call__(self, *first: Any, **more: Any) -> Any:
         return self.target(*first, *self.args, **{**self.kwargs, **more})
 
+    @property
+    def portable(self) -> Any:
+        """Its name, if another process can import that, and else itself."""
+        return name if is_portable(name := self.given or self.name) else self
+
     def is_class_of(self, kind: Any) -> bool:
         return isinstance(self.target, type) and issubclass(self.target, kind)
 
@@ -39,6 +45,11 @@ class Plugin(NamedTuple):
 def is_name(text: str) -> bool:
     """Return whether text names a user's part, and not a built-in one."""
     return ":" in text or text.startswith("<")
+
+
+def is_portable(name: str) -> bool:
+    """Return whether a name holds in another process, as a notebook's class's does not."""
+    return not name.startswith(("<", "__main__:"))
 
 
 def short(name: str) -> str:
@@ -80,7 +91,7 @@ def load(
     class, unless `any_kind` may do; the caller checks its kind before calling it.
     """
     if not isinstance(given, str):
-        return _of_object(given, role)
+        return given if isinstance(given, Plugin) else _of_object(given, role)
     if given.startswith("<"):
         raise UserError(f"The {role} {given} cannot be brought back from a name.")
     if not (match := NAME.fullmatch(given.strip())):
@@ -168,6 +179,6 @@ def _home_of(cls: type) -> str | None:
     path = Path(file).resolve()
     in_package = bool(getattr(module, "__package__", None)) and cls.__module__ != "__main__"
     found_by_name = path.stem == cls.__module__ and (
-        path.parent == Path.cwd() or path.is_relative_to(Path(sys.prefix).resolve())
+        path.parent == home() or path.is_relative_to(Path(sys.prefix).resolve())
     )
     return cls.__module__ if in_package or found_by_name else str(path)

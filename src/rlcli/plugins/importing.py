@@ -13,6 +13,7 @@ from types import ModuleType
 from rlcli.errors import UserError
 from rlcli.plugins.tracebacks import FAULTS, user_traceback
 from rlcli.plugins.trust import UntrustedRun, is_installed, own_folders, remember
+from rlcli.system.paths import home
 
 PACKAGES = {"cv2": "opencv-python", "sklearn": "scikit-learn", "yaml": "pyyaml", "Box2D": "box2d"}
 _under_way: list[str] = []
@@ -24,7 +25,7 @@ def is_file(where: str) -> bool:
 
 def canonical(where: str) -> str:
     """Return a module's name as it is, and a file's path so that it is found from any folder."""
-    return str(Path(where).expanduser().resolve()) if is_file(where) else where
+    return str((home() / Path(where).expanduser()).resolve()) if is_file(where) else where
 
 
 def import_user_module(where: str, received: UntrustedRun | None = None) -> ModuleType:
@@ -81,7 +82,7 @@ def missing_module(user: str, error: ModuleNotFoundError) -> UserError:
 
 
 def _import_name(name: str, received: UntrustedRun | None) -> ModuleType:
-    parts, here = name.split("."), str(Path.cwd())
+    parts, here = name.split("."), str(home())
     if not all(part.replace("-", "_").isidentifier() for part in parts):
         raise UserError(f"{name!r} is not a module's name.\nWrite maze:Name or path/maze.py:Name.")
     if received and "__main__" in parts[1:]:
@@ -106,7 +107,7 @@ def _import_file(where: str, received: UntrustedRun | None) -> ModuleType:
     if getattr(main, "__file__", None) and Path(str(main.__file__)).resolve() == path:
         return main
     if received:
-        received.check(Path(where))
+        received.check(home() / where)
         if str(path) != where:  # a relative one could point at a file that came beside the run
             raise UserError(f"{where} is not the full path that rlcli stores.")
     if not path.is_file():

@@ -1,4 +1,4 @@
-"""Digests of the user's source files, to tell whether they were edited while a run was stopped."""
+"""The user's source files: whether they were edited, and what they import."""
 
 import ast
 import inspect
@@ -8,10 +8,12 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from importlib.machinery import PathFinder
 from importlib.util import resolve_name
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
 VERSIONED = ("rlcli", "gymnasium", "flax", "jax", *sys.stdlib_module_names)
+KNOWN = {*VERSIONED, "numpy", "scipy", "jaxlib", "pygame", "mujoco"}  # none draws from `random`
 
 
 class _Source(NamedTuple):
@@ -26,20 +28,35 @@ class _Source(NamedTuple):
 def source_digests(code: Iterable[Any]) -> dict[str, int]:
     """Return a checksum for the file of each class or function, and for the user's that it uses."""
     digests: dict[str, int] = {}
-    parts = (part for each in code for part in getattr(each, "__mro__", [each]))
-    waiting = list({source for part in parts for source in _find(_module_of(part))})
-    seen = set(waiting)
-    while waiting:
-        source = waiting.pop()
+    for path in (source.path for source in _sources(_modules(code))):
         with suppress(OSError):
-            path = source.path
             name = path.parent.name if path.stem == "__init__" else path.name
             digests[name] = digests.get(name, 0) ^ zlib.crc32(path.read_bytes())
+    return digests
+
+
+def may_use_random(code: Iterable[Any]) -> bool:
+    """Return False if the user's files import neither `random` nor a package that might use it."""
+    modules = _modules(code)
+    own = [source for source in _sources(modules) if not source.is_installed]
+    used = {name.partition(".")[0] for name in chain(modules, *map(_used_by, own))}
+    return "random" in used or bool(used - KNOWN - {x.module.partition(".")[0] for x in own})
+
+
+def _modules(code: Iterable[Any]) -> set[str]:
+    return {_module_of(part) for each in code for part in getattr(each, "__mro__", [each])}
+
+
+def _sources(modules: Iterable[str]) -> set[_Source]:
+    seen = {source for module in modules for source in _find(module)}
+    waiting = list(seen)
+    while waiting:
+        source = waiting.pop()
         for module in () if source.is_installed else _used_by(source):
             found = {each for each in _find(module) if not each.is_installed} - seen
             seen |= found
             waiting += found
-    return digests
+    return seen
 
 
 def _used_by(source: _Source) -> Iterator[str]:

@@ -16,6 +16,7 @@ from typing import Any
 import platformdirs
 
 from rlcli.errors import UserError
+from rlcli.system.paths import home
 
 own_folders: set[Path] = set()  # those that rlcli has put on `sys.path`, for a user's files
 
@@ -85,7 +86,12 @@ def is_installed(module: str, file: Path) -> bool:
     """Return whether Python would find a module's file from any folder, and for any script."""
     root = file.parents[module.count(".") + (file.name.partition(".")[0] == "__init__")]
     script = getattr(sys.modules["__main__"], "__file__", None)
-    at_hand = {Path.cwd(), *own_folders, *([Path(script).resolve().parent] if script else [])}
+    at_hand = {
+        home(),
+        Path.cwd(),
+        *own_folders,
+        *([Path(script).resolve().parent] if script else []),
+    }
     return root.resolve() not in at_hand
 
 

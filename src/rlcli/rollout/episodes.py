@@ -3,14 +3,11 @@
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from statistics import fmean, stdev
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
-import jax
-import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+import numpy as np
 
-from rlcli.games.compiled import CompiledGame
-from rlcli.games.jax_game import EpisodeState
+from rlcli import rl
 
 Statistic = Callable[[list[float]], float]
 
@@ -26,31 +23,37 @@ class Episode(NamedTuple):
     truncated: bool
     metrics: Mapping[str, float | None]
 
+    @classmethod
+    def of(
+        cls, score: Any, length: Any, truncated: Any, metrics: Iterable[tuple[str, Any]]
+    ) -> Self:
+        """Make it of NumPy's numbers. A metric that is not finite was not reported."""
+        known = {name: float(x) if math.isfinite(x) else None for name, x in metrics}
+        return cls(float(score), int(length), bool(truncated), known)
+
     def is_cut_off(self, cap: int, time_limit: int | None) -> bool:
         """Return whether rlcli's `cap` on its steps ended it, and not the game's own limit."""
         return self.truncated and self.length == cap and cap != time_limit
 
 
-class Endings(NamedTuple):
-    """Episodes of a JAX game as they stood after a step. One that went on has a `length` of 0."""
+class Scene(NamedTuple):
+    """One step of the episode with this `number`, counted from 1, for `display` and its like.
 
-    length: Int[Array, "*time env"]
-    score: Float[Array, "*time env"]
-    truncated: Bool[Array, "*time env"]
-    metrics: list[Float[Array, "*time env"]]
+    `episode` is all of it so far, and `inputs` is what the agent decided on, with its carry. The
+    rest is as the game gave it, and a compiled game gives only the picture.
+    """
 
-    @classmethod
-    def of(cls, game: CompiledGame, episodes: EpisodeState) -> Self:
-        length = jnp.where(episodes.terminated | episodes.truncated, episodes.length, 0)
-        return cls(length, episodes.score, episodes.truncated, jax.vmap(game.metrics)(episodes))
-
-    def episode(self, index: int, metric_names: Sequence[str]) -> Episode:
-        values = (metric[index].item() for metric in self.metrics)
-        metrics = zip(metric_names, (x if math.isfinite(x) else None for x in values), strict=True)
-        score, length, truncated = (
-            x[index].item() for x in (self.score, self.length, self.truncated)
-        )
-        return Episode(score, length, truncated, dict(metrics))
+    number: int
+    decision: rl.Decision
+    reward: float
+    episode: Episode
+    over: bool
+    picture: np.ndarray | None = None
+    watched: Mapping[str, float] = {}
+    inputs: tuple[rl.Observation, rl.Carry] | None = None
+    observation: Any = None
+    next_observation: Any = None
+    truncated: bool = False  # the game's own flag, which a step that terminated may have too
 
 
 def mean_score(episodes: Sequence[Episode]) -> float | None:

@@ -1,143 +1,157 @@
-"""Gathers rollouts from environments that are stepped in Python."""
+"""The loop that plays environments from Python: for training, evaluation and checks alike."""
 
-from typing import Any, NamedTuple, cast
+from collections.abc import Callable, Iterator, Sequence
+from itertools import count
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Float, Int
 
 from rlcli import rl
-from rlcli.agents.adapter import AgentAdapter
-from rlcli.errors import diverged
-from rlcli.games.batch import SavableEnvs, Steps
-from rlcli.games.goal_rules import GoalRules
-from rlcli.games.infos import UNKNOWN
+from rlcli.games.batch import Envs, Rows, Steps
 from rlcli.rollout.episodes import Episode
-from rlcli.rollout.seeds import Stream
-from rlcli.runs.states import Snapshot
-from rlcli.system.devices import COMPILER_OPTIONS
 from rlcli.system.process import stepped
 
-UNDER_WAY = ("observation", "carry", "score", "length")  # what is saved of unfinished episodes
+# From observations and carries, with the seed and the step of each row, to a decision.
+Decide = Callable[[rl.Observation, rl.Carry, Any, Any], rl.Decision]
+
+
+class UnderWay(NamedTuple):
+    """The episodes that have not ended."""
+
+    observation: rl.Observation
+    carry: rl.Carry
+    score: Float[np.ndarray, "env"]
+    length: Int[np.ndarray, "env"]
 
 
 class Collected(NamedTuple):
-    """A rollout, the agent's value of each state in it, and each episode with its last step."""
+    """A rollout, with each episode that ended in it after so many of its steps."""
 
     rollout: rl.Rollout
-    values: Float[np.ndarray, "time env"]
     episodes: list[tuple[int, Episode]]
+    steps: list[Steps]  # as the batch gave them
+    values: Float[np.ndarray, "time env"]  # of each state, by the agent
 
 
-class HostCollector:
-    """Plays `rollout_steps` in each of `count` environments at a time."""
+class Turn(NamedTuple):
+    """A step of evaluation. `numbers` are those of the rows' episodes, or -1 where none counts."""
 
-    def __init__(
-        self,
-        agent: AgentAdapter,
-        envs: SavableEnvs,
-        count: int,
-        rollout_steps: int,
-        seed: int,
-        device: Any,
-    ) -> None:
-        self.envs, self.count, self.rollout_steps, self.seed = envs, count, rollout_steps, seed
-        self.observation: rl.Observation = jax.device_get(agent.spec.zero_observation(count))
-        self.carry = self.initial_carry = jax.device_get(agent.initial_carry(count))
-        self.score, self.length = np.zeros(count), np.zeros(count, int)
-        self.step, self.goals = 0, cast(GoalRules | None, agent.spec.goals)
-        if self.goals:
-            self.goals.start(agent.state_shapes, count * rollout_steps)
-        self.lost = False  # whether the episodes under way could not be restored
-        self.hyperparameters = jax.device_put(agent.hyperparameters, device)
-        action_seed = jax.device_put(np.uint32(Stream.ACTIONS.seed(seed)), device)
-        self.key = jax.jit(jax.random.key)(action_seed)
-        self.explore = jax.jit(
-            agent.explore, compiler_options=COMPILER_OPTIONS if device.platform != "cpu" else None
+    before: UnderWay
+    decision: rl.Decision
+    steps: Steps
+    numbers: Int[np.ndarray, "env"]
+    over: Rows
+
+
+class HostLoop:
+    """A batch of `rows` environments with its episodes. `carry` is that of their first step."""
+
+    def __init__(self, envs: Envs, spec: rl.EnvSpec, rows: int, carry: rl.Carry = ()) -> None:
+        self.envs: Any = envs
+        self.all, self.first_carry = np.ones(rows, bool), jax.device_get(carry)
+        blank = spec.zero_observation(rows, xp=np)
+        self.now = UnderWay(blank, self.first_carry, np.zeros(rows), np.zeros(rows, int))
+
+    def reset(self, which: Rows, seeds: Sequence[int] | None = None) -> None:
+        score, length = (np.where(which, 0, each) for each in (self.now.score, self.now.length))
+        observation = self.envs.reset(which, seeds)
+        self.now = UnderWay(observation, self._cleared(self.now.carry, which), score, length)
+
+    def step(self, decision: rl.Decision, *which: Rows) -> tuple[rl.Rollout, Steps]:
+        """Take a step in each row, or in those of `which`. Return it as a row of a rollout.
+
+        A row that is not valid counts for nothing, and is an episode of its own to an agent.
+        """
+        before, action = self.now, np.asarray(decision.action)
+        steps: Steps = self.envs.step(action, *which)
+        stepped.set()
+        carry, truncated = (
+            jax.tree.map(np.asarray, decision.carry),
+            steps.truncated > steps.terminated,
         )
+        discount, taken = steps.discount, 1 if steps.valid is None else steps.valid
+        if steps.valid is not None:
+            carry, truncated = self._cleared(carry, ~steps.valid), truncated | ~steps.valid
+            discount = discount * steps.valid
+        self.now = UnderWay(
+            steps.observation, carry, before.score + steps.score, before.length + taken
+        )
+        outcome = steps.reward.astype(np.float32), steps.terminated, truncated, discount
+        row: Any = before.observation, action, *outcome, steps.observation, before.carry
+        return rl.Rollout(*row, valid=steps.valid, extras=decision.extras), steps  # type: ignore[misc, arg-type]
 
-    def collect(self, weights: rl.Weights) -> Collected:
-        transitions, values, infos, episodes = [], [], list[bytes](), []
-        if not self.step:
-            self.observation = self._fresh_episodes()
-        for _ in range(self.rollout_steps):
-            decision = self.explore(
-                self.hyperparameters, weights, self.observation, self.carry, self.key, self.step
-            )
-            action, value = np.asarray(decision.action), np.asarray(decision.value)
-            # A discrete action would hide a NaN, and a continuous one would pass it to the game.
-            if not np.isfinite(np.asarray(decision.scores).max() + action.sum() + value.sum()):
-                raise diverged("the network's output", self.step)
-            steps = self._cut_off() if self.lost else self.envs.step(action)
-            stepped.set()
-            extras = jax.device_get(decision.extras)
-            transitions.append(self._transition(action, steps)._replace(extras=extras))
-            values.append(value)
-            if self.goals:
-                infos.extend([UNKNOWN] * self.count if steps.infos is None else steps.infos)
+    def collect(
+        self, decide: Callable[[rl.Observation, rl.Carry, int], rl.Decision], time: int
+    ) -> Collected:
+        """Play `time` steps of every row. `decide` is told how many valid ones have been taken."""
+        rows, each_step, values, episodes, taken = [], [], [], list[tuple[int, Episode]](), 0
+        for _ in range(time):
+            decision = decide(self.now.observation, self.now.carry, taken)
+            row, steps = self.step(decision)
+            rows.append(row)
+            each_step.append(steps)
+            values.append(decision.value)
+            taken += len(self.all) if steps.valid is None else int(steps.valid.sum())
+            if (done := steps.terminated | steps.truncated).any():
+                episodes += [(taken, self.episode(x, steps)) for x in np.flatnonzero(done)]
+                self.reset(done)
+        rollout = jax.tree.map(lambda *column: np.array(column), *rows)
+        return Collected(rollout, episodes, each_step, np.array(values))
 
-            done = steps.terminated | steps.truncated
-            self.step += self.count
-            self.score += steps.reward
-            self.length += 1
-            for env in np.flatnonzero(done & (not self.lost)).tolist():
-                episodes.append((self.step, self._episode(env, steps)))
-            self.observation = steps.observation
-            self.carry = jax.tree.map(np.asarray, decision.carry)
+    def play_each(
+        self, decide: Decide, jobs: Iterator[tuple[int, int]], max_steps: int, most: int
+    ) -> Iterator[Turn]:
+        """Play each numbered seed to its end, on whichever of the first `most` rows is free."""
+        numbers, seeds = np.full(len(self.all), -1), np.zeros(len(self.all), np.uint32)
+        while True:
+            for row, job in zip(np.flatnonzero(numbers[:most] < 0), jobs, strict=False):
+                numbers[row], seeds[row] = job
+                self.reset(np.arange(len(numbers)) == row, [job[1]])
+            if not (playing := numbers >= 0).any():
+                return
+            lengths = self.now.length.astype(np.int32)
+            yield (turn := self._turn(decide, seeds.copy(), lengths, numbers, max_steps, playing))
+            numbers = np.where(turn.over, -1, numbers)
+
+    def play_together(self, decide: Decide, seeds: Sequence[int], max_steps: int) -> Iterator[Turn]:
+        """Play an episode for each seed on a batch that resets itself. Only the first seeds it.
+
+        The rows take the episodes in turn, so that one with short episodes does not play more.
+        """
+        rows, stuck = len(self.all), self.all  # in an episode that was cut off, or in none yet
+        numbers, row_seeds = np.arange(rows), np.random.SeedSequence(seeds[0]).generate_state(rows)
+        for step in count():
+            if not (wanted := numbers < len(seeds)).any():
+                return
+            if stuck[wanted].all():
+                self.reset(self.all, [seeds[numbers[wanted].min()]] * rows)
+                stuck = ~self.all
+            playing, steps = np.where(wanted & ~stuck, numbers, -1), np.full(rows, step, np.int32)
+            yield (turn := self._turn(decide, row_seeds, steps, playing, max_steps))
+            done = turn.steps.terminated | turn.steps.truncated
+            numbers, stuck = numbers + rows * turn.over, (stuck | turn.over) & ~done
             if done.any():
-                self._reset(done)
-        rollout = jax.tree.map(lambda *column: np.array(column), *transitions)
-        if self.goals:
-            rollout = self.goals.keep(rollout, infos)
-        return Collected(rollout, np.array(values), episodes)
+                self.reset(done)
 
-    def snapshot(self) -> Snapshot:
-        arrays: dict[str, Any] = {"games": {name: getattr(self, name) for name in UNDER_WAY}}
-        arrays["infos"] = self.goals and self.goals.snapshot()
-        games = self.envs.snapshot() if self.step else None
-        return Snapshot(arrays, {"step": self.step, "games": games})
+    def episode(self, row: Any, steps: Steps, *, over: bool = True) -> Episode:
+        """Return a row's episode, as it stands after these `steps`."""
+        metrics = ((name, values[row]) for name, values in steps.metrics.items())
+        truncated = over and not steps.terminated[row]
+        return Episode.of(self.now.score[row], self.now.length[row], truncated, metrics)
 
-    def restore(self, saved: Snapshot) -> bool:
-        """Replay the episodes under way. Return whether they came to the same observations."""
-        vars(self).update(saved.arrays["games"], step=saved.facts["step"])
-        if self.goals:
-            self.goals.restore(saved.arrays["infos"])
-        if self.step:
-            seen = self.envs.restore(saved.facts["games"])
-            self.lost = seen is None or not jax.tree.all(
-                jax.tree.map(np.array_equal, seen, self.observation)
-            )
-        return not self.lost
+    def _turn(
+        self, decide: Decide, seeds: Any, times: Any, numbers: Any, max_steps: int, *which: Rows
+    ) -> Turn:
+        before = self.now
+        decision = decide(before.observation, before.carry, seeds, times)
+        _, steps = self.step(decision, *which)
+        numbers = numbers if steps.valid is None else np.where(steps.valid, numbers, -1)
+        over = steps.terminated | steps.truncated | (self.now.length == max_steps)
+        return Turn(before, decision, steps, numbers, over & (numbers >= 0))
 
-    def close(self) -> None:
-        self.envs.close()
-
-    def _transition(self, action: Any, steps: Steps) -> rl.Rollout:
-        outcome = steps.reward.astype(np.float32), steps.terminated, steps.truncated, steps.discount
-        row: Any = self.observation, action, *outcome, steps.observation, self.carry
-        return rl.Rollout(*row)
-
-    def _reset(self, done: Bool[np.ndarray, "env"]) -> None:
-        self.score[done], self.length[done] = 0, 0
-        self.observation = self._fresh_episodes() if self.lost else self.envs.reset(done)
-        self.lost = False
-        self.carry = jax.tree.map(
-            lambda new, old: np.where(done, new.T, old.T).T, self.initial_carry, self.carry
+    def _cleared(self, carry: rl.Carry, which: Rows) -> rl.Carry:
+        return jax.tree.map(
+            lambda new, old: np.where(which, new.T, old.T).T, self.first_carry, carry
         )
-
-    def _fresh_episodes(self) -> rl.Observation:
-        seeds = Stream.ENVIRONMENTS.seeds(self.seed, self.count, part=self.step)
-        return self.envs.reset(np.ones(self.count, bool), seeds)
-
-    def _cut_off(self) -> Steps:
-        """Return a step that goes nowhere and is truncated, so that no agent joins two episodes."""
-        no, discount = np.zeros(self.count, bool), np.ones(self.count, np.float32)
-        return Steps(self.observation, np.zeros(self.count), no, ~no, discount, {})
-
-    def _episode(self, env: int, steps: Steps) -> Episode:
-        metrics = {
-            name: None if np.isnan(values[env]) else float(values[env])
-            for name, values in steps.metrics.items()
-        }
-        score, length = float(self.score[env]), int(self.length[env])
-        return Episode(score, length, bool(steps.truncated[env]), metrics)

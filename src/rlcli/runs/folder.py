@@ -23,6 +23,7 @@ from rlcli.runs.durable import write_whole
 from rlcli.runs.format import read_record, write_record
 from rlcli.settings import layers
 from rlcli.settings.common import SeedCount, Settings
+from rlcli.system.paths import home
 
 RUNS = Path("runs")
 CONFIG, RECORD, SEEDS, LOCK = "config.toml", "run.json", "seeds.json", ".lock"
@@ -93,8 +94,8 @@ def claim(root: Path, settings: Settings, seed_count: int | None) -> None:
         _write_settings(root, settings)
 
 
-def create(folder: Path, settings: Settings, **facts: Any) -> None:
-    """Make the folder, with the settings, and a record of the run that includes `facts`."""
+def create(folder: Path, settings: Settings, **metadata: Any) -> None:
+    """Make the folder, with the settings, and a record of the run that includes `metadata`."""
     with file_access(f"make a run folder at {folder}"):
         folder.mkdir(exist_ok=True)
         _write_settings(folder, settings)
@@ -106,7 +107,7 @@ def create(folder: Path, settings: Settings, **facts: Any) -> None:
             "step": 0,
             "saved_step": None,
             "exact": True,
-            **facts,
+            **metadata,
             "command": _command_line(),
             "versions": versions(),
         }
@@ -132,9 +133,9 @@ def has_finished(folder: Path) -> bool:
     return record_if_begun(folder).get("state") == "finished"
 
 
-def update(folder: Path, **facts: Any) -> None:
+def update(folder: Path, **metadata: Any) -> None:
     with file_access(f"write to {folder}"):
-        write_record(folder / RECORD, record(folder) | facts)
+        write_record(folder / RECORD, record(folder) | metadata)
 
 
 def root_of(path: Path) -> Path:
@@ -166,7 +167,7 @@ def received(path: Path, *others: Path, trust: bool = False) -> UntrustedRun:
     path, markers = path.resolve(), (RECORD, SEEDS, EXPERIMENT_LOCK)
     folders = [each for each in path.parents if any((each / name).exists() for name in markers)]
     # With its record gone, only a folder that the user works in is taken for their own.
-    if path.parent.name == CHECKPOINTS and not Path.cwd().is_relative_to(path.parent.parent):
+    if path.parent.name == CHECKPOINTS and not home().is_relative_to(path.parent.parent):
         folders.append(path.parent.parent)
     return UntrustedRun(path, *others, *folders, trust=trust)
 
@@ -198,7 +199,7 @@ def rewrite_settings(root: Path, settings: Settings) -> None:
 def all_runs() -> dict[Path, dict[str, Any]]:
     """Return the record of each run under ./runs, oldest first. Its state may be "unreadable"."""
     found = []
-    for path in RUNS.rglob(RECORD):
+    for path in (home() / RUNS).rglob(RECORD):
         try:
             record = read_record(path)
             started = datetime.fromisoformat(record["started"]).timestamp()
@@ -226,12 +227,12 @@ def _command_line() -> list[str]:
 
 
 def _unused_folder(name: str) -> Path:
-    RUNS.mkdir(exist_ok=True)
+    (runs := home() / RUNS).mkdir(exist_ok=True)
     attempts = count(2)
-    folder = RUNS / name
+    folder = runs / name
     while True:
         try:
             folder.mkdir()
             return folder
         except FileExistsError:
-            folder = RUNS / f"{name}-{next(attempts)}"
+            folder = runs / f"{name}-{next(attempts)}"

@@ -9,7 +9,9 @@ from typing import Any
 
 import numpy as np
 
-DROPPED_FROM_STATE = {"agent.step", "learned"}  # the engine's facts and the figures hold these
+from rlcli.games.infos import as_text
+
+DROPPED_FROM_STATE = {"agent.step", "learned"}  # the engine's metadata and the figures hold these
 
 # From the start of a name in a state of format 2 to the start of that name in format 1.
 _POLICY_AGENT = {
@@ -36,17 +38,33 @@ _NEW = r"(agent\.weights|actor)\.dropout_seed|actor\.normaliser\.(returns\..*|ru
 _GOAL_RECORD = "info|miss|(ended|went_on)_at_goal|nearest_(endings|other)|wrong_(rewards|example)"
 
 
-def settings(stored: Mapping[str, Any], known: Collection[str]) -> dict[str, Any]:
-    """Return a run's settings under the `known` names. Up to format 2, PPO's had `passes`."""
+def renamed(stored: Mapping[str, Any], known: Collection[str]) -> dict[str, Any]:
+    """Return stored settings under the `known` names. Up to format 2, PPO's had `passes`."""
     is_renamed = "update_epochs" in known and "passes" not in known
     names = {"passes": "update_epochs"} if is_renamed else {}
     return {names.get(key, key): value for key, value in stored.items()}
 
 
-def steps_agree(facts: Mapping[str, Any]) -> bool:
+def settings(stored: Mapping[str, Any], known: Collection[str]) -> dict[str, Any]:
+    """Return a run's settings. One that is older than a setting keeps what it had without it."""
+    return {"action_masks": False, "game_as_is": True} | renamed(stored, known)
+
+
+def action_log(metadata: dict[str, Any]) -> dict[str, Any]:
+    """Return a state's metadata with its actions packed, and with the rest of a present log."""
+    games = metadata["engine"].get("games") or {}
+    if games.keys() != {"seeds", "ages", "rewards", "actions"}:
+        return metadata
+    actions = np.array(games["actions"])
+    packed = as_text(actions.astype(np.float32 if actions.dtype.kind == "f" else np.int32))
+    games = games | {"actions": packed, "calls": [], "episodes": [0] * len(games["seeds"])}
+    return metadata | {"engine": metadata["engine"] | {"games": games}}
+
+
+def steps_agree(metadata: Mapping[str, Any]) -> bool:
     """Return whether a state's two counts of its steps agree. Up to format 2 it had no checksum."""
-    seeds = facts["epoch_stats"] if "epoch_stats" in facts else facts["tallies"]
-    return facts["engine"]["step"] == max((seed["step"] for seed in seeds), default=None)
+    seeds = metadata["epoch_stats"] if "epoch_stats" in metadata else metadata["tallies"]
+    return metadata["engine"]["step"] == max((seed["step"] for seed in seeds), default=None)
 
 
 def lacked_by_format_2(name: str) -> bool:
@@ -83,8 +101,8 @@ def state_names(names: Collection[str]) -> dict[str, str | None]:
     return {name: None if re.fullmatch(_NEW, name) else stored_as(name) for name in names}
 
 
-def state_facts(stored: Mapping[str, Any], read: Callable[[str], np.ndarray]) -> dict[str, Any]:
-    """Return a state's facts. Format 1 summed the loss over the run, and kept no other figure."""
+def state_metadata(stored: Mapping[str, Any], read: Callable[[str], np.ndarray]) -> dict[str, Any]:
+    """Return a state's metadata. Format 1 summed the loss over the run, and kept no more."""
     engine = dict(stored["engine"])
     if "loss" in engine:
         totals = [(engine.pop("updates"), engine.pop("loss"))]
@@ -106,3 +124,11 @@ def run_record(stored: Mapping[str, Any], results: Path) -> dict[str, Any]:
                 "problem": "Its circuit is NOT equivalent to the design: do not use it.",
             }
     return dict(stored)
+
+
+def earlier_defaults(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """Return what a search or an experiment of format 2 began with, where a default has changed."""
+    if "game_as_is" in stored:
+        return {}
+    changed = stored.keys() & {"action_masks", "double", "images", "validation_max_steps"}
+    return settings({key: stored[key] for key in changed}, known=())

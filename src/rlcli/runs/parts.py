@@ -92,7 +92,7 @@ def check_stored(values: Mapping[str, Any], received: UntrustedRun, given: Parts
     _check_game(values, received, given)
 
 
-def check_named_again(values: Mapping[str, Any], given: Parts) -> None:
+def check_overrides(values: Mapping[str, Any], given: Parts) -> None:
     """Raise `UserError` if what is `given` would make another run of it, and not the same again.
 
     A part of the user's own may come from another file, since that may have moved.
@@ -145,28 +145,32 @@ class StoredRun:
 
     @cached_property
     def game(self) -> Game:
-        """The game, with the arguments that the user gave over the stored ones."""
-        return self.make_game(layers.underscored(self.given.game_args or {}))
+        """The game as validation had it, with the arguments that the user gave over those."""
+        return self.make_game(self.stored.validation_game_args, self.given.game_args or {})
 
     def same_game(self) -> Game:
         """Return the game as the run had it. Arguments may be named again, but not changed."""
-        for key in layers.underscored(self.given.game_args or {}):
-            name = key if key in self.game.args else key.partition(".")[0]
-            if self.game.args.get(name) != self.stored.game_args.get(name):
+        given = layers.underscored(self.given.game_args or {})
+        args = self.make_game(given).args if given else {}
+        for key in given:
+            name = key if key in args else key.partition(".")[0]
+            if args.get(name) != self.stored.game_args.get(name):
                 raise _differs(f"--game-arg {key}")
-        return self.make_game({})
+        return self.make_game()
 
-    def make_game(self, changes: Mapping[str, Any]) -> Game:
+    def make_game(self, *changes: Mapping[str, Any]) -> Game:
         stored, given = self.stored, self.given
         _check_game(stored.model_dump(mode="json"), self.received, given)
         wrappers = find_wrappers(*self._chosen(given.wrappers, stored.wrappers))
         found = find_game(*self._chosen(given.game, stored.game))
-        args = arguments.changed(stored.game_args, changes, found.default_args)
-        game = found.make(args, stored.metrics, wrappers)
+        args, changes = stored.game_args, tuple(map(layers.underscored, changes))
+        for each in changes:
+            args = arguments.changed(args, each, found.default_args)
+        game = found.make(args, stored.metrics, wrappers, stored.game_as_is)
         game.observe_as(images=stored.images, masked=stored.action_masks)
         is_checkpoint = not folder.is_run(self.path)
         runs = [self.path.parent.parent] if is_checkpoint else folder.runs_in(self.path)
-        game.use_copies(runs, changes.keys())
+        game.use_copies(runs, {key for each in changes for key in each})
         self.settings = self.settings.changed(
             game=found.name, wrappers=[wrapper.name for wrapper in wrappers]
         )
@@ -222,6 +226,7 @@ def _check_game(values: Mapping[str, Any], received: UntrustedRun, given: Parts)
             found = find_game(str(values["game"]), received)
     else:
         return
-    named_again = layers.underscored(given.game_args or {})
-    stored_args = layers.merge(values)["game_args"]
-    found.cls.check_stored({k: v for k, v in stored_args.items() if k not in named_again}, received)
+    overrides = layers.underscored(given.game_args or {})
+    for key in ("game_args", "validation_game_args"):
+        stored = layers.merge({"game_args": values.get(key, {})})["game_args"]
+        found.cls.check_stored({k: v for k, v in stored.items() if k not in overrides}, received)

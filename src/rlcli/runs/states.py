@@ -1,4 +1,4 @@
-"""The full state of a run, for `resume`: Orbax arrays beside a `state.json` of plain facts.
+"""The full state of a run, for `resume`: Orbax arrays beside a `state.json` of plain metadata.
 
 A large array is stored in pieces, and read back into its place one piece at a time, so that
 neither saving nor loading needs the memory of a second replay.
@@ -33,11 +33,11 @@ Block = tuple[slice, ...]
 class Snapshot(NamedTuple):
     """`arrays` is a pytree whose shapes the settings decide, and whose `bytes` are of any length.
 
-    `facts` is all else, as JSON.
+    `metadata` is all else, as JSON.
     """
 
     arrays: Any
-    facts: dict[str, Any]
+    metadata: dict[str, Any]
 
 
 def save(run: Path, snapshot: Snapshot) -> None:
@@ -52,7 +52,7 @@ def save(run: Path, snapshot: Snapshot) -> None:
             pieces |= {key: whole[*block, ...] for key, block in _pieces(name, whole).items()}
         arrays.write(draft / ARRAYS, pieces)
         checks = {key: _check(piece) for key, piece in pieces.items()}
-        record = {"files": _sizes(draft), "crc32": checks, "facts": snapshot.facts}
+        record = {"files": _sizes(draft), "crc32": checks, "facts": snapshot.metadata}
         write_record(draft / STATE, record | {"sha256": _digest(record)})
     for path in old.values():
         shutil.rmtree(path)
@@ -62,7 +62,7 @@ class SavedState(NamedTuple):
     """A state on disk, whose arrays are read when they are loaded."""
 
     folder: Path
-    facts: dict[str, Any]
+    metadata: dict[str, Any]
     checks: Mapping[str, int]
     format: int
 
@@ -81,11 +81,12 @@ class SavedState(NamedTuple):
         except (AttributeError, LookupError, TypeError) as error:
             raise _damaged(folder, f"its {STATE} is incomplete") from error
 
-    def present_facts(self) -> dict[str, Any]:
-        """Return the facts as the present format has them."""
-        if self.format > 1:
-            return self.facts
-        return migrations.state_facts(self.facts, lambda key: self._read([key])[key])
+    def present_metadata(self) -> dict[str, Any]:
+        """Return the metadata as the present format has them."""
+        stored = self.metadata
+        if self.format == 1:
+            stored = migrations.state_metadata(stored, lambda key: self._read([key])[key])
+        return migrations.action_log(stored) if self.format <= 2 else stored
 
     def verify(self) -> None:
         """Refuse a damaged state, as `load` would."""
@@ -95,7 +96,7 @@ class SavedState(NamedTuple):
 
     def load(self, like: Any) -> Snapshot:
         """Read the state into the shapes of `like`, a fresh run's arrays, which are used up."""
-        leaves, facts, checks = _named(like), self.present_facts(), set(self.checks)
+        leaves, metadata, checks = _named(like), self.present_metadata(), set(self.checks)
         stored_as: dict[str, str | None] = {name: name for name in leaves}
         if self.format == 1:
             stored_as = migrations.state_names(leaves)
@@ -125,7 +126,7 @@ class SavedState(NamedTuple):
                     raise self._misfit(name)
                 corner = [part.start for part in block] + [0] * (leaf.ndim - len(block))
                 leaves[name] = jax.block_until_ready(paste(leaves[name], piece, corner))
-        return Snapshot(jax.tree.unflatten(jax.tree.structure(like), leaves.values()), facts)
+        return Snapshot(jax.tree.unflatten(jax.tree.structure(like), leaves.values()), metadata)
 
     def _read(self, keys: list[str]) -> dict[str, np.ndarray]:
         try:

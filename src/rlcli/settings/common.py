@@ -37,7 +37,10 @@ class SeedCount(Model):
 class Settings(NetworkSettings):
     """The settings of every agent. An agent's own model is a subclass, and each field is a flag."""
 
-    without_flag: ClassVar = ("agent", "game", "preset", "game_args", "wrappers", "torso")
+    without_flag: ClassVar = (
+        *("agent", "game", "preset", "game_args", "wrappers", "torso"),
+        *("validation_game_args", "game_as_is"),
+    )
     rarely_used: ClassVar = [
         *("save_seconds", "checkpoint_epochs", "compiled", "action_masks", "test_epsilon"),
         *("validation_max_steps", "best_by", "stop_episodes", "early_checks"),
@@ -51,6 +54,8 @@ class Settings(NetworkSettings):
     game_args: dict[str, Any] = Field(default_factory=dict)
     wrappers: tuple[str, ...] = ()
     torso: str | None = None
+    validation_game_args: dict[str, Any] = Field(default_factory=dict)  # over `game_args`
+    game_as_is: bool = False  # runs of format 1 and 2 learned behind a game's normalisers
 
     steps: Positive = setting(100_000, RUN, "STEPS", "Length of the run, over all environments.")
     max_seconds: Real | None = setting(
@@ -62,7 +67,7 @@ class Settings(NetworkSettings):
         0, RUN, "COUNT", "Processes that step Gymnasium's environments; worth it for slow ones."
     )
     action_masks: bool = setting(
-        False, RUN, "", "Take only the actions that the game's mask allows."
+        True, RUN, "", "Take only the actions that the game's mask allows, if it has one."
     )
     rollout_steps: Positive = setting(
         8, RUN, "STEPS", "Steps in each environment between two rounds of learning.", le=65_536
@@ -95,8 +100,8 @@ class Settings(NetworkSettings):
     validation_episodes: Count = setting(
         4, VALIDATION, "EPISODES", "Played after each epoch; 0 turns validation off.", le=10_000
     )
-    validation_max_steps: Positive = setting(
-        5_000, VALIDATION, "STEPS", "Where each of those episodes is cut off."
+    validation_max_steps: Positive | None = setting(
+        None, VALIDATION, "STEPS", "Where each of those is cut off, and not played whole."
     )
     test_epsilon: Fraction = setting(
         0.0, VALIDATION, "0..1", "Share of random actions in validation, test and display."
@@ -164,7 +169,8 @@ class Settings(NetworkSettings):
         """Return plain values, with a key for each game argument, such as `game_args.stack`."""
         values = self.model_dump(mode="json")
         args = {f"game_args.{key}": value for key, value in values.pop("game_args").items()}
-        return values | args
+        others = values.pop("validation_game_args").items()
+        return values | args | {f"validation_game_args.{key}": value for key, value in others}
 
     @property
     def rollout_size(self) -> int:

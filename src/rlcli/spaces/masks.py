@@ -22,7 +22,7 @@ class Masked(NamedTuple):
 
 
 def mask_of(observation: Any) -> Bool[Array, "*batch actions"] | None:
-    """Return which actions are allowed, or None in a run without `--action-masks`."""
+    """Return which actions are allowed, or None in a run without masks."""
     return ~observation.forbidden[..., -1, :] if isinstance(observation, Masked) else None
 
 
@@ -36,23 +36,30 @@ def random_allowed(key: PRNGKeyArray, allowed: Bool[Array, "*rows actions"]) -> 
     return (jnp.cumsum(allowed, axis=-1) > rank[..., None]).argmax(axis=-1)
 
 
-def checked_mask(given: Any, choices: Sequence[int], *, ended: bool = False) -> np.ndarray:
-    """Return a user's mask as one row of booleans. Raise `UserError` if it does not fit.
-
-    Once an episode has `ended` no action follows, so a mask may forbid all: it is then ignored.
-    """
+def mask_row(given: Any) -> np.ndarray:
+    """Return a copy of a user's mask, which may have a part for each choice, as one row."""
     try:
-        rows = given if isinstance(given, tuple | list) and np.ndim(given[0]) else [given]
-        mask = np.concatenate([np.asarray(row, float).ravel() for row in rows])
+        if isinstance(given, tuple | list) and np.ndim(given[0]):
+            return np.concatenate([np.asarray(part, float).ravel() for part in given])
+        return np.array(given, float).ravel()
     except (IndexError, TypeError, ValueError):
-        mask = np.empty(0)
-    if mask.size != sum(choices) or ((mask != 0) & (mask != 1)).any():
+        return np.empty(0)
+
+
+def checked_masks(rows: Any, choices: Sequence[int], ended: Any = False) -> np.ndarray:
+    """Return rows of flags as booleans. Raise `UserError` if one does not fit.
+
+    Where an episode has `ended` no action follows, so a mask may forbid all: it is then ignored.
+    """
+    size = sum(choices)
+    if {*map(len, rows)} != {size} or ((masks := np.asarray(rows)) * (masks - 1.0)).any():
+        wrong = next(row for row in rows if len(row) != size or (row * (row - 1.0)).any())
         raise UserError(
-            f"An action mask must be {sum(choices)} flags, with 1 for allowed and 0 for forbidden, "
-            f"not {given!r}."
+            f"An action mask must be {size} flags, with 1 for allowed and 0 for forbidden, "
+            f"not {wrong}."
         )
-    if np.add.reduceat(mask, np.cumsum([0, *choices[:-1]])).all():
-        return mask.astype(bool)
-    if ended:
-        return np.ones(mask.size, bool)
-    raise UserError(f"The action mask {mask.astype(int)} leaves no action to take.")
+    masks = masks.astype(bool)
+    stuck: Any = ~np.logical_or.reduceat(masks, np.cumsum([0, *choices[:-1]]), axis=1).all(axis=1)
+    for row in np.flatnonzero(stuck & ~np.asarray(ended))[:1]:
+        raise UserError(f"The action mask {masks[row].astype(int)} leaves no action to take.")
+    return masks | stuck[:, None]

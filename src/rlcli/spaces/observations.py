@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
@@ -13,6 +14,7 @@ from rlcli.errors import UserError
 from rlcli.settings.network import Images
 
 Leaf = Box[Any] | Discrete[Any] | MultiDiscrete[Any] | MultiBinary
+KeyPath = tuple[Any, ...]
 LEAVES = Box, Discrete, MultiDiscrete, MultiBinary
 SMALLEST_GREY_IMAGE, BRIGHTEST = 8, 65_535  # a table that is narrower, or higher, is a vector
 SMALLEST_UNBOUNDED_IMAGE = 32
@@ -72,12 +74,23 @@ def is_observable(space: Space[Any]) -> bool:
     return isinstance(space, LEAVES) or any(map(is_observable, _parts_of(space).values()))
 
 
-def named_spaces(space: Space[Any], name: str = "observation") -> Iterator[tuple[str, Space[Any]]]:
-    """Yield each innermost space, in the order of `jax.tree.leaves`, as in `observation.image`."""
-    if not (parts := _parts_of(space)):
-        yield name, space
-    for key in sorted(parts):
-        yield from named_spaces(parts[key], f"{name}.{key}")
+def inner_spaces(space: Space[Any], path: KeyPath = ()) -> Iterator[tuple[KeyPath, Space[Any]]]:
+    """Yield each innermost space with the keys that lead to it, in the order of JAX's leaves."""
+    if not isinstance(space, Dict | Tuple):
+        yield path, space
+        return
+    keys: Any = space.keys() if isinstance(space, Dict) else range(len(space))
+    for key in sorted(keys, key=str):
+        yield from inner_spaces(space[key], (*path, key))
+
+
+def part_name(path: KeyPath) -> str:
+    return ".".join(map(str, ("observation", *path)))
+
+
+def named_spaces(space: Space[Any]) -> Iterator[tuple[str, Space[Any]]]:
+    """Yield each innermost space with its name, such as `observation.image`."""
+    return ((part_name(path), part) for path, part in inner_spaces(space))
 
 
 def observed_spaces(space: Space[Any]) -> dict[str, Space[Any]]:
@@ -111,11 +124,25 @@ def stored_type(leaf: Leaf) -> type[np.generic]:
 def as_arrays(space: Space[Any], observation: Any, *, batched: bool = False) -> Any:
     """Copy each part, with categories counted from 0. Raise `UserError` if one does not fit."""
     try:
-        return map_parts(lambda leaf, x: _as_array(leaf, x, batched), space, observation)
+        return map_parts(lambda leaf, x: as_array(leaf, x, batched=batched), space, observation)
     except UserError:
         raise
-    except (LookupError, OverflowError, TypeError, ValueError) as error:
-        raise UserError(f"An observation does not fit the space {space}: {error!r}.") from error
+    except (LookupError, TypeError, ValueError) as error:
+        raise misfit(space, error) from error
+
+
+def as_array(leaf: Leaf, value: Any, *, batched: bool = False) -> np.ndarray:
+    """Do as `as_arrays` does, for one part."""
+    try:
+        return _converted(leaf, value, batched)
+    except UserError:
+        raise
+    except (OverflowError, TypeError, ValueError) as error:
+        raise misfit(leaf, error) from error
+
+
+def misfit(space: Space[Any], error: Exception) -> UserError:
+    return UserError(f"An observation does not fit the space {space}: {error!r}.")
 
 
 def _is_board(shape: tuple[int, ...]) -> bool:
@@ -150,7 +177,7 @@ def _check_held(leaf: Leaf, array: np.ndarray) -> None:
         )
 
 
-def _as_array(leaf: Leaf, value: Any, batched: bool) -> np.ndarray:
+def _converted(leaf: Leaf, value: Any, batched: bool) -> np.ndarray:
     array, kind = np.asarray(value), stored_type(leaf)
     if array.ndim < batched or array.shape[batched:] != leaf.shape:
         raise UserError(
@@ -163,7 +190,7 @@ def _as_array(leaf: Leaf, value: Any, batched: bool) -> np.ndarray:
         array = array - leaf.start
         if ((array < 0) | (array >= (leaf.n if isinstance(leaf, Discrete) else leaf.nvec))).any():
             raise UserError(f"The observation {value} is outside its space {leaf}.")
-    with np.errstate(over="ignore"):
+    with np.errstate(over="ignore") if array.dtype != kind else nullcontext():
         array = array.astype(kind)
     if kind is np.float32 and not np.isfinite(array).all():
         index = np.argwhere(~np.isfinite(array))[0].tolist()

@@ -14,6 +14,7 @@ from rlcli.spaces.goals import Goals
 from rlcli.spaces.masks import Masked
 from rlcli.spaces.observations import ObservationPart, as_arrays, map_parts
 
+MASK_PART = "action_mask"
 Observation = Any  # a pytree like `EnvSpec.parts`, of arrays [*batch, stack, *frame]
 
 
@@ -23,7 +24,7 @@ class EnvSpec:
     `parts` is one `ObservationPart`, or nested dicts of them. Each array of an observation is a
     stack of `stack` frames, oldest first, and an episode's first frame fills it. `frames` is the
     length of that axis in the game's own observations, or 0 if they lack it. In a run with
-    `--hindsight`, `goals` gives the reward for any goal. In one with `--action-masks` the spec is
+    `--hindsight`, `goals` gives the reward for any goal. In one with action masks the spec is
     `masked`, and an observation comes with its mask, which `rl.mask_of` reads.
     """
 
@@ -42,6 +43,10 @@ class EnvSpec:
         self.parts = map_parts(describe, observation_space)
         self.actions = action_spec(action_space)
         self.goals: Goals | None = None
+        self.keeps_infos = False  # whether hindsight replay needs each step's
+        masks = jax.tree.leaves(self.parts.get(MASK_PART)) if isinstance(self.parts, dict) else []
+        sizes = [part.shape[-1] for part in masks if part.shape]
+        self.observes_mask = bool(sizes) and sum(sizes) == sum(self.actions.choices)
 
     def __str__(self) -> str:
         return f"observations of {self.observation_space} and actions of {self.action_space}"
@@ -65,9 +70,9 @@ class EnvSpec:
         )
         return ours == theirs
 
-    def zero_observation(self, *batch: int) -> Observation:
+    def zero_observation(self, *batch: int, xp: Any = jnp) -> Observation:
         return jax.tree.map(
-            lambda part: jnp.zeros((*batch, self.stack, *part.shape), part.dtype), self.stored_parts
+            lambda part: xp.zeros((*batch, self.stack, *part.shape), part.dtype), self.stored_parts
         )
 
     def batch_shape(self, observation: Observation) -> tuple[int, ...]:
@@ -75,14 +80,18 @@ class EnvSpec:
         part, array = jax.tree.leaves(self.parts)[0], jax.tree.leaves(observation)[0]
         return array.shape[: -1 - len(part.shape)]
 
-    def from_env(
-        self, observation: Any, *, batched: bool = False, mask: np.ndarray | None = None
-    ) -> Observation:
-        """Check what the game gave, and return it as an agent takes it."""
+    def from_env(self, observation: Any, *, batched: bool = False) -> Observation:
+        """Check what the game gave, and return it as an agent takes it, without any mask."""
         arrays = as_arrays(self.observation_space, observation, batched=batched)
-        if not self.frames:
-            arrays = jax.tree.map(partial(np.expand_dims, axis=int(batched)), arrays)
-        return self.with_mask(arrays, mask)
+        if self.frames:
+            return arrays
+        return jax.tree.map(partial(np.expand_dims, axis=int(batched)), arrays)
+
+    def observed_mask(self, batch: Observation) -> Any:
+        """Return the masks that are a part of a batch of observations: the newest, of a stack."""
+        parts = jax.tree.leaves(batch[MASK_PART])
+        rows = [x.reshape(len(x), -1, x.shape[-1])[:, -1] for x in parts]
+        return rows[0].__array_namespace__().concatenate(rows, axis=1)
 
     def with_mask(self, observation: Observation, mask: Any) -> Observation:
         """Return an observation with its `mask` of allowed actions, unless that is None."""

@@ -1,21 +1,21 @@
-"""What this machine offers a run, through JAX."""
+"""What this machine offers a run, through JAX. Without a private name, it is only slower."""
 
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
+from importlib import import_module
 from typing import Any
 from unittest import mock
 
 import jax
-from jax._src import compilation_cache
-from jaxlib import xla_client
 
 from rlcli.errors import UserError
 from rlcli.system import process
 from rlcli.system.cache import DiskCache
 
 CACHE_BYTES = 500_000_000
+GONE = ImportError, AttributeError, TypeError  # what a private name gives once it has changed
 COMPILER_OPTIONS = {
     "xla_cpu_prefer_vector_width": 512,  # where the processor has them
     "xla_gpu_deterministic_ops": True,  # so that a seed repeats a run there too
@@ -53,9 +53,22 @@ def cpu_devices(count: int, user: str, threads: int = 1) -> list[Any]:
     JAX's own CPU device hands the parts of every operation to a thread on each core, which costs a
     small program more than it gains. Threads belong to a client, so these are another client's.
     """
-    with mock.patch.dict(os.environ, PJRT_NPROC=str(threads)):
-        client: Any = xla_client.make_cpu_client(num_devices=count)
-    return client.local_devices()
+    try:
+        with mock.patch.dict(os.environ, PJRT_NPROC=str(threads)):
+            client = import_module("jaxlib.xla_client").make_cpu_client(num_devices=count)
+        return client.local_devices()
+    except GONE:
+        return jax.local_devices(backend="cpu")[:1]
+
+
+@cache
+def compiler_options() -> dict[str, Any]:
+    """Return `COMPILER_OPTIONS`, unless this version of XLA no longer knows one."""
+    try:
+        jax.jit(lambda: 0, compiler_options=COMPILER_OPTIONS).lower().compile()
+    except jax.errors.JaxRuntimeError:
+        return {}
+    return COMPILER_OPTIONS
 
 
 def refuse_64_bits() -> None:
@@ -73,13 +86,15 @@ def keep_compiled_programs() -> None:
     each write. So rlcli's takes its place, in the function with which JAX opens it.
     """
     if jax.config.values["jax_compilation_cache_dir"] is None:
-        ours, theirs = DiskCache("rlcli", CACHE_BYTES), compilation_cache.get_file_cache
-
-        def open_cache(path: str) -> Any:
-            return (ours, path) if path == str(ours.folder) else theirs(path)
-
-        compilation_cache.get_file_cache = open_cache
-        jax.config.update("jax_compilation_cache_dir", str(ours.folder))
+        ours = DiskCache("rlcli", CACHE_BYTES)
+        try:
+            private: Any = import_module("jax._src.compilation_cache")
+            theirs, folder = private.get_file_cache, str(ours.folder)
+            private.get_file_cache = lambda path: (ours, path) if path == folder else theirs(path)
+        except GONE:
+            folder = f"{ours.folder}-jax"
+            jax.config.update("jax_compilation_cache_max_size", CACHE_BYTES)
+        jax.config.update("jax_compilation_cache_dir", folder)
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 

@@ -10,9 +10,35 @@ import numpy as np
 
 from rlcli import plugins
 from rlcli.errors import UserError
+from rlcli.games.action_log import ActionLog
 from rlcli.plugins import Plugin
 from rlcli.plugins.tracebacks import user_code
 from rlcli.plugins.trust import UntrustedError, UntrustedRun, remember
+
+
+class TrainingEnvs:
+    """The environments of training, as in Gymnasium's vector API. `resume` repeats what is done."""
+
+    def __init__(self, envs: Any) -> None:
+        self._envs = envs
+
+    def set_attr(self, name: str, values: Any) -> None:
+        """Set an attribute in each: to one value, or to those of a list with one for each."""
+        self._access("set_attr", name, values)
+
+    def get_attr(self, name: str) -> tuple[Any, ...]:
+        return self.call(name)
+
+    def call(self, name: str, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
+        """Call a method of each, and return what they do."""
+        return tuple(self._access("call", name, *args, **kwargs))
+
+    def _access(self, method: str, name: str, /, *args: Any, **kwargs: Any) -> Any:
+        if self._envs is None:
+            raise UserError("epoch.envs cannot reach a compiled game.\nTrain with --no-compiled.")
+        if not (isinstance(self._envs, ActionLog) and hasattr(self._envs.envs, method)):
+            raise UserError("epoch.envs reaches only the environments of Gymnasium's games.")
+        return self._envs.access(method, name, *args, **kwargs)
 
 
 class EpochEnd(NamedTuple):
@@ -26,11 +52,12 @@ class EpochEnd(NamedTuple):
     metrics: Mapping[str, float | None]
     run: Path
     seed: int
+    envs: TrainingEnvs
 
 
 def load_callbacks(given: Iterable[Any]) -> list[Plugin]:
     """Return the callbacks that names or objects stand for. Refuse one that cannot be called."""
-    callbacks = [x if isinstance(x, Plugin) else plugins.load(x, "callback") for x in given]
+    callbacks = [plugins.load(each, "callback") for each in given]
     for each in callbacks:
         is_class = isinstance(each.target, type)
         if not callable(each.target) or (is_class and "__call__" not in dir(each.target)):
@@ -46,6 +73,14 @@ def load_callbacks(given: Iterable[Any]) -> list[Plugin]:
         except ValueError:  # a function that is built into Python may not tell its signature
             pass
     return callbacks
+
+
+def reaches_envs(callback: Plugin) -> bool:
+    """Return whether a callback's own code names `envs`, as a curriculum's does."""
+    target = callback.target
+    cls = target if isinstance(target, type) else type(target)
+    functions = target, getattr(target, "__func__", None), *vars(cls).values()
+    return any("envs" in each.__code__.co_names for each in functions if inspect.isfunction(each))
 
 
 def callbacks_record(callbacks: Sequence[Plugin]) -> dict[str, list[str]]:
@@ -103,9 +138,9 @@ class Callbacks:
         """Call `on_rollout()`. On a compiled game, several rollouts may lie between two calls."""
         self._call("on_rollout")
 
-    def on_epoch(self, step: int, metrics: Mapping[str, float | None]) -> bool:
+    def on_epoch(self, step: int, metrics: Mapping[str, float | None], envs: TrainingEnvs) -> bool:
         """Call each with the epoch. Return whether one returned True, to end the run."""
-        answers = self._call("__call__", EpochEnd(step, dict(metrics), self.run, self.seed))
+        answers = self._call("__call__", EpochEnd(step, dict(metrics), self.run, self.seed, envs))
         return any(_is_true(answer) for answer in answers)
 
     def on_end(self) -> str | None:

@@ -1,6 +1,7 @@
-"""From what the user asked for to a run's settings and parts. Nothing here needs this machine."""
+"""From what the user asked for to a run's frozen configuration. Nothing here changes a file."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any, NamedTuple, cast
@@ -9,14 +10,21 @@ import flax.linen as nn
 import jax
 
 from rlcli import plugins
+from rlcli.agents.adapter import AgentAdapter
+from rlcli.agents.check import check_agent
 from rlcli.agents.registry import AGENTS, AgentKind, find_agent
 from rlcli.errors import UserError, require_extra, unknown
+from rlcli.evaluation.evaluator import ENDLESS_STEPS
 from rlcli.games import arguments
 from rlcli.games.adapters.gym import GymGame
 from rlcli.games.game import Game
+from rlcli.games.goals import goals_of
 from rlcli.games.lookup import FoundGame, find_game, find_wrappers
+from rlcli.networks import Torso
 from rlcli.networks.torso import load_torso
 from rlcli.plugins import Plugin
+from rlcli.plugins.sources import source_digests
+from rlcli.rollout.random_play import first_ending, random_steps
 from rlcli.runs import folder, migrations
 from rlcli.runs.parts import Parts, check_stored
 from rlcli.settings import layers
@@ -24,12 +32,16 @@ from rlcli.settings.columns import column_of
 from rlcli.settings.common import Settings
 from rlcli.spaces.goals import has_goals
 from rlcli.spaces.observations import usual_images
-from rlcli.system.devices import keep_compiled_programs, start_only
-from rlcli.training.callbacks import load_callbacks
+from rlcli.system.devices import keep_compiled_programs, refuse_64_bits, start_only
+from rlcli.system.paths import home
+from rlcli.training.callbacks import load_callbacks, reaches_envs
 from rlcli.training.start import Start
 
+UNENDING_STEPS = 2_000  # of a validation, in a game that was not seen to end
+SMALLEST_DEVIATION = 1e-4  # by which Gymnasium's NormalizeObservation divides
 
-class Resolved(NamedTuple):
+
+class RunConfig(NamedTuple):
     """`torso` is the user's module, if any. `parts` are the user's own names and objects.
 
     `chosen` has the values that the user gave.
@@ -38,14 +50,45 @@ class Resolved(NamedTuple):
     settings: Settings
     kind: AgentKind
     game: Game
+    validation_game: Game
     torso: nn.Module | None
     start: Start | None
     callbacks: Sequence[Plugin]
     parts: Parts
     chosen: layers.Values = MappingProxyType({})
 
+    @property
+    def is_compiled(self) -> bool:
+        """Whether training plays the game in JAX."""
+        return bool(self.game.compiled) and self.settings.compiled and not self.settings.workers
 
-def resolve(agent: Any, flags: layers.Values, config: Path | None = None) -> Resolved:
+    def sources(self) -> dict[str, int]:
+        """Return digests of the user's files."""
+        code = [type(self.game), self.kind.load(), *(each.target for each in self.callbacks)]
+        return {**self.game.sources, **source_digests(code + [type(self.torso)] * bool(self.torso))}
+
+    def agent(self) -> AgentAdapter:
+        """Build the agent, and try it, so that a mistake is named before a run begins."""
+        settings, game = self.settings, self.game
+        refuse_64_bits()
+        if settings.uses_hindsight:
+            game.spec.goals = goals_of(game, partial(random_steps, game, 0))
+        agent = AgentAdapter(
+            self.kind, settings, Torso.from_settings(settings, game.spec, self.torso)
+        )
+        if game.has_fillers and not agent.takes_valid:
+            raise UserError(
+                f"{game.name} resets on the next step, and {self.kind.name} does not say that it "
+                "skips such steps.\nHave it read rollout.valid, and set `takes_valid = True`."
+            )
+        if self.torso is not None or not self.kind.is_built_in:
+            check_agent(agent, agent.state_shapes)
+        if self.start:
+            self.start.weights(agent)
+        return agent
+
+
+def resolve(agent: Any, flags: layers.Values, config: Path | None = None) -> RunConfig:
     """Lay the flags over the `config` file and the preset. A flag that is None was not given."""
     keep_compiled_programs()
     kind = find_agent(agent)
@@ -73,25 +116,62 @@ def resolve(agent: Any, flags: layers.Values, config: Path | None = None) -> Res
     first = kind.settings.parse(_over_preset(chosen | names, kind, found, traits=()))
     for tracker in first.track:
         require_extra(tracker, f"--track {tracker}", tracker)
-    start = None if first.init_from is None else Start.open(Path(first.init_from))
+    start = None if first.init_from is None else Start.open(home() / first.init_from)
     kept = start.inherited_args(found, chosen["game_args"]) if start else {}
     args = arguments.changed({}, first.game_args | kept, found.default_args)
     metrics = _metrics(first, found)
-    game = found.make(args, metrics, wrappers)
+    game = found.make(args, metrics, wrappers, first.game_as_is)
     _check_actions(kind, game)
     _check_best_by(first, game)
-    values: dict[str, Any] = (
-        (start.inherited(kind.settings.model_fields) if start else {}) | chosen | names
-    )
+    inherited = start.inherited(kind.settings.model_fields) if start else {}
+    values: dict[str, Any] = inherited | _shown_by(game, kind, first, callbacks) | chosen | names
+    values |= {"game_args": game.args, "metrics": metrics}
     usual = usual_images(game.observation_space) if first.images == "all" else first.images
-    game.observe_as(images=values.setdefault("images", usual), masked=first.action_masks)
+    game.observe_as(images=values.setdefault("images", usual), masked=False)
     traits = _traits(game, first) if found.cls.family == Game.family else ()
     settings = kind.settings.parse(
-        _over_preset(values, kind, found, traits) | {"game_args": game.args, "metrics": metrics}
+        _over_preset(values, kind, found, traits) | {"game_args": game.args}
     )
     game.observe_as(images=settings.images, masked=settings.action_masks)
+
+    validation_game = game
+    if changes := layers.underscored(settings.validation_game_args):
+        args = arguments.changed(game.args, changes, found.default_args)
+        validation_game = found.make(args, metrics, wrappers, settings.game_as_is)
+        validation_game.observe_as(images=settings.images, masked=settings.action_masks)
+        if not game.spec.fits(validation_game.spec):
+            raise UserError(
+                f"Training has {game.spec}, and --validation-game-arg gives "
+                f"{validation_game.spec}.\nLeave out the arguments that change a space."
+            )
+        settings = settings.changed(validation_game_args=arguments.storable(changes))
+    if settings.validation_episodes and not settings.validation_max_steps:
+        settings = settings.changed(validation_max_steps=_whole_episode(validation_game, settings))
     parts = _parts(agent, chosen)._replace(game_args=None, callbacks=callbacks)
-    return Resolved(settings, kind, game, torso, start, callbacks, parts, chosen)
+    return RunConfig(settings, kind, game, validation_game, torso, start, callbacks, parts, chosen)
+
+
+def _shown_by(
+    game: Game, kind: AgentKind, preset: Settings, callbacks: Sequence[Plugin]
+) -> dict[str, Any]:
+    """Return the settings that follow from the game. They lie between the preset and the user's."""
+    obeys = preset.action_masks and getattr(kind.load(), "takes_masks", False)
+    values: dict[str, Any] = {"action_masks": obeys and game.has_mask}
+    if "observation" in game.normalisers:
+        values |= {"normalise_input": True, "input_floor": SMALLEST_DEVIATION}
+    if "reward" in game.normalisers:
+        values["reward"] = "normalise"
+    if game.compiled and any(map(reaches_envs, callbacks)):
+        values["compiled"] = False
+    return values
+
+
+def _whole_episode(game: Game, settings: Settings) -> int:
+    """Return a length that cuts no episode of a game that ends by itself, as random play shows."""
+    if game.max_steps:
+        return game.max_steps
+    length = first_ending(game, most_steps=min(max(settings.steps // 4, 20_000), 100_000))
+    return max(ENDLESS_STEPS, 4 * length) if length else UNENDING_STEPS
 
 
 def _parts(agent: Any, values: layers.Values) -> Parts:
@@ -104,8 +184,9 @@ def _read_config(path: Path, kind: AgentKind, remedy: str, given: Parts) -> dict
     values = layers.read_toml(path)
     if plugins.stored_form(str(meant := values.pop("agent", kind.name))) != kind.name:
         raise UserError(f"{path} is for the agent {meant}, not for {kind.name}.")
-    if runs := folder.runs_around(path).folders:
-        values = migrations.settings(values, kind.settings.model_fields)
+    runs = folder.runs_around(path).folders
+    if runs or (path.parent / folder.EXPERIMENT_LOCK).exists():  # such as a search's best.toml
+        values = migrations.renamed(values, kind.settings.model_fields)
     values = layers.checked(kind.settings, values, f"It stands in {path}. {remedy}")
     if runs:
         check_stored(values, folder.received(*runs, trust=given.trust), given)
@@ -127,7 +208,7 @@ def _over_preset(
 
 def _metrics(settings: Settings, game: FoundGame) -> tuple[str, ...]:
     """Return the keys of `info` to log. That of `--best-by` need not be named twice."""
-    if settings.best_by is None or game.cls is not GymGame:
+    if settings.best_by is None or not issubclass(game.cls, GymGame):
         return settings.metrics
     return tuple(dict.fromkeys([*settings.metrics, settings.best_by.removeprefix("-")]))
 
@@ -145,7 +226,7 @@ def _traits(game: Game, settings: Settings) -> list[str]:
         "images": any(part.kind == "image" for part in jax.tree.leaves(game.spec.parts)),
         "continuous": game.spec.actions.continuous,
         "goals": has_goals(game.observation_space),
-        "lstm": getattr(settings, "network", None) == "lstm",
+        "lstm": settings.is_recurrent,
     }
     return [trait for trait, applies in traits.items() if applies]
 

@@ -6,11 +6,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Int
 
 from rlcli.rollout.episodes import Episode
 from rlcli.runs.states import Snapshot
 from rlcli.training.callbacks import Callbacks
-from rlcli.training.figures import FigureSums
+from rlcli.training.config import RunConfig
+from rlcli.training.metrics import Metrics
 from rlcli.training.validation import Validation
 
 
@@ -18,6 +20,7 @@ class Started(NamedTuple):
     """The run has a folder. Its `callbacks` may have something to show."""
 
     folder: Path
+    config: RunConfig
     callbacks: Callbacks
 
 
@@ -41,11 +44,16 @@ class Saving(NamedTuple):
 
 
 class Progress(NamedTuple):
-    """More rollouts: the episodes that ended in them, each with its last step, and the updates."""
+    """More rollouts of one seed: the episodes that ended in them, each with its last step, the
+    updates that have ended meanwhile, and sums over their steps.
+    """
 
     step: int
     episodes: list[tuple[int, Episode]]
-    figures: FigureSums
+    metrics: Metrics
+    reward: float
+    value: float
+    actions: Int[np.ndarray, "actions"]  # how often each discrete one was taken
 
 
 class Validating(NamedTuple):
@@ -53,15 +61,12 @@ class Validating(NamedTuple):
 
 
 class Epoch(NamedTuple):
-    """The figures of one epoch, and the policy at its end. None is "does not apply"."""
+    """One epoch, and the policy at its end. None is "does not apply"."""
 
     number: int
     step: int
-    episode_count: int  # since the start of the run
     episodes: list[Episode]
-    value: float
-    epsilon: float | None
-    figures: Mapping[str, float | None]  # the agent's own, as means over its gradient steps
+    row: Mapping[str, float | None]  # of progress.csv
     action_shares: Mapping[str, float]
     steps_per_second: float  # of training alone
     seconds: float  # since the start of the run

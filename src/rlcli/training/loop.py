@@ -2,60 +2,52 @@
 
 import math
 import threading
-from collections.abc import Callable, Mapping
-from contextlib import closing
+from collections.abc import Callable, Collection, Mapping
 from time import perf_counter
 
+from rlcli.agents.adapter import AgentAdapter
 from rlcli.errors import UserError
 from rlcli.evaluation.evaluator import Stopped
-from rlcli.games.global_random import seeded_globals
-from rlcli.runs.states import Snapshot
-from rlcli.training.callbacks import Callbacks
+from rlcli.games.game import Game
+from rlcli.games.reader import SHAPED_RETURN
+from rlcli.runs.states import SavedState, Snapshot
+from rlcli.training.callbacks import Callbacks, TrainingEnvs
 from rlcli.training.engines import Engine
-from rlcli.training.engines.compiled import CompiledEngine
-from rlcli.training.engines.host import HostEngine
+from rlcli.training.epochs import EpochStats
 from rlcli.training.events import EndedByCallback, Epoch, Events, Saving, Validating
-from rlcli.training.metrics import EpochStats
-from rlcli.training.plan import Plan
-from rlcli.training.progress_row import progress_row
 from rlcli.training.validation import Validator
 
 
-def loop(plan: Plan, callbacks: Mapping[int, Callbacks], stop: threading.Event) -> Events:
-    """Train to the last step, to `--max-seconds` or `--stop-at`, until a seed's callback returns
-    True, or until `stop` is set.
+class Loop:
+    """Trains the seeds that have `callbacks`: to the last step, to `--max-seconds` or `--stop-at`,
+    until a seed's callback returns True, or until `stop` is set. `start` is when its clock began.
     """
-    start = perf_counter()
-    with seeded_globals(plan.settings.seed):
-        engine: Engine = CompiledEngine(plan) if plan.compiled else HostEngine(plan)
-        with closing(engine), closing(Validator(plan, stop)) as validator:
-            yield from _Loop(plan, engine, validator, callbacks, stop, start).events()
 
-
-class _Loop:
     def __init__(
         self,
-        plan: Plan,
+        agent: AgentAdapter,
+        game: Game,
         engine: Engine,
         validator: Validator,
         callbacks: Mapping[int, Callbacks],
         stop: threading.Event,
         start: float,
     ) -> None:
-        self.plan, self.settings, self.engine = plan, plan.settings, engine
+        self.agent, self.settings, self.game, self.engine = agent, agent.settings, game, engine
         self.validator, self.callbacks, self.stop, self.start = validator, callbacks, stop, start
-        self.stats = {seed: EpochStats() for seed in plan.seeds}
-        self.exact = True
-        if plan.saved:
-            arrays, facts = plan.saved.load(like=engine.snapshot().arrays)
-            self.exact = engine.restore(Snapshot(arrays, facts["engine"]))
-            self.stats = dict(
-                zip(plan.seeds, map(EpochStats.of, facts["epoch_stats"]), strict=True)
-            )
-            self.start -= facts["seconds"]
-        for seed, stats in self.stats.items():  # a new length lifts a callback's ending
-            stats.ended_by_callback &= seed in plan.ended_by_callback or stats.step < engine.step
-        self.saved_at = perf_counter()
+        self.stats = {seed: EpochStats() for seed in callbacks}
+        self.exact, self.saved_at = True, perf_counter()
+
+    def restore(self, saved: SavedState, ended: Collection[int]) -> None:
+        """Go on from a state. Of the seeds that a callback has ended, those in `ended` stay so."""
+        arrays, metadata = saved.load(like=self.engine.snapshot().arrays)
+        self.exact = self.engine.restore(Snapshot(arrays, metadata["engine"]))
+        self.stats = dict(zip(self.stats, map(EpochStats.of, metadata["epoch_stats"]), strict=True))
+        self.start, self.saved_at = self.start - metadata["seconds"], perf_counter()
+        for seed, stats in self.stats.items():
+            stats.ended_by_callback &= seed in ended or stats.step < self.engine.step
+            if saved.format <= 2 and SHAPED_RETURN in self.game.metric_names:
+                stats.best_score = None  # which was a shaped return
 
     def events(self) -> Events:
         yield {seed: stats.ready(self._seconds(), self.exact) for seed, stats in self.stats.items()}
@@ -63,17 +55,18 @@ class _Loop:
             callbacks.on_start()
         while going := {seed: stats for seed, stats in self.stats.items() if self._goes_on(stats)}:
             yield from self._play_epoch(going)
-            reports = dict(zip(self.plan.seeds, self.engine.report(), strict=True))
-            for seed, stats in going.items():
-                stats.add_figures(reports[seed].figures)
+            weights = {}
+            for seed, (weights[seed], metrics) in zip(
+                self.stats, self.engine.catch_up(), strict=True
+            ):
+                self.stats[seed].metrics += metrics
             validations, failure = {}, None
             if self.settings.validation_episodes and not self.stop.is_set():
                 yield dict.fromkeys(going, Validating(self.engine.step))
                 try:
                     for seed, stats in going.items():
-                        weights, number = reports[seed].weights, stats.epochs + 1
                         validations[seed] = self.validator.validate(
-                            weights, seed, number, promising=stats.promising
+                            weights[seed], seed, stats.epochs + 1, promising=stats.promising
                         )
                 except Stopped:
                     pass
@@ -85,7 +78,7 @@ class _Loop:
                 yield from self._save()
             epochs = {
                 seed: stats.end_epoch(
-                    self.plan, reports[seed].weights, validations.get(seed), self._seconds()
+                    self.agent, self.game, weights[seed], validations.get(seed), self._seconds()
                 )
                 for seed, stats in going.items()
             }
@@ -106,13 +99,17 @@ class _Loop:
             if perf_counter() - self.saved_at >= settings.save_seconds:
                 yield from self._save()
             began, until = perf_counter(), _next_multiple(engine.step, settings.log_steps)
-            played = dict(zip(self.plan.seeds, engine.advance(min(until, last_step)), strict=True))
-            seconds = perf_counter() - began
-            progress = {
-                seed: stats.add(engine.step, played[seed], seconds) for seed, stats in going.items()
-            }
+            try:
+                played = dict(zip(self.stats, engine.advance(min(until, last_step)), strict=True))
+            except UserError:
+                if engine.can_save:
+                    yield from self._save()
+                raise
+            progress = {seed: played[seed] for seed in going}
+            for seed, stats in going.items():
+                stats.add(progress[seed], perf_counter() - began)
             if settings.early_checks and len(played) == 1:  # seeds together share their epochs
-                first.look_ahead(played[settings.seed], settings)
+                first.look_ahead(next(iter(played.values())), settings)
             yield progress
             for seed in going:
                 yield from self._saving_if_it_fails(self.callbacks[seed].on_rollout)
@@ -122,8 +119,10 @@ class _Loop:
     def _after_epoch(self, epochs: Mapping[int, Epoch]) -> Events:
         def call_back() -> None:
             for seed, epoch in epochs.items():
-                row = progress_row(self.plan, epoch)
-                self.stats[seed].ended_by_callback = self.callbacks[seed].on_epoch(epoch.step, row)
+                ends = self.callbacks[seed].on_epoch(
+                    epoch.step, epoch.row, TrainingEnvs(self.engine.envs)
+                )
+                self.stats[seed].ended_by_callback = ends
 
         yield from self._saving_if_it_fails(call_back)
         if ended := [seed for seed in epochs if self.stats[seed].ended_by_callback]:
@@ -154,8 +153,8 @@ class _Loop:
     def _save(self) -> Events:
         arrays, engine = self.engine.snapshot()
         epoch_stats = [stats.as_json() for stats in self.stats.values()]
-        facts = {"seconds": self._seconds(), "epoch_stats": epoch_stats, "engine": engine}
-        yield dict.fromkeys(self.stats, Saving(self.engine.step, Snapshot(arrays, facts)))
+        metadata = {"seconds": self._seconds(), "epoch_stats": epoch_stats, "engine": engine}
+        yield dict.fromkeys(self.stats, Saving(self.engine.step, Snapshot(arrays, metadata)))
         self.saved_at = perf_counter()
 
 

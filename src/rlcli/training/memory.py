@@ -2,15 +2,15 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
 
 import jax
 import psutil
 
+from rlcli.agents.adapter import AgentAdapter
 from rlcli.errors import UserError
-from rlcli.settings.common import Settings
-from rlcli.spaces.spec import EnvSpec
 from rlcli.system import cgroups
+from rlcli.system.devices import pick_device
+from rlcli.training.config import RunConfig
 
 PROGRAM_BYTES = 500e6  # the compiler and the emulators, which are yet to start
 WORKER_BYTES = 150e6  # a Python that has imported JAX and Gymnasium
@@ -18,13 +18,11 @@ WORKER_BYTES = 150e6  # a Python that has imported JAX and Gymnasium
 PIXEL_BYTES, UNIT_BYTES = 16, 6
 
 
-def check_memory(
-    settings: Settings, spec: EnvSpec, state: Any, device: Any, *, together: int, workers: int
-) -> int:
-    """Return how many such runs fit in free memory. Raise `UserError` if none does.
-
-    `state` has the shapes of an agent's state, and that many seeds train `together`.
-    """
+def check_memory(config: RunConfig, agent: AgentAdapter, seeds: int = 1) -> int:
+    """Return how many such runs fit in free memory. Raise `UserError` if none does."""
+    settings, spec, state = agent.settings, agent.spec, agent.state_shapes
+    device, together = pick_device(settings.device), seeds if config.is_compiled else 1
+    workers = 0 if config.game.thread_safe else min(settings.workers, settings.envs)
     held = together * sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(state))
     pixels = spec.stack * sum(math.prod(part.shape) for part in jax.tree.leaves(spec.parts))
     units = sum(max(x.shape) for x in jax.tree.leaves(state.weights.params) if x.ndim > 1)

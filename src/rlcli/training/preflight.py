@@ -1,6 +1,7 @@
 """Faults of a game that would waste a run, looked for before it has a folder."""
 
 from collections.abc import Iterator
+from contextlib import closing
 
 import jax
 import numpy as np
@@ -9,9 +10,9 @@ from rlcli import plugins
 from rlcli.errors import UserError
 from rlcli.games.adapters.gym import GymGame
 from rlcli.games.game import Game
-from rlcli.games.survey import SeenPart, Survey, left_out, second_copy_error
+from rlcli.rollout.random_play import RandomPlay, SeenPart, Survey, first_ending
 from rlcli.settings.common import Settings
-from rlcli.training.config import Resolved
+from rlcli.training.config import RunConfig
 
 STEPS, SECONDS = 100, 1
 TOO_LARGE = 1e17  # a batch of its squares overflows 32 bits
@@ -19,37 +20,43 @@ PRECISION = 1e-6  # about that of 32 bits
 LARGE, SMALL = 1e3, 1e-3  # for a network's input, and for that input's deviation
 
 
-def preflight(resolved: Resolved) -> list[str]:
+def preflight(config: RunConfig) -> list[str]:
     """Return notices for the user. Raise `UserError` if the run could not go on."""
-    settings, game = resolved.settings, resolved.game
-    notices = list(space_notices(game))
-    if game.offers_mask and not settings.action_masks:
-        notices.append("The game offers an action mask, which only --action-masks uses.")
-    if settings.total_steps <= (warmup := getattr(settings, "warmup_steps", 0)):
+    settings, game = config.settings, config.game
+    notices = []
+    if game.has_mask and not (settings.action_masks or "action_masks" in config.chosen):
+        notices.append(f"{config.kind.name} lacks `takes_masks`, so the game's mask is not obeyed.")
+    if game.resets_itself and settings.workers:
+        raise UserError(f"{game.name} is a batch already.\nLeave out --workers.")
+    if settings.total_steps <= (warmup := settings.steps_before_learning):
         notices.append(
             f"The run ends within its warm-up of {warmup:,} steps, so it learns nothing. "
             "Raise --steps, or lower --warmup-steps."
         )
     kinds = {part.kind for part in jax.tree.leaves(game.spec.parts)}
-    if (
-        resolved.chosen.get("normalise_input")
-        and settings.normalise_input
-        and "vector" not in kinds
-    ):
+    if config.chosen.get("normalise_input") and settings.normalise_input and "vector" not in kinds:
         notices.append(
             "--normalise-input does nothing here: it is for vectors, and this game has none."
             + " --images none takes its images as vectors." * ("image" in kinds)
         )
-    if isinstance(game, GymGame) and game.is_users and not game.compiled:
-        _check_copies(settings, game)
-        for seen in Survey.of(game, steps=STEPS, seconds=SECONDS).parts:
-            notices += scale_notices(seen, settings)
+    if isinstance(game, GymGame) and game.is_users:
+        survey = Survey.of(game, steps=1 if game.compiled else STEPS, seconds=SECONDS)
+        if game.resets_itself and not survey.steps.done.any():  # its autoreset is yet to be seen
+            first_ending(game, most_steps=int(min(survey.steps_per_second * SECONDS, 20_000)))
+        if not game.compiled:
+            _check_copies(settings, game)
+            notices += (notice for seen in survey.parts for notice in scale_notices(seen, settings))
     return notices
 
 
-def space_notices(game: Game) -> Iterator[str]:
-    for name, space in left_out(game).items():
-        yield f"{name} is left out: no network can take a {type(space).__name__}."
+def second_copy_error(game: Game) -> UserError | None:
+    """Return what goes wrong as a second environment is made beside a first, if anything does."""
+    with closing(RandomPlay(game).begin(seed=0)):
+        try:
+            RandomPlay(game).begin(seed=1).close()
+        except UserError as error:
+            return error
+    return None
 
 
 def scale_notices(seen: SeenPart, settings: Settings) -> Iterator[str]:
@@ -89,7 +96,7 @@ def scale_notices(seen: SeenPart, settings: Settings) -> Iterator[str]:
 
 def _check_copies(settings: Settings, game: Game) -> None:
     """With workers, a game that allows one copy in each process may do."""
-    needs_two = settings.envs > 1 or settings.validation_episodes
+    needs_two = (settings.envs > 1 and not game.resets_itself) or settings.validation_episodes
     if needs_two and not settings.workers and (error := second_copy_error(game)):
         raise UserError(
             f"{error}\nA first copy of {plugins.short(game.name)} was made, and a second cannot "

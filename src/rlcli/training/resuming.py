@@ -9,38 +9,43 @@ from typing import Any, NamedTuple
 from rlcli.errors import UserError, file_access
 from rlcli.plugins import Plugin
 from rlcli.runs import durable, folder
-from rlcli.runs.parts import Parts, StoredRun, check_named_again, remember
+from rlcli.runs.parts import Parts, StoredRun, check_overrides, remember
 from rlcli.runs.states import SavedState
 from rlcli.settings.common import Settings
 from rlcli.system.devices import keep_compiled_programs, start_only
+from rlcli.system.paths import home
 from rlcli.system.process import processor
 from rlcli.system.signals import stop_on_signal
 from rlcli.training.callbacks import load_callbacks, restore_callbacks
-from rlcli.training.config import Resolved
+from rlcli.training.config import RunConfig
+from rlcli.training.epochs import EpochStats
 from rlcli.training.events import Events, Ready
-from rlcli.training.metrics import EpochStats
-from rlcli.training.plan import Plan, plan_of
+from rlcli.training.memory import check_memory
 from rlcli.training.recorder import logged_before
-from rlcli.training.run import in_turn
+from rlcli.training.run import Group, groups_of, in_turn
 from rlcli.training.start import Start
 from rlcli.training.trackers import catch_up
 
 
 class Resumption(NamedTuple):
-    """`groups` are the plans of the seeds that have not finished, and may be none.
+    """`groups` are the seeds that have not finished, and may be none.
 
     `changed` are the run's new settings, if it has any.
     """
 
     root: Path
-    groups: list[Plan]
+    groups: list[Group]
     changed: Settings | None
     lengthened: bool
+    metadata: Mapping[str, Any]  # for the folders of seeds that have yet to begin
 
     def events(self) -> Events:
         """Go on. Nothing is stored until the state has loaded, so a refusal changes no file."""
         is_accepted = False
-        with stop_on_signal() as stop, closing(in_turn(self.groups, stop)) as training:
+        with (
+            stop_on_signal() as stop,
+            closing(in_turn(self.groups, stop, **self.metadata)) as training,
+        ):
             for events in training:
                 if not is_accepted and any(isinstance(each, Ready) for each in events.values()):
                     is_accepted = True
@@ -51,7 +56,7 @@ class Resumption(NamedTuple):
     def _accept(self) -> None:
         """Undo saves that were cut short, and store the new settings."""
         for group in self.groups:
-            for place in {group.out or self.root, *group.folders.values()}:
+            for place in {group.root, *group.folders.values()}:
                 durable.tidy(place / folder.CHECKPOINTS)
         for later in self.groups[1:] * self.lengthened:
             for run in filter(folder.record_if_begun, later.folders.values()):
@@ -79,24 +84,22 @@ def resumption(
         keep_compiled_programs()
         values, seed_count = folder.stored_settings(root), folder.seed_count(root)
         start_only(device or values.get("device"))
-        check_named_again(values, given)
+        check_overrides(values, given)
         stored = StoredRun(root, values, given, damaged=f"{root / folder.CONFIG} is damaged.")
         game = stored.same_game()
         settings = _lengthened(stored.settings, length, folder.runs_in(root), seed_count or 1)
         settings = settings.changed(device=device or settings.device)
-        resolved = Resolved(
-            settings=settings,
-            kind=stored.kind,
-            game=game,
-            torso=stored.torso_module,
-            start=_start_if_needed(settings, root, seed_count),
-            callbacks=(),
-            parts=stored.given,
+        changes, start = settings.validation_game_args, _start_if_needed(settings, root, seed_count)
+        games = game, stored.make_game(changes) if changes else game
+        config = RunConfig(
+            settings, stored.kind, *games, stored.torso_module, start, (), stored.given
         )
-        plan = plan_of(resolved, root, seed_count)
+        metadata, agent = {"protocol": game.protocol, "notices": ()}, config.agent()
+        check_memory(config, agent, seed_count or 1)
+        every = groups_of(config, agent, root, seed_count)
         groups = [
             _going_on(group, lengthened=bool(length))
-            for group in plan.groups(root)
+            for group in every
             if length or not all(map(folder.has_finished, group.folders.values()))
         ]
         for later in groups[1:]:  # the first one's state is checked as it loads
@@ -104,13 +107,14 @@ def resumption(
                 later.saved.verify()
         if groups:
             own = _callbacks(stored, folder.runs_in(root), callbacks)
-            groups = [group._replace(callbacks=own) for group in groups]
+            groups = [group._replace(config=config._replace(callbacks=own)) for group in groups]
             remember(root, settings, stored.given._replace(callbacks=own))
         changed = settings if settings != stored.stored else None
-        for seed, run in plan.folders.items():
-            if not length and folder.has_finished(run):
-                catch_up(run, plan.only(seed).settings)
-        yield Resumption(root, groups, changed, lengthened=bool(length))
+        for group in () if length else every:
+            for seed, run in group.folders.items():
+                if folder.has_finished(run):
+                    catch_up(run, group.settings_of(seed))
+        yield Resumption(root, groups, changed, bool(length), metadata)
 
 
 def _callbacks(stored: StoredRun, runs: list[Path], given: Sequence[Any] | None) -> list[Plugin]:
@@ -143,38 +147,37 @@ def _start_if_needed(settings: Settings, root: Path, seed_count: int | None) -> 
     last_seed = [folder.of_seed(root, settings.seed + seed_count - 1)] if seed_count else []
     if settings.init_from is None or any(map(SavedState.newest, [root, *last_seed])):
         return None
-    return Start.open(Path(settings.init_from))
+    return Start.open(home() / settings.init_from)
 
 
-def _going_on(group: Plan, lengthened: bool) -> Plan:
+def _going_on(group: Group, lengthened: bool) -> Group:
     """Add the newest state. With none, the run starts again, unless it once had one."""
-    assert group.out
     records = {seed: folder.record_if_begun(run) for seed, run in group.folders.items()}
-    if saved := SavedState.newest(group.out):
+    if saved := SavedState.newest(group.root):
         ended = [seed for seed, record in records.items() if record.get("ended_by_callback")]
         _check_tables(group, saved)
-        cores, ended = _cores_of(records.values(), group), [] if lengthened else ended
-        return group._replace(saved=saved, cores=cores, ended_by_callback=ended)
+        cores, ended = _cores_of(records.values()) or group.cores, [] if lengthened else ended
+        return group._replace(saved=saved, cores=cores, ended=ended)
     for seed, record in records.items():
         if record and record.get("saved_step", 0) is not None:
             raise UserError(
                 f"{group.folders[seed]} has no full state: "
-                f"{group.out / folder.CHECKPOINTS}/state-N is missing.\n"
+                f"{group.root / folder.CHECKPOINTS}/state-N is missing.\n"
                 "Copy the whole run, with all its seeds. Or start a new one from its policy, with "
                 "`train --init-from`."
             )
     return group
 
 
-def _cores_of(records: Iterable[Mapping[str, Any]], plan: Plan) -> int:
+def _cores_of(records: Iterable[Mapping[str, Any]]) -> int | None:
     """Return the cores that the run began with. On another processor they make it no more exact."""
     for record in records:
         if record.get("processor") == processor() and isinstance(cores := record.get("cores"), int):
             return min(max(cores, 1), os.cpu_count() or 1)
-    return plan.cores
+    return None
 
 
-def _check_tables(group: Plan, saved: SavedState) -> None:
-    stats = map(EpochStats.of, saved.present_facts()["epoch_stats"])
+def _check_tables(group: Group, saved: SavedState) -> None:
+    stats = map(EpochStats.of, saved.present_metadata()["epoch_stats"])
     for run, each in zip(group.folders.values(), stats, strict=False):
         logged_before(run, each.ready(run_seconds=0, exact=True))

@@ -19,6 +19,7 @@ from rlcli.runs import durable, folder
 from rlcli.runs.sharing import shareable
 from rlcli.runs.table import read_columns
 from rlcli.settings.common import Settings
+from rlcli.system.paths import home
 from rlcli.training.callbacks import EpochEnd
 
 PROJECT = "rlcli"  # unless the tracker's own environment variable names another
@@ -264,7 +265,7 @@ def _logged_epochs(run: Path) -> Iterator[tuple[int, dict[str, float]]]:
 
 def _title(run: Path) -> str:
     """Return the end of the run's path, with no folder from outside the working one."""
-    path, here = run.resolve(), Path.cwd().resolve()
+    path, here = run.resolve(), home().resolve()
     if here in path.parents:
         return "/".join(path.relative_to(here).parts[-3:])
     return "/".join(path.parts[-2:]) if path.name.startswith("seed-") else path.name

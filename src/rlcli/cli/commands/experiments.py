@@ -10,6 +10,7 @@ from typer import Argument, Option
 
 from rlcli.cli import flags
 from rlcli.cli.agent_commands import agent_commands
+from rlcli.cli.views.console import reserve_stdout
 from rlcli.errors import require_extra
 from rlcli.evaluation.settings import CompareSettings
 from rlcli.experiments.settings import Budget, Request, Resources
@@ -74,6 +75,7 @@ def compare(
     """Score each configuration's last policies, with intervals over its seeds."""
     values = {"episodes": episodes, "seed": seed, "max_steps": max_steps, "score": score}
     settings = CompareSettings.parse(values, "option")
+    reserve_stdout(format_ != "table")
     from rlcli.cli.views.comparing import run_compare
 
     run_compare(runs, settings, overrides, "json" if json else format_)
@@ -103,6 +105,7 @@ def _tune_command(agent: str) -> Callable[..., None]:
         resources: Resources,
         game: flags.Game = None,
         game_arg: flags.GameArgs = None,
+        validation_game_arg: flags.ValidationGameArgs = None,
         wrapper: flags.Wrappers = None,
         torso: flags.Torso = None,
         callback: flags.Callbacks = None,
@@ -118,7 +121,10 @@ def _tune_command(agent: str) -> Callable[..., None]:
 
         request = Request(
             agent=agent,
-            flags=flags.run_values(game, game_arg, wrapper, torso, callback, preset) | settings,
+            flags=flags.run_values(
+                game, game_arg, wrapper, torso, callback, preset, validation_game_arg
+            )
+            | settings,
             config=config,
             space=space,
             budget=budget,

@@ -45,7 +45,7 @@ def resume(
     callbacks = callback or ([] if no_callbacks else None)
     with resumption(run, overrides, callbacks, device, **length) as resumed:
         if not resumed.groups:
-            console.print(f"{resumed.root} has finished. To extend it, give a new total:")
+            console.print(f"{quoted(resumed.root)} has finished. To extend it, give a new total:")
             console.print(f"  rlcli resume {quoted(resumed.root)} --steps N", style="cyan")
         else:
-            raise typer.Exit(follow_to_exit(resumed.groups[0], resumed.events()))
+            raise typer.Exit(follow_to_exit(resumed.events()))

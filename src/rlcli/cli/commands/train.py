@@ -20,7 +20,7 @@ Examples:
   rlcli train dddqn --game Pong --stop-at 18
   rlcli train ppo --game LunarLander-v3 --seeds 3 --out runs/lander
   rlcli train sac --game HalfCheetah-v5 --steps 500000
-  rlcli train ppo --game maze.py:Maze --game-arg size=8 --action-masks
+  rlcli train ppo --game maze.py:Maze --game-arg size=8
   rlcli train ppo --help
 """
 
@@ -36,6 +36,7 @@ def _command_for(agent: str) -> Callable[..., None]:
     def train(
         game: flags.Game = None,
         game_arg: flags.GameArgs = None,
+        validation_game_arg: flags.ValidationGameArgs = None,
         wrapper: flags.Wrappers = None,
         torso: flags.Torso = None,
         callback: flags.Callbacks = None,
@@ -46,14 +47,16 @@ def _command_for(agent: str) -> Callable[..., None]:
         trust: flags.Trust = False,
         **settings: Any,
     ) -> None:
-        chosen = flags.run_values(game, game_arg, wrapper, torso, callback, preset) | settings
+        chosen = (
+            flags.run_values(game, game_arg, wrapper, torso, callback, preset, validation_game_arg)
+            | settings
+        )
         process.trains_one_run.set()
         from rlcli.cli.views.training import follow_to_exit
-        from rlcli.training.plan import make_plan
-        from rlcli.training.run import run
+        from rlcli.training.run import NewRun
 
-        plan = make_plan(agent, chosen | {"trust": trust}, out=out, config=config, seeds=seeds)
-        raise typer.Exit(follow_to_exit(plan, run(plan)))
+        run = NewRun.of(agent, chosen | {"trust": trust}, out=out, config=config, seeds=seeds)
+        raise typer.Exit(follow_to_exit(run.events()))
 
     return train
 

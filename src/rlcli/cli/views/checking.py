@@ -1,18 +1,17 @@
 """What `rlcli check` prints."""
 
-import json
 from collections.abc import Mapping
 from typing import Any
 
 from rich.table import Table
 
 from rlcli import plugins
-from rlcli.cli.views.console import console, number, table
+from rlcli.cli.views.console import console, number, print_json, table
 
 
 def show(report: Mapping[str, Any], *, as_json: bool) -> None:
     if as_json:
-        print(json.dumps(report))
+        print_json(report)
         return
     console.print(f"{plugins.short(report['game'])}, played at random", style="bold")
     console.print(f"Protocol: {report['protocol']}")
@@ -36,13 +35,13 @@ def _parts(report: Mapping[str, Any]) -> Table:
         space = f"{part['space']} {tuple(part['shape'])} {part['dtype']}".replace(" () ", " ")
         parts.add_row(part["name"], space, _range(part["range"]), part["branch"])
     for name in report["left_out"]:
-        parts.add_row(name, "", "", "left out", style="yellow")
+        parts.add_row(name, "", "", "left out: it never changed")
     return parts
 
 
 def _facts(report: Mapping[str, Any]) -> dict[str, str]:
     share, picture, checker = (report[x] for x in ("allowed_share", "picture", "gymnasium_checker"))
-    mask = "none" if share is None else f"allows {share:.0%} of them; train with --action-masks"
+    mask = "none" if share is None else f"allows {share:.0%} of them"
     facts = {
         "actions": report["action_space"],
         "action mask": mask,

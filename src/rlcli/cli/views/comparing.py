@@ -1,7 +1,6 @@
 """Scores runs for `rlcli compare`, and prints them as a table, Markdown, CSV or JSON."""
 
 import csv
-import json
 import re
 import sys
 from collections.abc import Sequence
@@ -21,7 +20,7 @@ from rlcli.analysis.comparison import (
 )
 from rlcli.analysis.results import find_configurations
 from rlcli.analysis.statistics import CONFIDENCE, Estimate
-from rlcli.cli.views.console import console, errors, number, table
+from rlcli.cli.views.console import console, errors, number, print_json, print_result, table
 from rlcli.cli.views.testing import episode_bar
 from rlcli.evaluation.settings import CompareSettings
 from rlcli.runs.parts import Parts
@@ -52,7 +51,7 @@ def run_compare(paths: Sequence[Path], settings: CompareSettings, given: Parts, 
     if form == "json":
         report: dict[str, Any] = {"episodes": settings.episodes, "seed": settings.seed}
         report |= {"notes": notes, "configurations": [_figures(x) | _runs(x) for x in rows]}
-        print(json.dumps(report | {"over_games": list(map(_overall_figures, overall))}))
+        print_json(report | {"over_games": list(map(_overall_figures, overall))})
     elif form == "csv":
         _print_csv(rows)
     elif form == "markdown":
@@ -181,7 +180,7 @@ def _print_markdown(tables: Sequence[dict[str, list[str]]], notes: Sequence[str]
         rows = columns, ["---"] * len(columns), *zip(*columns.values(), strict=True)
         return "\n".join(f"| {' | '.join(map(text, cells))} |" for cells in rows)
 
-    print(*map(lines, tables), *map(text, notes), sep="\n\n")
+    print_result("\n\n".join([*map(lines, tables), *map(text, notes)]))
 
 
 def _print_csv(rows: Sequence[Row]) -> None:

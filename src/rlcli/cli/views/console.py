@@ -1,18 +1,20 @@
 """Where the command line prints. Nothing is read as markup, so users' text stays text."""
 
 import errno
+import json
 import os
 import shlex
 import signal
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
 from rlcli.errors import UserError
+from rlcli.system.paths import shown
 from rlcli.system.process import HANG_UP
 
 
@@ -21,6 +23,7 @@ class _Output:
 
     def __init__(self, name: str) -> None:
         self.name = name
+        self.reserved: TextIO | None = None
 
     def __getattr__(self, attribute: str) -> Any:
         return getattr(self._stream(), attribute)
@@ -38,7 +41,7 @@ class _Output:
             signal.raise_signal(HANG_UP)
 
     def _stream(self) -> Any:
-        stream = getattr(sys, self.name)
+        stream = self.reserved or getattr(sys, self.name)
         return getattr(stream, "rich_proxied_file", stream)  # a live view stands in for it
 
 
@@ -48,7 +51,25 @@ def _console(stream: str) -> Console:
 
 
 console, errors = _console("stdout"), _console("stderr")
+_result = _Output("stdout")
 is_live = console.is_terminal and not console.is_dumb_terminal
+
+
+def reserve_stdout(asked: bool = True) -> bool:
+    """Keep standard output for `print_result`. All else, a game's C code too, goes to stderr."""
+    if asked and (stdout := sys.__stdout__) and stdout is sys.stdout and not _result.reserved:
+        stdout.flush()
+        _result.reserved = os.fdopen(os.dup(1), "w", encoding=stdout.encoding, errors=stdout.errors)
+        os.dup2(2, 1)
+    return asked
+
+
+def print_result(text: str) -> None:
+    _result.write(f"{text}\n")
+
+
+def print_json(value: Any) -> None:
+    print_result(json.dumps(value))
 
 
 def table(*headings: str, numbers: bool = False) -> Table:
@@ -76,4 +97,4 @@ def duration(seconds: float) -> str:
 
 
 def quoted(path: Path) -> str:
-    return shlex.quote(str(path))
+    return shlex.quote(str(shown(path)))

@@ -1,6 +1,5 @@
 """Plays episodes for `rlcli display`: in a window or the terminal, and into its files."""
 
-import json
 import math
 import os
 import time
@@ -20,7 +19,7 @@ from rich.table import Table
 
 from rlcli import plugins
 from rlcli.cli.views import reports
-from rlcli.cli.views.console import console, errors, number
+from rlcli.cli.views.console import console, errors, number, print_json
 from rlcli.cli.views.picture import (
     Video,
     action_bars,
@@ -33,10 +32,10 @@ from rlcli.cli.views.picture import (
     watched,
 )
 from rlcli.errors import UserError
-from rlcli.evaluation.evaluation import Evaluation, Scene
+from rlcli.evaluation.evaluation import Evaluation
 from rlcli.evaluation.settings import DisplaySettings
 from rlcli.games.game import Game
-from rlcli.rollout.episodes import Episode
+from rlcli.rollout.episodes import Episode, Scene
 from rlcli.runs.durable import appending, check_writable
 from rlcli.runs.table import Table as CsvTable
 from rlcli.system.signals import stop_on_signal
@@ -80,7 +79,7 @@ def run_display(
             stack.callback(part.close)
         due = time.monotonic()
         for scene in scenes:
-            episode = scene.moment.episode
+            episode = scene.episode
             if recording:
                 recording.add(compose(scene, game))
             if episode.score > best_score:
@@ -89,7 +88,7 @@ def run_display(
                 out.print(_step_line(scene, game))
             elif settings.log_level == "episode" and game.watched:
                 out.print(_action_line(scene, game))
-            if scene.moment.over:
+            if scene.over:
                 episodes.append(episode)
                 if settings.log_level != "none":
                     out.print(reports.episode_line(scene.number, episode, evaluation))
@@ -108,7 +107,7 @@ def run_display(
         save_picture(best_picture, best_frame)
 
     if as_json:
-        print(json.dumps(evaluation.report(episodes)))
+        print_json(evaluation.report(episodes))
     elif episodes:
         console.print(reports.summary(episodes, evaluation, each=False))
     out.print(reports.endings_note(episodes, evaluation), end="")
@@ -127,11 +126,11 @@ def _open_log(path: Path, game: Game) -> CsvTable:
 
 def _action_line(scene: Scene, game: Game) -> str:
     values = "".join(f", {name} {value}" for name, value in watched(scene).items())
-    return f"step {scene.moment.episode.length}: action {action_name(scene, game)}{values}"
+    return f"step {scene.episode.length}: action {action_name(scene, game)}{values}"
 
 
 def _step_line(scene: Scene, game: Game) -> str:
-    _, decision, reward, episode, *_ = scene.moment
+    _, decision, reward, episode, *_ = scene
     each = zip(game.action_names, map(score_text, scores(scene, game)), strict=True)
     return (
         f"{_action_line(scene, game)}, reward {number(reward)}, score {number(episode.score)}, "

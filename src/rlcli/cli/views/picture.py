@@ -18,8 +18,8 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from rlcli.cli.views.console import number
-from rlcli.evaluation.evaluation import Scene
 from rlcli.games.game import Game
+from rlcli.rollout.episodes import Scene
 from rlcli.runs.durable import check_writable, saving
 from rlcli.spaces.actions import BoxActions
 
@@ -48,7 +48,7 @@ class Bar(NamedTuple):
 
 
 def action_name(scene: Scene, game: Game) -> str:
-    action, actions = np.asarray(scene.moment.decision.action), game.spec.actions
+    action, actions = np.asarray(scene.decision.action), game.spec.actions
     if not action.ndim:
         return game.action_names[action]
     form = ".2f" if actions.continuous else "d"
@@ -57,7 +57,7 @@ def action_name(scene: Scene, game: Game) -> str:
 
 def scores(scene: Scene, game: Game) -> np.ndarray:
     """Return each action's value or probability, or each continuous one's mean in its own units."""
-    found, actions = np.asarray(scene.moment.decision.scores), game.spec.actions
+    found, actions = np.asarray(scene.decision.scores), game.spec.actions
     return actions.to_env(found).ravel() if actions.continuous else found
 
 
@@ -67,11 +67,11 @@ def score_text(score: float) -> str:
 
 
 def watched(scene: Scene) -> dict[str, str]:
-    return {name.replace("_", " "): number(value) for name, value in scene.moment.watched.items()}
+    return {name.replace("_", " "): number(value) for name, value in scene.watched.items()}
 
 
 def labels(scene: Scene, game: Game) -> dict[str, str]:
-    _, decision, reward, episode, *_ = scene.moment
+    _, decision, reward, episode, *_ = scene
     return {
         "episode": str(scene.number),
         "step": number(episode.length),
@@ -85,7 +85,7 @@ def labels(scene: Scene, game: Game) -> dict[str, str]:
 
 def action_bars(scene: Scene, game: Game) -> list[Bar]:
     """Return a bar for each action or, of very many, for those taken and the highest."""
-    decision, values = scene.moment.decision, scores(scene, game)
+    decision, values = scene.decision, scores(scene, game)
     actions = game.spec.actions
     if isinstance(actions, BoxActions):
         shares, taken = np.clip((np.asarray(decision.scores) + 1) / 2, 0, 1), set()

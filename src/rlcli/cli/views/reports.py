@@ -14,6 +14,7 @@ from rlcli.cli.views.console import console, number, table
 from rlcli.evaluation.evaluation import Evaluation
 from rlcli.games.game import Game
 from rlcli.rollout.episodes import Episode, Statistic, of_known
+from rlcli.system.paths import shown
 
 
 def heading(evaluation: Evaluation) -> Text:
@@ -21,7 +22,7 @@ def heading(evaluation: Evaluation) -> Text:
     agent, game = plugins.short(saved.settings.agent), plugins.short(policy.game.name)
     return Text.assemble(
         (f"{agent} on {game}, step {saved.checkpoint.step:,}", "bold"),
-        f"\nCheckpoint: {saved.folder}\nProtocol: {policy.game.protocol}\n",
+        f"\nCheckpoint: {shown(saved.folder)}\nProtocol: {policy.game.protocol}\n",
         f"Play: {policy.mode}, {length_limit(evaluation.max_steps, policy.game)}",
     )
 

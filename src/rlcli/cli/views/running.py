@@ -18,6 +18,7 @@ from rlcli.experiments.schedule import RunStatus, Schedule, State, run_all
 from rlcli.experiments.settings import Resources
 from rlcli.experiments.worker import WORKER, Cluster, Processes
 from rlcli.system.devices import visible_gpus
+from rlcli.system.paths import shown
 from rlcli.system.process import cores
 from rlcli.system.signals import stop_on_signal
 
@@ -55,7 +56,7 @@ def _list(schedule: Schedule) -> None:
         plan = "skip" if job.has_finished() else "resume" if job.record() else "train"
         agent, game = map(plugins.short, (job.settings.agent, job.settings.game))
         what = f"{agent} on {game}, {job.settings.total_steps:,} steps"
-        console.print(f"{plan:6} {job.folder}  {what}")
+        console.print(f"{plan:6} {shown(job.folder)}  {what}")
     console.print(f"Runs: {len(schedule.jobs):,}. All their settings are valid.")
 
 

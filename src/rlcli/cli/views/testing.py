@@ -1,6 +1,5 @@
 """What `rlcli test` prints, and its progress bar."""
 
-import json
 import signal
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
@@ -12,7 +11,7 @@ import typer
 from rich.progress import MofNCompleteColumn, Progress
 
 from rlcli.cli.views import reports
-from rlcli.cli.views.console import console, errors
+from rlcli.cli.views.console import console, errors, print_json
 from rlcli.cli.views.picture import Video, compose
 from rlcli.evaluation.evaluation import Evaluation
 from rlcli.rollout.episodes import Episode
@@ -35,7 +34,7 @@ def run_test(
     else:
         episodes = _film(evaluation, recording) if recording else episodes_with_bar(evaluation)
     if as_json:
-        print(json.dumps(evaluation.report(episodes)))
+        print_json(evaluation.report(episodes))
     else:
         console.print(reports.summary(episodes, evaluation, each=True))
     out.print(reports.endings_note(episodes, evaluation), end="")
@@ -56,8 +55,8 @@ def _film(evaluation: Evaluation, video: Video) -> list[Episode]:
     with _leaving_no_draft(), episode_bar(len(evaluation.seeds)) as advance, video, closing(scenes):
         for scene in scenes:
             video.add(compose(scene, evaluation.policy.game))
-            if scene.moment.over:
-                episodes.append(scene.moment.episode)
+            if scene.over:
+                episodes.append(scene.episode)
                 advance()
     return episodes
 

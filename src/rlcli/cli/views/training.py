@@ -20,6 +20,7 @@ from rlcli.cli.views.curve import Curve
 from rlcli.cli.views.stopping import answering_signals
 from rlcli.rollout.episodes import of_known
 from rlcli.runs import folder
+from rlcli.settings.common import Settings
 from rlcli.training.callbacks import Callbacks
 from rlcli.training.events import (
     Epoch,
@@ -32,31 +33,36 @@ from rlcli.training.events import (
     Started,
     Validating,
 )
-from rlcli.training.plan import Plan
 
 RECENT_EPISODES = 16
 LINE_SECONDS = 30  # without a terminal, the longest silence
 
 
-def follow(plan: Plan, training: Generator[Mapping[int, Any]]) -> list[Finished]:
+def follow(training: Generator[Mapping[int, Any]]) -> list[Finished]:
     """Show training to its end. Return how each seed finished."""
-    view, last_line, finished = TrainingView(plan), perf_counter(), list[Finished]()
+    last_line, finished = perf_counter(), list[Finished]()
+    view: Any = None
     live = Live(
-        console=console, get_renderable=lambda: view.render(), refresh_per_second=2, transient=True
+        console=console,
+        get_renderable=lambda: view.render() if view else "",
+        refresh_per_second=2,
+        transient=True,
     )
     with closing(training), live if is_live else nullcontext():
         for events in training:
             event = next(iter(events.values()))
-            view = TrainingView(plan) if isinstance(event, Started) else view
+            if isinstance(event, Started):
+                view, config, run = TrainingView(event.config.settings), event.config, event.folder
             view.note(events)
             match event:
                 case Started():
-                    console.print(lines.opening(plan, events))
-                    run = event.folder
+                    console.print(lines.opening(events, folder.record(run)))
                 case Ready() if event.step:
-                    console.print(lines.resuming(plan, event, folder.record(run)))
+                    console.print(lines.resuming(config, event, folder.record(run)))
                 case Epoch():
-                    console.print(lines.epoch_line(plan, list(events.values())) + view.ask_status())
+                    console.print(
+                        lines.epoch_line(config, list(events.values())) + view.ask_status()
+                    )
                     last_line = perf_counter()
                 case Progress() if not is_live and perf_counter() - last_line > LINE_SECONDS:
                     console.print(f"{view.position()}  {view.scores()}")
@@ -67,15 +73,15 @@ def follow(plan: Plan, training: Generator[Mapping[int, Any]]) -> list[Finished]
                     for summary in (s for each in view.callbacks for s in each.summaries()):
                         console.print(summary)
                     seconds = perf_counter() - view.start
-                    console.print(lines.closing(plan, events, view.last, seconds))
+                    console.print(lines.closing(config, events, view.last, seconds))
                     finished += events.values()
     return finished
 
 
-def follow_to_exit(plan: Plan, training: Events) -> int:
+def follow_to_exit(training: Events) -> int:
     """Return the shell's code for a signal, or 1 if a callback found a problem with a result."""
     with answering_signals():
-        finished = follow(plan, training)
+        finished = follow(training)
     if cause := finished[-1].interrupted_by:
         return 128 + cause
     return int(any(folder.record(each.folder).get("problem") for each in finished))
@@ -87,8 +93,8 @@ class TrainingView:
     The first seed's callbacks may add words to it, and give the curve other points than scores.
     """
 
-    def __init__(self, plan: Plan) -> None:
-        self.settings = plan.settings
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
         self.start, self.step, self.activity = perf_counter(), 0, "starting"
         self.episodes, self.recent = 0, list[float]()
         self.curve = Curve()

@@ -13,19 +13,25 @@ from rlcli.cli.views.reports import length_limit
 from rlcli.evaluation.actor import EvalMode
 from rlcli.rollout.episodes import mean_score, of_known
 from rlcli.runs import folder
+from rlcli.settings import PolicySettings, Settings
+from rlcli.system.devices import pick_device
+from rlcli.system.paths import shown
+from rlcli.training.config import RunConfig
 from rlcli.training.events import Epoch, Finished, Ready, Started
-from rlcli.training.plan import Plan
 
 
 def mean_validation(epochs: Iterable[Epoch]) -> float | None:
     return of_known(fmean, (epoch.validation.score for epoch in epochs if epoch.validation))
 
 
-def opening(plan: Plan, started: Mapping[int, Started]) -> Text:
-    settings, first, last = plan.settings, min(started), max(started)
+def opening(started: Mapping[int, Started], record: Mapping[str, Any]) -> Text:
+    first, last = min(started), max(started)
+    run, config, _ = started[first]
+    settings = config.settings
+    limit = length_limit(settings.validation_max_steps or 0, config.validation_game)
     validation = (
         f"{_episodes(settings.validation_episodes)} every {settings.epoch_steps:,} steps, "
-        f"{EvalMode.of(settings)}, {length_limit(settings.validation_max_steps, plan.game)}"
+        f"{EvalMode.of(settings)}, {limit}"
     )
     seeds = f"seed {first}" if first == last else f"seeds {first} to {last}"
     compiled = "Compiled: training plays the game's JAX version (--no-compiled turns that off)\n"
@@ -34,20 +40,20 @@ def opening(plan: Plan, started: Mapping[int, Started]) -> Text:
         f" for {settings.total_steps:,} steps",
         f" or {duration(settings.max_seconds)}" if settings.max_seconds else "",
         "" if settings.stop_at is None else f", or until it scores {settings.stop_at:g}",
-        f" (preset {settings.preset}, {seeds}, {plan.device.device_kind})\n",
-        f"Protocol: {plan.protocol}\n",
+        f" (preset {settings.preset}, {seeds}, {pick_device(settings.device).device_kind})\n",
+        f"Protocol: {config.game.protocol}\n",
         f"Torso: {plugins.short(settings.torso)}\n" if settings.torso else "",
-        f"Callbacks: {_listed(each.name for each in plan.callbacks)}\n" if plan.callbacks else "",
-        compiled if plan.compiled else "",
-        *((f"{notice}\n", "yellow") for notice in plan.notices),
+        f"Callbacks: {_listed(each.name for each in config.callbacks)}\n"
+        if config.callbacks
+        else "",
+        compiled if config.is_compiled else "",
+        *((f"{notice}\n", "yellow") for notice in record.get("notices", ())),
         f"Validation: {validation if settings.validation_episodes else 'off'}\n",
-        f"Run: {started[first].folder}"
-        if first == last
-        else f"Runs: {started[first].folder.parent}",
+        f"Run: {shown(run)}" if first == last else f"Runs: {shown(run.parent)}",
     )
 
 
-def epoch_line(plan: Plan, epochs: Sequence[Epoch]) -> Text:
+def epoch_line(config: RunConfig, epochs: Sequence[Epoch]) -> Text:
     """Return an epoch's line. For several seeds it has their mean and range."""
     epoch, trained = epochs[0], of_known(fmean, (mean_score(e.episodes) for e in epochs))
     line = Text(
@@ -60,20 +66,20 @@ def epoch_line(plan: Plan, epochs: Sequence[Epoch]) -> Text:
         scores = [validation.score for validation in validations]
         line.append(f" ({number(min(scores))} to {number(max(scores))})")
     elif validations:
-        if best_by := plan.settings.best_by:
+        if best_by := config.settings.best_by:
             line.append(f"  {best_by.removeprefix('-')} {number(validations[0].metric(best_by))}")
-        limits = plan.settings.validation_max_steps, plan.game.max_steps
+        limits = config.settings.validation_max_steps or 0, config.validation_game.max_steps
         cut_off = sum(episode.is_cut_off(*limits) for episode in validations[0].episodes)
         line.append(f" ({cut_off} cut off)" if cut_off else "", "yellow")
         line.append(" best" if epoch.best else "", "green")
     return line
 
 
-def resuming(plan: Plan, ready: Ready, record: Mapping[str, Any]) -> Text:
+def resuming(config: RunConfig, ready: Ready, record: Mapping[str, Any]) -> Text:
     text = Text(f"Resumed at step {ready.step:,}.", "bold")
     if not ready.exact:
         text.append(
-            f"\n{plan.game.name} did not replay to the same state from its seeds and actions. "
+            f"\n{config.game.name} did not replay to the same state from its seeds and actions. "
             "The run goes on from fresh episodes, and is no longer exact.",
             "yellow",
         )
@@ -84,13 +90,13 @@ def resuming(plan: Plan, ready: Ready, record: Mapping[str, Any]) -> Text:
 
 
 def closing(
-    plan: Plan, finished: Mapping[int, Finished], last: Mapping[int, Epoch], seconds: float
+    config: RunConfig, finished: Mapping[int, Finished], last: Mapping[int, Epoch], seconds: float
 ) -> Text:
     text, (first, *others) = Text(), finished.values()
-    best_by = plan.settings.best_by
+    best_by = config.settings.best_by
     for seed, event in finished.items():
         record = folder.record(event.folder)
-        ending = f"{_outcome(plan, record)} at step {record['step']:,}"
+        ending = f"{_outcome(config, record)} at step {record['step']:,}"
         if others:
             text.append(f"Seed {seed}: {ending}. ")
         else:
@@ -106,19 +112,19 @@ def closing(
         text.append("\n")
         text.append(f"{record['problem']}\n" if record.get("problem") else "", "bold red")
     episodes = [episode for epoch in last.values() for episode in epoch.episodes]
-    for name in plan.game.metric_names if episodes else ():
+    for name in config.game.metric_names if episodes else ():
         if all(episode.metrics[name] is None for episode in episodes):
             text.append(f"The game's info held no {name} in the last epoch.\n", "yellow")
-    if any(greedy_lags(plan, epoch) for epoch in last.values()):
+    if any(greedy_lags(config.settings, epoch) for epoch in last.values()):
         text.append(
             "Greedy validation scores far below training, which draws its actions.\n"
             "`rlcli test --sample` draws them too, and --test-sample does so in validation.\n",
             "yellow",
         )
     where = (
-        f"Runs: {first.folder.parent}, after {duration(seconds)}"
+        f"Runs: {shown(first.folder.parent)}, after {duration(seconds)}"
         if others
-        else f"Run: {first.folder}"
+        else f"Run: {shown(first.folder)}"
     )
     text.append(f"{where}\nNext:\n")
     if first.interrupted_by:
@@ -129,9 +135,9 @@ def closing(
     return text
 
 
-def greedy_lags(plan: Plan, epoch: Epoch) -> bool:
+def greedy_lags(settings: Settings, epoch: Epoch) -> bool:
     """Return whether the best actions score a quarter less than drawn ones, beyond chance."""
-    if getattr(plan.settings, "test_sample", True) or not epoch.validation:
+    if not (epoch.validation and isinstance(settings, PolicySettings)) or settings.samples_in_test:
         return False
     drawn, greedy = (
         [e.score for e in each] for each in (epoch.episodes, epoch.validation.episodes)
@@ -146,8 +152,8 @@ def _listed(names: Iterable[Any]) -> str:
     return ", ".join(plugins.short(str(name)).strip("<>") for name in names)
 
 
-def _outcome(plan: Plan, record: Mapping[str, Any]) -> str:
-    stop_at = plan.settings.stop_at
+def _outcome(config: RunConfig, record: Mapping[str, Any]) -> str:
+    stop_at = config.settings.stop_at
     if record["state"] == "interrupted":
         return "Interrupted, and saved,"
     if stop_at is not None and record.get("reached"):

@@ -30,8 +30,9 @@ from rlcli.experiments.tuning.search import DEFAULT, Search
 from rlcli.experiments.tuning.study import present_digests
 from rlcli.experiments.tuning.verdict import Finalist, beats, importances_of, read_stage
 from rlcli.experiments.worker import problem_of
+from rlcli.system.paths import shown
 from rlcli.system.signals import stop_on_signal
-from rlcli.training.plan import plan_of
+from rlcli.training.memory import check_memory
 from rlcli.training.preflight import preflight
 
 WORKER, POLL_SECONDS = "rlcli.experiments.tuning.worker", 0.5
@@ -45,11 +46,12 @@ AROUND_ROWS = 10  # lines of the screen that the headings and the summary take
 
 def run_search(search: Search, resources: Resources) -> int:
     budget, here = search.request.budget, resources.ray is None
-    plan = plan_of(search.resolved, None, None, here=here)
+    agent = search.resolved.agent()
+    room = check_memory(search.resolved, agent) if here else 1
     notices = preflight(search.resolved) if here else []
-    digests = present_digests(search, plan)
+    digests = present_digests(search)
     runs = max(budget.trials, budget.seeds * 2)
-    workers, count = workers_for(resources, runs, plan.room, WORKER)
+    workers, count = workers_for(resources, runs, room, WORKER)
     with (
         closing(workers),
         answering_signals(),
@@ -57,7 +59,7 @@ def run_search(search: Search, resources: Resources) -> int:
         studies.claimed(search, digests) as study,
     ):
         console.print(_title(search), style="bold")
-        console.print(f"Search: {search.out}", *notices, sep="\n")
+        console.print(f"Search: {shown(search.out)}", *notices, sep="\n")
         request = search.request.model_dump(mode="json")
         with closing(workers):  # they save while the folder is still held
             futures = [workers.submit(search.out, request) for _ in range(count)]
@@ -69,7 +71,7 @@ def run_search(search: Search, resources: Resources) -> int:
         finalists, held_out = (read_stage(search, study, x) for x in (FINALISTS, HELD_OUT))
         errors = [error for future in futures if (error := future.exception())]
         if len(errors) == count or min(x.done for x in finalists + held_out) < budget.seeds:
-            studies.Originals(search, study).check(present_digests(search, plan))
+            studies.Originals(search, study).check(present_digests(search))
             raise UserError(
                 f"The search has stopped. {problem_of(errors[0])}\n"
                 "Give the same command again to go on."

@@ -13,10 +13,11 @@ from rlcli.experiments.settings import Request
 from rlcli.experiments.tuning import layout
 from rlcli.experiments.tuning.layout import BEST, FINALISTS, HELD_OUT, TRIALS
 from rlcli.experiments.tuning.space import Space, built_in_space, read_space
-from rlcli.runs import folder
+from rlcli.runs import folder, migrations
 from rlcli.runs.durable import write_whole
 from rlcli.settings.common import Settings
-from rlcli.training.config import Resolved, resolve
+from rlcli.system.paths import home
+from rlcli.training.config import RunConfig, resolve
 
 DEFAULT = 0  # the number of the trial that has the preset's values
 EPOCHS, VALIDATION_EPISODES = 5, 10  # the fewest that a trial has, unless the user says otherwise
@@ -32,7 +33,7 @@ class Search(NamedTuple):
     """`resolved` has the settings of the first trial, which are the default's."""
 
     request: Request
-    resolved: Resolved
+    resolved: RunConfig
     space: Space
     out: Path
     usual_epoch_steps: int  # for the finalists, which are not pruned
@@ -42,6 +43,12 @@ class Search(NamedTuple):
     def of(cls, request: Request, out: Path | None) -> Self:
         """Check the settings and the space. No file is changed."""
         resolved = resolve(request.agent, request.flags, request.config)
+        out = out or home() / folder.RUNS / f"{folder.name_for(resolved.settings)}-search"
+        began_with = (
+            migrations.earlier_defaults(stored) if (stored := layout.stored_identity(out)) else {}
+        )
+        if kept := {key: began_with[key] for key in began_with.keys() - resolved.chosen.keys()}:
+            return cls.of(request.model_copy(update={"flags": request.flags | kept}), out)
         settings, given = resolved.settings, resolved.chosen
         epoch_steps = min(settings.epoch_steps, -(-settings.steps // EPOCHS))
         wanted = epoch_steps, max(settings.validation_episodes, VALIDATION_EPISODES), 0
@@ -57,7 +64,6 @@ class Search(NamedTuple):
             space = read_space(request.space, settings, given)
         else:
             space = built_in_space(settings, given)
-        out = out or folder.RUNS / f"{folder.name_for(settings)}-search"
         layout.check_usable(out)
         first_seed, usual = _first_seed(out, settings.seed), resolved.settings.epoch_steps
         return cls(request, resolved._replace(settings=settings), space, out, usual, first_seed)

@@ -24,9 +24,8 @@ from rlcli.experiments.tuning.layout import JOURNAL, LOCKS, STUDY_NAME
 from rlcli.experiments.tuning.search import DEFAULT, Search
 from rlcli.experiments.tuning.space import point_of
 from rlcli.runs import checkpoints, durable, folder, migrations
-from rlcli.training.conditions import conditions_of
+from rlcli.system.paths import home
 from rlcli.training.config import resolve
-from rlcli.training.plan import Plan
 
 SOURCES = "sources"  # the attribute with the digests of the files that the search began with
 # The attribute that says why a trial is not complete, and Optuna's state for each reason. The
@@ -62,7 +61,7 @@ class Journal(JournalFileBackend):
             yield entry
 
     def _renamed(self, values: dict[str, Any]) -> dict[str, Any]:
-        return migrations.settings(values, self.known)
+        return migrations.renamed(values, self.known)
 
 
 def open_study(search: Search) -> tuple[optuna.Study, JournalStorage]:
@@ -189,7 +188,7 @@ class Originals:
             raise EditedError(min(edited), self.out)
 
 
-def present_digests(search: Search, plan: Plan) -> Digests:
+def present_digests(search: Search) -> Digests:
     """Digest the user's code, the files that the game's arguments name, and `--init-from`.
 
     Each trial reads `--config` again, so that must still give the same values.
@@ -198,10 +197,10 @@ def present_digests(search: Search, plan: Plan) -> Digests:
     fresh = resolve(request.agent, request.flags, request.config)  # a game digests as it is made
     if fresh.chosen != search.resolved.chosen:
         raise EditedError(request.config, search.out)
-    digests = dict(conditions_of(plan._replace(game=fresh.game))["sources"])
+    digests: dict[str, int | str] = dict(fresh.sources())
     for value in jax.tree.leaves(fresh.settings.game_args):
-        if isinstance(value, str) and os.path.isfile(value):  # noqa: PTH113  (takes any text)
-            with file_access(f"read {value}"), Path(value).open("rb") as file:
+        if isinstance(value, str) and os.path.isfile(home() / value):  # noqa: PTH113  (any text)
+            with file_access(f"read {value}"), (home() / value).open("rb") as file:
                 digests[f"The file {value}"] = hashlib.file_digest(file, "sha256").hexdigest()
     if start := fresh.start:
         policy = checkpoints.digest(start.checkpoint.arrays)

@@ -42,10 +42,10 @@ class Worker:
         self.search, self.budget = search, search.request.budget
         self.study, self.storage = studies.open_study(search)
         self.trainer, self.originals = Trainer(search), studies.Originals(search, self.study)
-        self.plan, self.failures = self.trainer.plan(search.default), 0
+        self.failures = 0
 
     def work(self) -> None:
-        self.originals.check(present_digests(self.search, self.plan))
+        self.originals.check(present_digests(self.search))
         while self._wants_trials() or studies.running(self.study):
             with ExitStack() as held:
                 if trial := self._next_trial(held):
@@ -136,7 +136,7 @@ class Worker:
             endings = self.trainer.train(settings, out, *callbacks)
         finally:
             try:
-                self.originals.check(present_digests(self.search, self.plan))
+                self.originals.check(present_digests(self.search))
                 self.originals.add(out)
             except EditedError:
                 durable.remove(out)

@@ -93,7 +93,7 @@ class AtariEnvs:
 class AtariEnv(Env):
     """One game as the agent sees it.
 
-    The vector emulator cannot render. So to render, a twin in full colour is given the same
+    The vector emulator cannot render. So to render, another in full colour is given the same
     seeds and actions, and thereby plays the same game.
     """
 
@@ -106,7 +106,7 @@ class AtariEnv(Env):
         }
         self.render_mode, self.stacked_frames = render_mode, args.stack
         self.envs = AtariEnvs(rom, 1, args)
-        self.twin = emulators(rom, 1, args, screen=True) if render_mode else None
+        self.in_colour = emulators(rom, 1, args, screen=True) if render_mode else None
         self.screen: np.ndarray | None = None
         self.playing = False
         self.observation_space = gymnasium.spaces.Box(
@@ -120,8 +120,8 @@ class AtariEnv(Env):
         super().reset(seed=seed)
         seed = int(self.np_random.integers(SEEDS))
         self.playing = True
-        if self.twin:
-            self.screen = self.twin.reset(seed=seed)[0][0, 0]
+        if self.in_colour:
+            self.screen = self.in_colour.reset(seed=seed)[0][0, 0]
         return self.envs.reset(np.ones(1, bool), [seed])[0], dict.fromkeys(METRICS, 0.0)
 
     def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
@@ -136,8 +136,8 @@ class AtariEnv(Env):
             raise ValueError(f"{action!r} is not an action of {self.action_space}")
         actions = np.array([action], np.int32)
         self.envs.emulators.send(actions)
-        if self.twin:
-            self.screen = self.twin.step(actions)[0][0, 0]
+        if self.in_colour:
+            self.screen = self.in_colour.step(actions)[0][0, 0]
 
     def receive(self) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         """Wait for that step, and return what `step` does."""
@@ -157,8 +157,8 @@ class AtariEnv(Env):
 
     def close(self) -> None:
         self.envs.close()
-        if self.twin:
-            self.twin.close()
+        if self.in_colour:
+            self.in_colour.close()
 
 
 V5 = re.compile(r"ALE/(.*)-v5", re.IGNORECASE)
@@ -205,7 +205,7 @@ class Atari(Game):
     """An Atari game on ale-py's vector emulator, with the usual preprocessing."""
 
     family, Args, metric_names = "atari", AtariArgs, METRICS
-    renders = thread_safe = reproducible = True
+    renders = thread_safe = True
 
     def __init__(self, args: Mapping[str, Any], name: AtariName) -> None:
         implied = {"sticky_actions": V5_STICKY_ACTIONS} if V5.fullmatch(name.name) else {}

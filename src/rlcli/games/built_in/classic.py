@@ -123,7 +123,7 @@ class Pendulum(JaxGame):
         return jnp.array([jnp.cos(state[0]), jnp.sin(state[0]), state[1]])
 
 
-TWINS: dict[str, type[JaxGame]] = {
+PORTS: dict[str, type[JaxGame]] = {
     "CartPole-v1": CartPole,
     "Acrobot-v1": Acrobot,
     "MountainCar-v0": MountainCar,

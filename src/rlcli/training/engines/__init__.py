@@ -1,42 +1,24 @@
 """What the loop drives: something that plays and learns, for one seed or several together."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol
-
-import numpy as np
-from jaxtyping import Int
+from typing import Any, Protocol
 
 from rlcli import rl
-from rlcli.rollout.episodes import Episode
 from rlcli.runs.states import Snapshot
-from rlcli.training.figures import FigureSums
-
-
-class Played(NamedTuple):
-    """Some rollouts of one seed. All but the episodes, each with its last step, are sums."""
-
-    episodes: list[tuple[int, Episode]]
-    reward: float
-    value: float
-    actions: Int[np.ndarray, "actions"]  # how often each discrete one was taken
-    figures: FigureSums  # of the updates that have ended meanwhile
-
-
-class Report(NamedTuple):
-    """The weights after learning from all that was played, and the figures not yet handed over."""
-
-    weights: rl.Weights
-    figures: FigureSums
+from rlcli.training.events import Progress
+from rlcli.training.metrics import Metrics
 
 
 class Engine(Protocol):
     step: int
+    envs: Any  # those that a callback may reach
+    can_save: bool  # after `advance` has failed
 
-    def advance(self, until: int) -> Sequence[Played]:
+    def advance(self, until: int) -> Sequence[Progress]:
         """Play one rollout or more, but none after the one that reaches step `until`."""
 
-    def report(self) -> Sequence[Report]:
-        """Wait for learning to catch up, and return each seed's weights."""
+    def catch_up(self) -> Sequence[tuple[rl.Weights, Metrics]]:
+        """Wait for learning. Return each seed's weights, and the metrics not yet handed over."""
 
     def snapshot(self) -> Snapshot:
         """Return its whole state. The arrays are its own, and last until it next advances."""

@@ -1,5 +1,7 @@
 """Training on a JAX game: acting, stepping and learning as one program, for all seeds at once."""
 
+from collections.abc import Callable, Sequence
+from functools import partial
 from time import perf_counter
 from typing import Any, NamedTuple
 
@@ -9,21 +11,19 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from rlcli import rl
-from rlcli.agents.adapter import Hyperparameters, UpdateFigures
+from rlcli.agents.adapter import AgentAdapter, Hyperparameters
 from rlcli.errors import UserError, diverged
+from rlcli.games.game import Game
 from rlcli.games.goals import check_rewards
 from rlcli.rl.agent import State
-from rlcli.rollout.compiled import CompiledCollector, Environments
-from rlcli.rollout.episodes import Endings
+from rlcli.rollout.compiled import Endings, UnderWay, collect
 from rlcli.rollout.seeds import Stream
 from rlcli.runs.states import Snapshot
-from rlcli.system.devices import COMPILER_OPTIONS
-from rlcli.training.engines import Played, Report
-from rlcli.training.engines.devices import mesh_for
-from rlcli.training.figures import sums_of
-from rlcli.training.plan import Plan
-from rlcli.training.spreading import SEEDS, for_each_seed, shared_out
+from rlcli.system.devices import compiler_options
+from rlcli.training.events import Progress
+from rlcli.training.metrics import Metrics
 
+SEEDS = jax.P("seed")
 CALL_SECONDS, CALL_STEPS = 0.25, 32_768  # what one call aims at, and the most that it records
 CHECKED = ("a weight", "a reward", "an observation", "the network's output", "the loss")
 
@@ -35,11 +35,11 @@ class Record(NamedTuple):
     reward: Float[Array, ""]
     value: Float[Array, ""]
     actions: Int[Array, "actions"]
-    figures: UpdateFigures
+    metrics: Metrics
     finite: Bool[Array, "checked"]
 
 
-RunState = tuple[State, Environments]
+RunState = tuple[State, UnderWay]
 
 
 class CompiledEngine:
@@ -48,27 +48,39 @@ class CompiledEngine:
     How many depends on the clock. The result does not.
     """
 
-    def __init__(self, plan: Plan) -> None:
-        assert plan.compiled
-        self.agent, self.game, self.seeds = plan.agent, plan.game, plan.seeds
-        self.envs, self.rollout_size = plan.settings.envs, plan.settings.rollout_size
-        self.collector = CompiledCollector(
-            plan.agent, plan.compiled, self.envs, plan.settings.rollout_steps
-        )
+    envs, can_save = None, False
+
+    def __init__(
+        self,
+        agent: AgentAdapter,
+        game: Game,
+        seeds: Sequence[int],
+        start: Any,
+        mesh: jax.sharding.Mesh,
+    ) -> None:
+        assert game.compiled
+        self.agent, self.game, self.compiled, self.seeds = agent, game, game.compiled, seeds
+        self.rows, self.rollout_size = agent.settings.envs, agent.settings.rollout_size
         self.most_rollouts = max(CALL_STEPS // self.rollout_size, 1)
         self.step, self.rollouts = 0, 1
 
+        # Each device takes its share of the seeds, and waits for no other.
+        shared_out: Callable[..., Any] = partial(
+            jax.shard_map, mesh=mesh, in_specs=(SEEDS, jax.P()), out_specs=SEEDS, check_vma=False
+        )
+        programs = (
+            jax.jit(shared_out(self._init)),
+            jax.jit(
+                shared_out(self._train_each), donate_argnums=0, compiler_options=compiler_options()
+            ),
+        )
+        init, self._run = agent.programs.setdefault(("compiled", mesh, len(seeds)), programs)
         streams = (Stream.AGENT, Stream.ENVIRONMENTS, Stream.ACTIONS)
-        seeds = np.array([[stream.seed(seed) for stream in streams] for seed in plan.seeds], "u4")
-        mesh = mesh_for(plan)
-        init = plan.shared("init", jax.jit(shared_out(self._init, mesh)))
-        shared = self.agent.hyperparameters, jax.device_get(plan.start)
-        self.state: RunState = init(jax.device_put(seeds, jax.NamedSharding(mesh, SEEDS)), shared)
-        train = shared_out(for_each_seed(self._train), mesh)
-        train = jax.jit(train, donate_argnums=0, compiler_options=COMPILER_OPTIONS)
-        self._run = plan.shared("train", train)
+        own = np.array([[stream.seed(seed) for stream in streams] for seed in seeds], "u4")
+        shared = agent.hyperparameters, jax.device_get(start)
+        self.state: RunState = init(jax.device_put(own, jax.NamedSharding(mesh, SEEDS)), shared)
 
-    def advance(self, until: int) -> list[Played]:
+    def advance(self, until: int) -> list[Progress]:
         start = perf_counter()
         count = min(self.rollouts, -((self.step - until) // self.rollout_size))
         shared = self.agent.hyperparameters, np.int32(self.step), np.int32(count)
@@ -78,20 +90,19 @@ class CompiledEngine:
         self.rollouts = int(np.clip(fitting, 1, self.most_rollouts))
         self._check(records.finite)
         check_rewards(self.agent.spec, self.state[0], self.step)
-        played = [self._played(rl.take(records, index)) for index in range(len(self.seeds))]
-        self.step += count * self.rollout_size
-        return played
+        first, self.step = self.step, self.step + count * self.rollout_size
+        return [self._progress(rl.take(records, index), first) for index in range(len(self.seeds))]
 
-    def report(self) -> list[Report]:
+    def catch_up(self) -> list[tuple[rl.Weights, Metrics]]:
         weights = jax.tree.map(np.array, self.agent.eval_weights(self.state[0]))
-        return [Report(rl.take(weights, index), {}) for index in range(len(self.seeds))]
+        return [(rl.take(weights, index), Metrics()) for index in range(len(self.seeds))]
 
     def snapshot(self) -> Snapshot:
         return Snapshot({"agent": self.state[0], "games": self.state[1]}, {"step": self.step})
 
     def restore(self, saved: Snapshot) -> bool:
         self.state = saved.arrays["agent"], saved.arrays["games"]
-        self.step = saved.facts["step"]
+        self.step = saved.metadata["step"]
         return True
 
     def close(self) -> None:
@@ -103,11 +114,22 @@ class CompiledEngine:
         hyperparameters, start = shared
 
         def one_seed(streams: UInt32[Array, "3"]) -> RunState:
-            agent_key, *keys = map(jax.random.key, streams)
-            return self.agent.init(hyperparameters, agent_key, start), self.collector.start(*keys)
+            agent_key, game_key, action_key = map(jax.random.key, streams)
+            episodes = self.compiled.reset(jax.random.split(game_key, self.rows))
+            now = UnderWay(episodes, self.agent.initial_carry(self.rows), action_key)
+            return self.agent.init(hyperparameters, agent_key, start), now
 
         # Under `vmap`, the QR factorisations of orthogonal layers can deadlock a CPU's threads.
         return jax.lax.map(one_seed, seeds)
+
+    def _train_each(self, states: RunState, shared: Any) -> tuple[RunState, Record]:
+        """Train a device's seeds. A lone one is spared `vmap`, which runs both sides of a branch.
+
+        The step is among what the seeds share, so the loops that it bounds stay as they are.
+        """
+        if len(jax.tree.leaves(states)[0]) > 1:
+            return jax.vmap(self._train, in_axes=(0, None))(states, shared)
+        return jax.tree.map(lambda x: x[None], self._train(rl.take(states, 0), shared))
 
     def _train(
         self, state: RunState, shared: tuple[Hyperparameters, Array, Array]
@@ -128,24 +150,27 @@ class CompiledEngine:
     def _one_rollout(
         self, hyperparameters: Hyperparameters, state: RunState, step: Array
     ) -> tuple[RunState, Record]:
-        agent_state, envs = state
-        weights, fits = agent_state.weights, self.collector.game.fits
-        envs, (rollout, values, endings) = self.collector.collect(
-            hyperparameters, envs, weights, step
+        agent, (agent_state, now) = self.agent, state
+        weights, key = agent_state.weights, now.action_key
+
+        def decide(observation: rl.Observation, carry: rl.Carry, step: Array) -> rl.Decision:
+            return agent.explore(hyperparameters, weights, observation, carry, key, step)
+
+        steps = step + self.rows * jnp.arange(agent.settings.rollout_steps)
+        now, (rollout, endings, values, is_sound) = collect(
+            self.compiled, now, agent.initial_carry(self.rows), decide, steps
         )
-        agent_state, figures = self.agent.update(hyperparameters, agent_state, rollout, step)
+        agent_state, figures = agent.update(hyperparameters, agent_state, rollout, step)
+        metrics, actions = Metrics.of(figures), agent.spec.actions.counts(rollout.action)
         finite = [
             _is_finite(weights),
             _is_finite(rollout.reward),
-            fits(rollout.observation) & fits(rollout.next_observation),
+            is_sound.all(),
             _is_finite(values),
-            _is_finite(figures.loss()),
+            _is_finite(metrics.loss()),
         ]
-        actions = self.game.spec.actions.counts(rollout.action)
-        record = Record(
-            endings, rollout.reward.sum(), values.sum(), actions, figures, jnp.array(finite)
-        )
-        return (agent_state, envs), record
+        sums = rollout.reward.sum(), values.sum(), actions
+        return (agent_state, now), Record(endings, *sums, metrics, jnp.array(finite))
 
     def _check(self, finite: Bool[np.ndarray, "seed rollout checked"]) -> None:
         """Raise `UserError` for the first thing that went wrong, if any did."""
@@ -159,14 +184,14 @@ class CompiledEngine:
                 )
             raise diverged(subject, step)
 
-    def _played(self, record: Record) -> Played:
+    def _progress(self, record: Record, first: int) -> Progress:
         endings, episodes = jax.tree.map(np.ravel, record.endings), []
         for index in np.flatnonzero(endings.length).tolist():
-            step = self.step + (index // self.envs + 1) * self.envs
+            step = first + (index // self.rows + 1) * self.rows
             episodes.append((step, endings.episode(index, self.game.metric_names)))
         reward, value = (float(x.sum(dtype=float)) for x in (record.reward, record.value))
         actions = np.sum(record.actions, axis=0)
-        return Played(episodes, reward, value, actions, sums_of(record.figures))
+        return Progress(self.step, episodes, record.metrics, reward, value, actions)
 
 
 def _is_finite(tree: Any) -> Array:

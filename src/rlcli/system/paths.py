@@ -1,0 +1,27 @@
+"""The folder in which a command was given. A user's code may change the working directory."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+_homes: list[Path] = []
+
+
+@contextmanager
+def at_home() -> Iterator[None]:
+    """Take the working directory as it now is for `home`, until the command or the call ends."""
+    _homes.append(Path.cwd())
+    try:
+        yield
+    finally:
+        _homes.pop()
+
+
+def home() -> Path:
+    """Return the folder to which the user's paths are relative."""
+    return _homes[-1] if _homes else Path.cwd()
+
+
+def shown(path: Path) -> Path:
+    """Return a path as the user would type it there."""
+    return path.relative_to(home()) if path.is_relative_to(home()) else path
