@@ -11,6 +11,7 @@ import numpy as np
 
 from rlcli import rl
 from rlcli.agents.adapter import AgentAdapter
+from rlcli.agents.ppo.agent import PPO, Extras
 from rlcli.agents.registry import AGENTS, find_agent
 from rlcli.evaluation.actor import EvalMode
 from rlcli.evaluation.policy import Policy
@@ -113,6 +114,17 @@ def rollout_of(action, reward, terminated=True):
     terminated = np.broadcast_to(np.array(terminated, bool), action.shape)
     truncated, discount = np.zeros_like(terminated), (~terminated).astype(np.float32)
     return rl.Rollout(seen, action, reward, terminated, truncated, discount, seen)
+
+
+def with_extras(agent, weights, rollout):
+    """Return the rollout with what PPO would have kept, had it chosen these actions itself."""
+    if not isinstance(agent, PPO):
+        return rollout
+    first = rl.take(rollout.carry, 0)
+    policy, value, carry = rl.forward(
+        agent.network, weights, rollout.observation, carry=first, done=rollout.done
+    )
+    return rollout._replace(extras=Extras(policy.log_prob(rollout.action), value, carry))
 
 
 def plan_for(game, out=None, **changes):

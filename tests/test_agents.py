@@ -1,6 +1,7 @@
 """What holds for all agents: presets, figures, programs, Atari, seeds and --init-from."""
 
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import jax
@@ -20,6 +21,7 @@ from probes import (
     plan_for,
     rollout_of,
     trained,
+    with_extras,
 )
 from rlcli import UserError
 from rlcli.agents.check import check_agent
@@ -139,7 +141,8 @@ def variant_of(variant, **changes):
 
 def with_carry(agent):
     carry = jax.tree.map(lambda x: np.stack([x] * 8), agent.initial_carry(4))
-    return ROLLOUT._replace(carry=carry, action=agent.spec.actions.zeros(8, 4))
+    rollout = ROLLOUT._replace(carry=carry, action=agent.spec.actions.zeros(8, 4))
+    return jax.eval_shape(partial(with_extras, agent.agent), agent.state_shapes.weights, rollout)
 
 
 @pytest.mark.parametrize("variant", VARIANTS)
@@ -173,7 +176,7 @@ def test_numbers_that_only_scale_leave_every_program_as_it_is(variant):
         state, rollout, key = agent.state_shapes, with_carry(agent), jax.random.key(0)
         calls = {
             agent.init: (key, None),
-            agent.explore: (state.weights, rollout.observation[0], agent.initial_carry(4), key, 0),
+            agent.explore: (state.weights, ROLLOUT.observation[0], agent.initial_carry(4), key, 0),
             agent.update: (state, rollout, 0),
         }
         return [jax.jit(f).lower(agent.hyperparameters, *calls[f]).as_text() for f in calls]

@@ -68,6 +68,7 @@ MISTAKES = {
     "action": (decides(action=jnp.zeros(3)), r"action is float32\[3\], where int32\[3\] belongs"),
     "value": (decides(value=0.0), r"for 3 observations: value is float32\[\], where float32\[3\]"),
     "carry": (decides(carry=0), r"carry is int32\[\], where nothing belongs"),
+    "extras": (decides(extras=jnp.zeros(2)), r"extras is float32\[2\], where float32\[3\] belongs"),
     "no figures": ({"update": lambda _, state, *__: state}, "its state and a dict of figures"),
     "figure": ({"update": lambda _, state, *__: (state, {"=x": 1})}, "figure '=x' must be named"),
     "state": (

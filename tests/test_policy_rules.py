@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
 
-from probes import ONE_NUMBER, agent_for, rollout_of
+from probes import ONE_LEVER, ONE_NUMBER, agent_for, rollout_of, with_extras
 from rlcli import rl
 
 
@@ -134,7 +134,8 @@ def updated(rollout, logits=(0.0, 0.0), **changes):
     def update():
         state = agent.init(jax.random.key(0))
         state.weights.params["policy"]["bias"] = jnp.array(logits)
-        state, figures = agent.update(state, jax.tree.map(jnp.asarray, rollout), 0)
+        played = with_extras(agent, state.weights, jax.tree.map(jnp.asarray, rollout))
+        state, figures = agent.update(state, played, 0)
         return state.weights.params, {"updates": 1} | figures
 
     return jax.device_get(jax.jit(update)())
@@ -176,6 +177,24 @@ def test_a3c_shares_its_rmsprop_statistics():
     changes = {"rmsprop_decay": 0.5, "rmsprop_start": 1, "optimiser_epsilon": 1}
     _, value, _ = after(rollout_of([[0, 0]], [[3, 5]]), agent="a3c", optimiser="rmsprop", **changes)
     assert value == approx(3 / 6**0.5 + 5 / 4, 1e-5)
+
+
+@pytest.mark.parametrize("spec", [ONE_NUMBER, ONE_LEVER])
+def test_ppo_keeps_from_acting_what_its_network_gives_for_the_rollout(spec):
+    agent = agent_for(spec, "ppo", network="lstm", lstm_size=2).agent
+
+    @jax.jit
+    def both(key):
+        weights, seen = agent.init(key).weights, jax.random.normal(key, (4, 1, 1))
+        weights = weights._replace(normaliser=weights.normaliser.replace(reward_scale=3.0))
+        keys, carry = jax.random.split(key, 4), agent.initial_carry(4)
+        chosen = agent.act(weights, seen, carry, keys, epsilon=0, sample=True)
+        no = jnp.zeros(4, bool)
+        step = rl.Rollout(seen, chosen.action, no, no, no, no, seen, carry)
+        rollout = with_extras(agent, weights, jax.tree.map(lambda x: x[None], step))
+        return chosen.extras, rl.take(rollout.extras, 0)
+
+    jax.tree.map(lambda x, y: np.testing.assert_allclose(x, y, 1e-5), *both(jax.random.key(0)))
 
 
 def test_ppo_stops_moving_once_the_ratio_is_clipped():

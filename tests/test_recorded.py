@@ -6,6 +6,7 @@ import jax
 import numpy as np
 import pytest
 
+from probes import with_extras
 from recorded import CASES, COMMON, ENVS, TIME, rollouts
 from rlcli import rl
 from rlcli.agents.adapter import AgentAdapter
@@ -44,6 +45,7 @@ def test_an_agent_makes_the_recorded_updates(case):
     update, learned = jax.jit(agent.update), []
     for number, steps in enumerate(rollouts(*spaces)):
         rollout, step = as_rollout(steps, agent.initial_carry(ENVS)), number * TIME * ENVS
+        rollout = with_extras(agent.agent, state.weights, rollout)
         state, figures = update(agent.hyperparameters, state, rollout, step)
         learned.append([figures.values[0], figures.values[0] * figures.loss()])
     np.testing.assert_allclose(learned, stored.pop("updates and losses"), **CLOSE)

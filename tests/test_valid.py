@@ -10,7 +10,15 @@ import pytest
 from gymnasium.spaces import Box, Discrete
 from pytest import approx
 
-from probes import CONTINUOUS_AGENTS, ONE_LEVER, ONE_NUMBER, agent_for, rollout_of, settings_with
+from probes import (
+    CONTINUOUS_AGENTS,
+    ONE_LEVER,
+    ONE_NUMBER,
+    agent_for,
+    rollout_of,
+    settings_with,
+    with_extras,
+)
 from rlcli import UserError, rl
 from rlcli.agents.adapter import AgentAdapter
 from rlcli.agents.check import check_agent
@@ -80,7 +88,10 @@ def test_an_agent_learns_nothing_from_fillers(case):
     torso = Torso.from_settings(settings, spec, None if case == "pqn" else Normed())
     adapter = AgentAdapter(find_agent(name), settings, torso)
     assert adapter.takes_valid
-    update = jax.jit(adapter.agent.update)
+
+    @jax.jit
+    def update(state, rollout, step):
+        return adapter.agent.update(state, with_extras(adapter.agent, state.weights, rollout), step)
 
     def after(state, kinds, garbage, step):
         return update(state, played(kinds, garbage, spec.actions, adapter.initial_carry(3)), step)
@@ -112,7 +123,8 @@ def test_a_mean_is_over_the_real_steps(agent):
 
     @jax.jit
     def after(rollout):
-        state, figures = learner.update(learner.init(jax.random.key(0)), rollout, 0)
+        state = learner.init(jax.random.key(0))
+        state, figures = learner.update(state, with_extras(learner, state.weights, rollout), 0)
         return state.weights.params, figures["loss"]
 
     padded = rollout_of([[0], [0], [1]], [[4], [0], [2]])._replace(valid=np.c_[[True, False, True]])

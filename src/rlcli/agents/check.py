@@ -24,12 +24,13 @@ def check_agent(agent: AgentAdapter, state: State) -> None:
         wanted = rl.Decision(spec.actions.zeros(envs), scores, value, carry)
         return agent.explore(hyperparameters, weights, observation, carry, key, step), wanted
 
-    def update(hyperparameters: Any, state: State, valid: Any, step: Any) -> State:
+    def update(hyperparameters: Any, state: State, extras: Any, valid: Any, step: Any) -> State:
         observation, zeros = spec.zero_observation(*shape), jnp.zeros(shape)
-        carry = jax.tree.map(lambda x: jnp.stack([x] * shape[0]), agent.initial_carry(envs))
+        kept = agent.initial_carry(envs), extras
+        carry, extras = jax.tree.map(lambda x: jnp.repeat(x[None], shape[0], axis=0), kept)
         action, no = spec.actions.zeros(*shape), jnp.zeros(shape, bool)
         rollout = rl.Rollout(observation, action, zeros, no, no, zeros, observation, carry)
-        rollout = rollout._replace(valid=valid)
+        rollout = rollout._replace(valid=valid, extras=extras)
         if spec.goals:
             info = jax.tree.map(lambda x: jnp.full(shape, x), spec.goals.no_info)
             rollout = rollout._replace(goals=GoalSteps(info, zeros, zeros, zeros))
@@ -40,10 +41,14 @@ def check_agent(agent: AgentAdapter, state: State) -> None:
         decision, wanted = jax.eval_shape(act, agent.hyperparameters, state.weights, step)
     if not isinstance(decision, rl.Decision):
         raise UserError(f"{name}.act must return an rl.Decision(action, scores, value).")
-    _compare(decision, wanted, f"{name}.act must return an rl.Decision for {envs} observations")
+    rows = jax.tree.map(
+        lambda x: jax.ShapeDtypeStruct((envs, *x.shape[1:]), x.dtype), decision.extras
+    )
+    rule = f"{name}.act must return an rl.Decision for {envs} observations"
+    _compare(decision, wanted._replace(extras=rows), rule)
     valid = jax.ShapeDtypeStruct(shape, bool) if agent.takes_valid else None
     with traced_code(name, "in update()"):
-        updated = jax.eval_shape(update, agent.hyperparameters, state, valid, step)
+        updated = jax.eval_shape(update, agent.hyperparameters, state, rows, valid, step)
     _compare(updated, state, f"{name}.update must return a state like the one that it was given")
 
 

@@ -1,7 +1,6 @@
 """A policy and a state's value from an observation, with or without an LSTM."""
 
 import math
-from functools import partial
 from typing import Any, NamedTuple, Self
 
 import flax.linen as nn
@@ -81,16 +80,25 @@ class ActorCritic(nn.Module):
         self, weights: rl.Weights, rollout: rl.Rollout
     ) -> tuple[Distribution, Float[Array, "time env"], Float[Array, "time env"]]:
         """Return the policy and the value at each step, and the value of the state it led to."""
-        network = partial(rl.forward, self, weights)
-        policy, value, next_carry = network(
-            rollout.observation, carry=rl.take(rollout.carry, 0), done=rollout.done
+        policy, value, next_carry = rl.forward(
+            self, weights, rollout.observation, carry=rl.take(rollout.carry, 0), done=rollout.done
         )
+        return policy, value, self.next_values(weights, rollout, value, next_carry)
+
+    @nn.nowrap
+    def next_values(
+        self,
+        weights: rl.Weights,
+        rollout: rl.Rollout,
+        value: Float[Array, "time env"],
+        carry: Carry,
+    ) -> Float[Array, "time env"]:
+        """Return the value of the state that each step led to. `carry` is that after the step."""
 
         def value_of(state: tuple[rl.Observation, Carry]) -> Array:
-            return network(state[0], carry=state[1]).value
+            return rl.forward(self, weights, state[0], carry=state[1]).value
 
-        next_state = rollout.next_observation, next_carry
-        return policy, value, rl.next_values(value_of, next_state, value, rollout.truncated)
+        return rl.next_values(value_of, (rollout.next_observation, carry), value, rollout.truncated)
 
     @nn.nowrap
     def _trunks(self) -> dict[str, tuple[int, ...]]:

@@ -22,7 +22,8 @@ class Rollout(NamedTuple):
     `terminated` and `truncated` are Gymnasium's, and a reset follows either. `discount` is 1 where
     the next state has a value, and 0 after a termination or a lost life. `next_observation` is what
     the step led to, even at an ending. `reward` is the game's own, and `carry` is what each step
-    was decided with. With `--hindsight`, `goals` is what a `Replay` needs for `relabel`.
+    was decided with. `extras` are those of each step's `Decision`.
+    With `--hindsight`, `goals` is what a `Replay` needs for `relabel`.
 
     `valid` is None if every row is a real step. A row that is not valid is an autoreset's filler:
     it follows a row that is done, is truncated itself, and must be neither learned nor counted.
@@ -55,7 +56,8 @@ class Decision(NamedTuple):
     """What `act` returns.
 
     `scores` holds each action's value, probability or mean, for `display`. `value` is the state's,
-    in the game's own units.
+    in the game's own units. `extras` is any pytree with a row for each observation, which `update`
+    finds in its rollout.
     """
 
     action: Shaped[Array, "batch *action"]

@@ -51,12 +51,16 @@ def next_values(
     A step leads to the state of the next one, whose `value` is known, unless a time limit cut in.
     After a termination the result is the next episode's, which a discount of 0 drops.
     """
-    last = jax.tree.map(lambda x: x[-1:], next_state)
-    return jax.lax.cond(
-        truncated.any(),
-        lambda: value_of(next_state),
-        lambda: jnp.concatenate([value[1:], value_of(last)]),
-    )
+
+    def add_row(loop: tuple[Array, Array]) -> tuple[Array, Array]:
+        unknown, values = loop
+        row = unknown.argmax()
+        found = value_of(jax.tree.map(lambda x: jnp.asarray(x)[row][None], next_state))
+        return unknown.at[row].set(False), values.at[row].set(found[0])
+
+    unknown = jnp.append(truncated[:-1].any(axis=1), True)
+    start = unknown, jnp.roll(value, -1, axis=0)
+    return jax.lax.while_loop(lambda loop: loop[0].any(), add_row, start)[1]
 
 
 def n_step_return(

@@ -1,14 +1,23 @@
 """Proximal policy optimisation (Schulman et al. 2017): many clipped updates from each rollout."""
 
 from functools import partial
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Int, PRNGKeyArray, ScalarLike
+from jaxtyping import Array, Float, Int, PRNGKeyArray, ScalarLike
 
 from rlcli import rl
 from rlcli.agents.ppo.settings import PPOSettings
 from rlcli.networks import ActorCritic, Torso
+
+
+class Extras(NamedTuple):
+    """What acting computed. `value` is in the network's units, and `next_carry` is never reset."""
+
+    log_prob: Float[Array, "*batch"]
+    value: Float[Array, "*batch"]
+    next_carry: rl.Carry
 
 
 class PPO:
@@ -50,7 +59,9 @@ class PPO:
     ) -> rl.Decision:
         policy, value, carry = rl.forward(self.network, weights, observation, carry=carry)
         action = rl.choose_action(policy, keys, self.spec.actions, epsilon=epsilon, sample=sample)
-        return rl.Decision(action, policy.scores(), value * weights.normaliser.reward_unit, carry)
+        extras = Extras(policy.log_prob(action), value, carry)
+        value *= weights.normaliser.reward_unit
+        return rl.Decision(action, policy.scores(), value, carry, extras)
 
     def loss(self, weights: rl.Weights, batch: rl.PolicyBatch, clip_range: ScalarLike) -> rl.Loss:
         """Return the clipped surrogate loss, plus the critic's, less an entropy bonus (eq. 9)."""
@@ -76,10 +87,9 @@ class PPO:
         self, state: rl.TrainState, rollout: rl.Rollout, step: Int[Array, ""]
     ) -> tuple[rl.TrainState, rl.Figures]:
         """Estimate the rollout's advantages, then learn from it for some epochs of minibatches."""
-        settings = self.settings
+        settings, (log_prob, value, next_carry) = self.settings, rollout.extras
         state = rl.track_rewards(state, rollout, settings.gamma)
-        policy, value, next_value = self.network.over_rollout(state.weights, rollout)
-        log_prob = policy.log_prob(rollout.action)
+        next_value = self.network.next_values(state.weights, rollout, value, next_carry)
         batch = rl.gae_batch(
             settings, state.weights, rollout, value=value, next_value=next_value, log_prob=log_prob
         )
