@@ -59,7 +59,9 @@ def reserve_stdout(asked: bool = True) -> bool:
     """Keep standard output for `print_result`. All else, a game's C code too, goes to stderr."""
     if asked and (stdout := sys.__stdout__) and stdout is sys.stdout and not _result.reserved:
         stdout.flush()
-        _result.reserved = os.fdopen(os.dup(1), "w", encoding=stdout.encoding, errors=stdout.errors)
+        _result.reserved = os.fdopen(
+            os.dup(1), "w", -1, stdout.encoding, stdout.errors, closefd=False
+        )
         os.dup2(2, 1)
     return asked
 
