@@ -19,7 +19,7 @@ import numpy as np
 
 from rlcli.synthesis import Synthesis
 from rlcli.synthesis.polish import through_blif
-from rlcli.synthesis.recipes import CLASSIC
+from rlcli.synthesis.settings import CLASSIC
 
 ENVS = 8
 MAPPINGS = (

@@ -13,7 +13,7 @@ import pytest
 import rlcli as api
 from helpers import COMMAND, ENVIRONMENT, read_csv, rlcli
 from rlcli.synthesis.programs import abc_program
-from rlcli.synthesis.recipes import RESTRUCTURINGS
+from rlcli.synthesis.search import RESTRUCTURINGS
 from synthesis import ALU, CIRCUITS, result_of
 
 pytestmark = pytest.mark.slow

@@ -16,10 +16,12 @@ from rich.console import Console
 
 from rlcli import UserError
 from rlcli.games.lookup import find_game
-from rlcli.synthesis import Synthesis, rewards
-from rlcli.synthesis.circuit import Circuit, Flow
+from rlcli.synthesis import Synthesis
+from rlcli.synthesis.abc_pool import Circuit
+from rlcli.synthesis.env import score, table_reward
 from rlcli.synthesis.programs import abc_program
-from rlcli.synthesis.recipes import CLASSIC, USUAL
+from rlcli.synthesis.search import Flow
+from rlcli.synthesis.settings import CLASSIC, USUAL
 from synthesis import CELLS, LIBRARY, TOGGLE, abcs, finish, game, result_of
 
 slow = pytest.mark.slow  # it starts ABC
@@ -38,12 +40,12 @@ def alu():
     ("delay", "expected"), [(10, [3, 0, -1]), (11, [3, 2, 1]), (12, [2, 0, -2]), (13, [-1, -2, -3])]
 )
 def test_the_table_of_drills(delay, expected):
-    paid = [rewards.table_reward(sized(50, 12), sized(area, delay), 10) for area in (49, 50, 51)]
+    paid = [table_reward(sized(50, 12), sized(area, delay), 10) for area in (49, 50, 51)]
     assert paid == expected
 
 
 def test_any_circuit_within_the_limit_scores_more_than_any_past_it():
-    scores = [rewards.score(sized(*c), sized(200, 10), 10) for c in [(150, 10), (900, 9), (1, 11)]]
+    scores = [score(sized(*c), sized(200, 10), 10) for c in [(150, 10), (900, 9), (1, 11)]]
     assert scores == pytest.approx([25, -100, -110])
 
 

@@ -10,7 +10,7 @@ import pytest
 from rlcli import UserError
 from rlcli.synthesis.programs import yosys_command
 from rlcli.synthesis.proof import Prover
-from rlcli.synthesis.recipes import RECIPES, USUAL
+from rlcli.synthesis.settings import RECIPES, USUAL
 from synthesis import ALU, CELLS, CIRCUITS, LIBRARY, TOGGLE, abcs, finish, game
 
 pytestmark = pytest.mark.slow
@@ -37,7 +37,7 @@ def test_the_latches_of_a_netlist_stay_in_it(tmp_path):
     with closing(toggle.search.pool) as pool:
         for name in USUAL:
             circuit = pool.transform(pool.initial, RECIPES.get(name, name))
-            assert Prover(pool).netlist(circuit.file)[0] == "proved", name
+            assert Prover(pool).prove([circuit.file])[0] == "proved", name
     assert finish(toggle, tmp_path, range(len(USUAL)))["equivalent"]
     assert re.search(r"\.latch +\S+ +state +1", (tmp_path / "best/mapped.blif").read_text())
 

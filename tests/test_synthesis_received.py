@@ -17,7 +17,7 @@ from rlcli.cli.app import app
 from rlcli.plugins.trust import UntrustedRun
 from rlcli.synthesis import Synthesis
 from rlcli.synthesis.programs import abc_program
-from rlcli.synthesis.recipes import USUAL
+from rlcli.synthesis.settings import USUAL
 from synthesis import ALU, result_of
 
 slow = pytest.mark.slow

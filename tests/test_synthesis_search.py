@@ -8,11 +8,10 @@ import numpy as np
 import pytest
 
 import rlcli
-from rlcli.synthesis import pace as pacing
-from rlcli.synthesis.circuit import Circuit, Flow
+from rlcli.synthesis.abc_pool import Circuit
 from rlcli.synthesis.programs import abc_program
-from rlcli.synthesis.recipes import CLASSIC, RESTRUCTURINGS, SWEEP
-from rlcli.synthesis.search import Search
+from rlcli.synthesis.search import RESTRUCTURINGS, SWEEP, Flow, Pace, Search
+from rlcli.synthesis.settings import CLASSIC
 from rlcli.training.config import resolve
 from synthesis import ALU, TOGGLE, finish, game
 
@@ -26,7 +25,9 @@ def flow_to(area, delay=1):
 @pytest.fixture
 def clock(monkeypatch):
     now = [0.0]
-    monkeypatch.setattr(pacing, "time", type("Clock", (), {"monotonic": lambda: now[0]}))
+    monkeypatch.setattr(
+        "rlcli.synthesis.search.time", type("Clock", (), {"monotonic": lambda: now[0]})
+    )
     return now
 
 
@@ -40,7 +41,7 @@ def clock(monkeypatch):
     ],
 )
 def test_a_slow_transformation_rests_unless_it_pays(usual, seconds, saved, rests, clock):
-    pace = pacing.Pace(usual)
+    pace = Pace(usual)
     pace.record("dch", seconds, saved)
     clock[0] = 15 * seconds - 0.1
     assert pace.is_resting("dch") == rests and not pace.is_resting("balance")
@@ -50,16 +51,16 @@ def test_a_slow_transformation_rests_unless_it_pays(usual, seconds, saved, rests
 
 @slow
 def test_a_step_past_its_deadline_changes_nothing_and_is_not_tried_again_at_once(monkeypatch):
-    monkeypatch.setattr(pacing, "SHORTEST_DEADLINE", 0.2)
-    monkeypatch.setattr(pacing, "SHORTEST_SLOW", 0.1)
-    search, pace, endless = game().search, pacing.Pace(0.001), "&get -n; &deepsyn -T 99; &put"
+    monkeypatch.setattr("rlcli.synthesis.search.SHORTEST_DEADLINE", 0.2)
+    monkeypatch.setattr("rlcli.synthesis.search.SHORTEST_SLOW", 0.1)
+    search, pace, endless = game().search, Pace(0.001), "&get -n; &deepsyn -T 99; &put"
     monkeypatch.setattr("rlcli.synthesis.search.BUILT_IN", {endless})
     with closing(search.pool):
         start = search.best
         assert search.extend_at_pace(start, endless, pace) == start
         assert pace.is_resting(endless)
         own = "dc2; sleep -N 1"
-        assert search.extend_at_pace(start, own, pacing.Pace(0.001)).sequence == (own,)
+        assert search.extend_at_pace(start, own, Pace(0.001)).sequence == (own,)
 
 
 @slow

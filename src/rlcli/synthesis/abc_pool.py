@@ -2,21 +2,28 @@
 
 import hashlib
 import re
+import shutil
+import tempfile
 import threading
 import time
+import weakref
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future
-from contextlib import closing
+from contextlib import closing, suppress
 from itertools import count
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any, NamedTuple, Protocol, TypeVar
+
+from filelock import FileLock
+from pydantic import Field, NonNegativeInt
 
 from rlcli.errors import UserError
-from rlcli.synthesis.circuit import Circuit
 from rlcli.synthesis.design import DESIGN, LIBRARY, read_design, read_library
-from rlcli.synthesis.programs import Abc, AbcError, AbcLostError, AbcTimeoutError, abc_program
-from rlcli.synthesis.scratch import scratch_folder
+from rlcli.synthesis.programs import Abc, AbcLostError, ToolError, abc_program
 from rlcli.synthesis.settings import SynthesisArgs
+
+# LUTs and levels stay whole numbers when they are read back from JSON.
+Figure = Annotated[int | float, Field(ge=0, lt=1e30)]
 
 T = TypeVar("T")
 TINY = "read_truth 6996e8e8; strash"
@@ -29,6 +36,31 @@ MAPPED_FIGURES = {
 }
 COMMENT = re.compile(rb"c\n[^\n]*\nThis file was written by ABC.*", re.DOTALL)
 
+PREFIX, LOCK = "rlcli-circuits-", ".lock"
+YOUNG_SECONDS = 10  # a younger one's owner may be about to take its lock
+
+
+class Mapped(Protocol):
+    @property
+    def area(self) -> float: ...
+    @property
+    def delay(self) -> float: ...
+
+
+def rank(circuit: Mapped, limit: float) -> tuple[float, float]:
+    """Return a sort key, lowest best: by how much it misses the limit, then its area."""
+    return max(circuit.delay - limit, 0), circuit.area
+
+
+class Circuit(NamedTuple):
+    """An AIG in a file. `area` and `delay` are the mapped netlist's; the rest are the AIG's."""
+
+    file: str
+    area: Figure
+    delay: Figure
+    gates: NonNegativeInt
+    levels: NonNegativeInt
+
 
 class AbcPool:
     """ABC processes that share a folder of circuits, each a file named by its content.
@@ -38,7 +70,7 @@ class AbcPool:
 
     def __init__(self, args: SynthesisArgs) -> None:
         self.args, self.program = args, abc_program(args.abc)
-        self.folder = scratch_folder(self)
+        self.folder = _scratch_folder(self)
         self.setup = f"read_lib {LIBRARY}" if args.library else ""
         period = f" -D {args.clock_period}" if args.clock_period else ""
         self.mapping = f"map{period}; topo" if args.library else f"if -K {args.lut_inputs}"
@@ -48,7 +80,7 @@ class AbcPool:
         self._all: list[Abc] = []
         self._idle: list[Abc] = []
 
-        with closing(Abc(self.program, self.folder)) as reader:
+        with closing(Abc(self.program, self.folder, args.step_seconds)) as reader:
             read_design(args, reader)
             if args.library:
                 read_library(args, reader)
@@ -86,7 +118,7 @@ class AbcPool:
     def transform(self, circuit: Circuit, commands: str, seconds: float | None = None) -> Circuit:
         """Return the circuit that the commands make of this one.
 
-        Raise `AbcTimeoutError` if they, or the mapping, take more than `seconds`.
+        Raise `OutOfTimeError` if they, or the mapping, take more than `seconds`.
         """
         if not self.may_run(commands):
             return circuit
@@ -98,9 +130,9 @@ class AbcPool:
         return self._cached(file, lambda: self._measure(file))
 
     def figures(self, output: str) -> tuple[float, float]:
-        """Return the area and the delay that `report` printed, or raise `AbcError`."""
+        """Return the area and the delay that `report` printed, or raise `ToolError`."""
         if not (found := re.search(MAPPED_FIGURES[self.args.target], output)):
-            raise AbcError(output)
+            raise ToolError(output)
         number = float if self.args.library else int
         return number(found[1]), number(found[2])
 
@@ -108,15 +140,13 @@ class AbcPool:
         """Run commands on an idle ABC. Retry once if it dies, or hangs without `seconds`."""
         with self._lock:
             if not self._idle:
-                self._all.append(Abc(self.program, self.folder, self.setup))
+                self._all.append(Abc(self.program, self.folder, self.args.step_seconds, self.setup))
                 self._idle.append(self._all[-1])
             abc = self._idle.pop()
         try:
-            return abc.run(commands, seconds or self.args.step_seconds)
-        except AbcLostError as error:
-            if seconds and isinstance(error, AbcTimeoutError):
-                raise
-            return abc.run(commands, seconds or self.args.step_seconds)
+            return abc.run(commands, seconds)
+        except AbcLostError:
+            return abc.run(commands, seconds)
         finally:
             with self._lock:
                 self._idle += [] if abc.closed else [abc]
@@ -151,10 +181,8 @@ class AbcPool:
         try:
             output = self.run(f"{reading}; {commands}; write_aiger -s {draft.name}", seconds)
             if not draft.exists():
-                raise AbcError(output)
-        except AbcError as error:
-            if seconds and isinstance(error, AbcTimeoutError):
-                raise
+                raise ToolError(output)
+        except ToolError as error:
             raise UserError(
                 f"The transformation {commands!r} failed: {error}\nIt must be ABC's, and leave an "
                 "AIG. Change --game-arg transformations, or step_seconds if it is slow."
@@ -162,15 +190,13 @@ class AbcPool:
         return draft
 
     def _measure(self, file: str, seconds: float | None = None) -> Circuit:
+        commands = f"read_aiger {file}; print_stats; {self.mapping}; {self.report}"
         try:
-            commands = f"read_aiger {file}; print_stats; {self.mapping}; {self.report}"
             output = self.run(commands, seconds)
             if not (aig := re.search(AIG_FIGURES, output)):
-                raise AbcError(output)
+                raise ToolError(output)
             return Circuit(file, *self.figures(output), int(aig[1]), int(aig[2]))
-        except AbcError as error:
-            if seconds and isinstance(error, AbcTimeoutError):
-                raise
+        except ToolError as error:
             onto = self.args.library or "LUTs"
             raise UserError(
                 f"ABC cannot map {self.args.design_name} onto {onto}:\n{error}"
@@ -180,3 +206,22 @@ class AbcPool:
 def file_name(aig: bytes) -> str:
     """Return a file name for an AIG's content, less the closing comment with its time."""
     return f"{hashlib.sha256(COMMENT.sub(b'', aig)).hexdigest()[:24]}.aig"
+
+
+def _scratch_folder(owner: object) -> Path:
+    """Make a folder that is removed with `owner`, and remove those of processes that died."""
+    for lock in Path(tempfile.gettempdir()).glob(f"{PREFIX}*/{LOCK}"):
+        with suppress(OSError):  # it is in use, or another user's
+            if time.time() - lock.stat().st_mtime > YOUNG_SECONDS:
+                with FileLock(lock, blocking=False):
+                    shutil.rmtree(lock.parent)
+    folder = Path(tempfile.mkdtemp(prefix=PREFIX))
+    held = FileLock(folder / LOCK, thread_local=False)
+    held.acquire()
+    weakref.finalize(owner, _remove, folder, held)
+    return folder
+
+
+def _remove(folder: Path, held: FileLock) -> None:
+    held.release()
+    shutil.rmtree(folder, ignore_errors=True)

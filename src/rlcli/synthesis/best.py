@@ -4,7 +4,6 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -13,19 +12,17 @@ from pydantic import BaseModel
 
 from rlcli.errors import UserError, file_access
 from rlcli.runs.durable import replacing
-from rlcli.synthesis.abc_pool import AbcPool
-from rlcli.synthesis.circuit import Figure, Flow, rank
-from rlcli.synthesis.design import DESIGN, LIBRARY
-from rlcli.synthesis.elaboration import ELABORATED, REGISTERS, TOP
+from rlcli.synthesis.abc_pool import AbcPool, Figure, rank
+from rlcli.synthesis.design import DESIGN, ELABORATED, LIBRARY, REGISTERS, TOP
 from rlcli.synthesis.polish import Polisher, through_blif
-from rlcli.synthesis.programs import AbcError
-from rlcli.synthesis.proof import Proof, prove
-from rlcli.synthesis.search import Search
-from rlcli.synthesis.verilog import MODULE, netlist, replacement
+from rlcli.synthesis.programs import ToolError
+from rlcli.synthesis.proof import Proof, Prover
+from rlcli.synthesis.search import Flow, Search
+from rlcli.synthesis.verilog import MODULE, RENAMED, netlist
 
 AIG, NETLIST, BLIF, VERILOG = f"{MODULE}.aig", f"{MODULE}.v", "mapped.blif", "mapped.v"
 SCRIPT, RESULT, PROOF_LOG = "rebuild.abc", "result.json", "proof.log"
-INPUTS, OUTPUTS = (DESIGN, ELABORATED, LIBRARY, REGISTERS, TOP), (AIG, BLIF, VERILOG, SCRIPT)
+INPUTS, PROVED = (DESIGN, ELABORATED, LIBRARY, REGISTERS, TOP), (AIG, BLIF, VERILOG)
 MODEL = re.compile(rb"#.*\n\.model .*")  # the head of a BLIF file, with the name of its AIG
 
 
@@ -57,9 +54,7 @@ class BestFolder:
         with file_access(f"write to {folder}"):
             folder.mkdir(exist_ok=True)
             self._saved: Saved | None = None
-            for name in INPUTS:
-                if (self.pool.folder / name).exists():
-                    self._publish(name)
+            self._publish(*(name for name in INPUTS if (self.pool.folder / name).exists()))
             if saved := _read_saved(folder):
                 self._take_over(saved)
         self.update()
@@ -73,8 +68,7 @@ class BestFolder:
         with file_access(f"write to {self.folder}"):
             if self._is_no_worse(circuit):
                 shutil.copyfile(pool.folder / best.end.file, pool.folder / AIG)
-                pool.run(f"read_aiger {AIG}; {_map_and_write(pool)}")
-                self._write_verilog()
+                self._write_verilog(f"read_aiger {AIG}; {pool.mapping}; write_blif {BLIF}")
                 self._save(circuit)
             self._last_seen = best
             self._write_result("not tried")
@@ -91,19 +85,15 @@ class BestFolder:
 
     def _take_over(self, circuit: Saved) -> None:
         """Count the folder's netlist again, and write its Verilog for the design as now read."""
-        for name in (AIG, BLIF):
-            shutil.copyfile(self.folder / name, self.pool.folder / name)
-        with suppress(AbcError):  # it is damaged, and the search's best takes its place
-            self.pool.run(f"read_blif {BLIF}; write_verilog {NETLIST}")
-            self._write_verilog()
+        self._fetch(AIG, BLIF)
+        with suppress(ToolError):  # it is damaged, and the search's best takes its place
+            self._write_verilog(f"read_blif {BLIF}")
             self._saved = self._counted(circuit)
-            for name in (NETLIST, VERILOG):
-                self._publish(name)
+            self._publish(NETLIST, VERILOG)
 
     def _prove(self) -> tuple[Proof, str]:
-        for name in (AIG, BLIF, VERILOG):
-            shutil.copyfile(self.folder / name, self.pool.folder / name)
-        return prove(self.pool, [AIG, BLIF], VERILOG)
+        self._fetch(*PROVED)
+        return Prover(self.pool).prove(PROVED)
 
     def _polish(self) -> tuple[Proof, str] | None:
         """Save a polished netlist and return its proof, if one is no worse and can be proved."""
@@ -117,9 +107,8 @@ class BestFolder:
         blif = (pool.folder / polished.file).read_bytes()
         (pool.folder / BLIF).write_bytes(MODEL.sub(f".model {MODULE}".encode(), blif, 1))
         shutil.copyfile(pool.folder / polished.flow.end.file, pool.folder / AIG)
-        pool.run(f"read_blif {BLIF}; write_verilog {NETLIST}")
-        self._write_verilog()
-        proof, output = prove(pool, [AIG, BLIF], VERILOG)
+        self._write_verilog(f"read_blif {BLIF}")
+        proof, output = Prover(pool).prove(PROVED)
         if proof != "proved":
             return None
         self._save(circuit)
@@ -131,10 +120,8 @@ class BestFolder:
 
     def _save(self, circuit: Saved) -> None:
         """Publish the AIG and the netlist that are in the pool's folder."""
-        pool = self.pool
-        (pool.folder / SCRIPT).write_text(rebuild_script(pool, circuit.sequence, circuit.mapping))
-        for name in (NETLIST, *OUTPUTS):
-            self._publish(name)
+        (self.pool.folder / SCRIPT).write_text(_rebuild_script(self.pool, circuit))
+        self._publish(NETLIST, *PROVED, SCRIPT)
         self._saved = self._counted(circuit)
 
     def _counted(self, circuit: Saved) -> Saved:
@@ -144,13 +131,16 @@ class BestFolder:
         area, delay = self.pool.figures(self.pool.run(f"read_blif {BLIF}; {self.pool.report}"))
         return circuit.model_copy(update={"area": area, "delay": delay})
 
-    def _write_verilog(self) -> None:
-        """Make ABC's Verilog, in the pool's folder, into the two files for the user."""
+    def _write_verilog(self, commands: str) -> None:
+        """Write the netlist that ABC's commands give, alone and in the design's top module."""
         folder = self.pool.folder
+        self.pool.run(f"{commands}; write_verilog {NETLIST}")
         gates = netlist((folder / NETLIST).read_text("utf-8", "replace"))
         top = (folder / TOP).read_text("utf-8", "replace") if (folder / TOP).exists() else ""
         (folder / NETLIST).write_text(gates, "utf-8")
-        (folder / VERILOG).write_text(replacement(gates, top), "utf-8")
+        if re.search(rf"(?m)^module {MODULE}\(", top):
+            gates = gates.replace(f"module {MODULE} ", f"module {RENAMED} ", 1)
+        (folder / VERILOG).write_text(gates + top, "utf-8")
 
     def _write_result(self, proof: Proof) -> None:
         assert self._saved
@@ -169,16 +159,21 @@ class BestFolder:
         (pool.folder / RESULT).write_text(json.dumps(self.result, indent=2) + "\n")
         self._publish(RESULT)
 
-    def _publish(self, name: str) -> None:
-        with replacing(self.folder / name) as draft:
-            shutil.copyfile(self.pool.folder / name, draft)
+    def _publish(self, *names: str) -> None:
+        for name in names:
+            with replacing(self.folder / name) as draft:
+                shutil.copyfile(self.pool.folder / name, draft)
+
+    def _fetch(self, *names: str) -> None:
+        for name in names:
+            shutil.copyfile(self.folder / name, self.pool.folder / name)
 
 
 def refuse_links(folder: Path) -> None:
     """Raise `UserError` if the folder, or a file that is read from it, is a link out of the run."""
     with file_access(f"read {folder}"):
         run = Path(os.path.realpath(folder.parent))
-        for path in (folder, *(folder / name for name in (*INPUTS, AIG, BLIF, VERILOG, RESULT))):
+        for path in (folder, *(folder / name for name in (*INPUTS, *PROVED, RESULT))):
             if not Path(os.path.realpath(path)).is_relative_to(run):
                 raise UserError(
                     f"{path} is a link that leads out of the run, and rlcli does not follow it.\n"
@@ -186,7 +181,7 @@ def refuse_links(folder: Path) -> None:
                 )
 
 
-def rebuild_script(pool: AbcPool, sequence: Sequence[str], mapping: Sequence[str]) -> str:
+def _rebuild_script(pool: AbcPool, circuit: Saved) -> str:
     """Return the ABC script that makes the folder's circuit from the design."""
     through_a_file = f"write_aiger -s {AIG}; read_aiger {AIG}"
     lines = [
@@ -194,16 +189,13 @@ def rebuild_script(pool: AbcPool, sequence: Sequence[str], mapping: Sequence[str
         "# Each step goes through a file, as it did in the search: that orders the gates.",
         pool.setup,
         f"read_aiger {DESIGN}; {through_a_file}",
-        *(f"{commands}; {through_a_file}" for commands in sequence),
-        *(through_blif(commands, BLIF) for commands in mapping),
-        f"write_verilog {NETLIST}" if mapping else _map_and_write(pool),
+        *(f"{commands}; {through_a_file}" for commands in circuit.sequence),
+        *(through_blif(commands, BLIF) for commands in circuit.mapping),
+        "" if circuit.mapping else f"{pool.mapping}; write_blif {BLIF}",
+        f"write_verilog {NETLIST}",
         pool.report if pool.args.library else f"read_blif {BLIF}; {pool.report}",
     ]
     return "".join(f"{line}\n" for line in lines if line)
-
-
-def _map_and_write(pool: AbcPool) -> str:
-    return f"{pool.mapping}; write_blif {BLIF}; write_verilog {NETLIST}"
 
 
 def _read_saved(folder: Path) -> Saved | None:
@@ -212,4 +204,4 @@ def _read_saved(folder: Path) -> Saved | None:
         saved = Saved.model_validate(json.loads((folder / RESULT).read_bytes())["best"])
     except (OSError, ValueError, LookupError, TypeError):
         return None
-    return saved if all((folder / name).is_file() for name in OUTPUTS) else None
+    return saved if all((folder / name).is_file() for name in (*PROVED, SCRIPT)) else None

@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import UInt8
 from PIL import Image, ImageDraw, ImageFont
 
-from rlcli.synthesis.circuit import Circuit
+from rlcli.synthesis.abc_pool import Circuit
 
 WIDTH, HEIGHT, LEFT, RIGHT, PLOT, LINE, LISTED = 520, 420, 76, 500, 96, 20, 6
 GROUND, TEXT, FAINT, AREA, DELAY, OVER = (

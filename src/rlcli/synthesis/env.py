@@ -1,7 +1,9 @@
 """Episodes of synthesis: one environment for playing, and many side by side for training."""
 
+import math
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any
 
 import gymnasium
@@ -9,16 +11,21 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from rlcli.games.batch import Steps
-from rlcli.synthesis import observations, rewards
+from rlcli.synthesis.abc_pool import Circuit, rank
 from rlcli.synthesis.chart import chart
-from rlcli.synthesis.circuit import Circuit, Flow, rank
-from rlcli.synthesis.pace import Pace
-from rlcli.synthesis.search import Search
+from rlcli.synthesis.search import Flow, Pace, Search
+from rlcli.synthesis.settings import SynthesisArgs
 from rlcli.synthesis.snapshot import EnvState, Snapshot
 from rlcli.system.process import cores
 
 METRICS = ("area", "delay")
 WATCHED = ("area_now", "delay_now")
+
+COUNTS, RATIOS = 9, 9
+
+# DRiLLS (Hosny et al. 2020): for an area that went down, stayed and went up.
+LIMIT_MET = (3, 0, -1)
+LIMIT_MISSED = ((3, 2, 1), (2, 0, -2), (-1, -2, -3))  # the same three directions for the delay
 
 
 class SynthesisEnv(gymnasium.Env[np.ndarray, Any]):
@@ -39,7 +46,7 @@ class SynthesisEnv(gymnasium.Env[np.ndarray, Any]):
     ) -> None:
         self.search, self.pool, self.args = search, search.pool, search.pool.args
         self.render_mode, self.training, self.pace = render_mode, training, pace
-        self.observation_space = observations.space(self.args)
+        self.observation_space = observation_space(self.args)
         self.action_space = gymnasium.spaces.Discrete(len(self.args.transformations))
 
     def reset(
@@ -74,9 +81,9 @@ class SynthesisEnv(gymnasium.Env[np.ndarray, Any]):
         self.no_ops[action] = 1
         self.no_ops *= after == before
         if self.args.reward == "table":
-            reward = rewards.table_reward(before, after, limit)
+            reward = table_reward(before, after, limit)
         else:
-            old, new = (rewards.score(each, initial, limit) for each in (best_before, self.best))
+            old, new = (score(each, initial, limit) for each in (best_before, self.best))
             reward = new - old
         return self.observe(), reward, len(self.actions) >= self.length, False, self._info()
 
@@ -87,10 +94,17 @@ class SynthesisEnv(gymnasium.Env[np.ndarray, Any]):
         return had_its_chance and self.search.is_hopeless(self.flow.end)
 
     def observe(self) -> Float[np.ndarray, "features"]:
+        """Sizes are given as log-ratios, which suit every design alike."""
         pool, now, last = self.pool, self.history[-1], self.history[-2:][0]
         if self.args.observation == "counts":
-            return np.array(observations.counts(now, pool.folder), np.float32)
-        ratios = observations.ratios(now, last, self.best, pool.initial, pool.limit)
+            return np.array(_counts(now, pool.folder), np.float32)
+        pairs = [
+            (now.delay, pool.limit),
+            *((now.area, other.area) for other in (pool.initial, self.best, last)),
+            *((now.gates, other.gates) for other in (pool.initial, self.best, last)),
+            (now.levels, pool.initial.levels),
+        ]
+        ratios = [now.delay <= pool.limit, *(10 * math.log((a + 1) / (b + 1)) for a, b in pairs)]
         left = (self.length - len(self.actions)) / self.args.length
         last_action = np.bincount(self.actions[-1:], minlength=len(self.no_ops))
         return np.array([*ratios, left, *last_action, *self.no_ops], np.float32)
@@ -172,3 +186,45 @@ class SynthesisEnvs:
 
     def _observation(self) -> Float[np.ndarray, "env 1 features"]:
         return np.array([env.observe() for env in self.envs])[:, None]
+
+
+def observation_space(args: SynthesisArgs) -> gymnasium.spaces.Box[np.float32]:
+    """Return the observation space. It does not depend on the design."""
+    progress = RATIOS + 1 + 2 * len(args.transformations)
+    size = COUNTS if args.observation == "counts" else progress
+    return gymnasium.spaces.Box(-np.inf, np.inf, (size,), np.float32)
+
+
+def _counts(circuit: Circuit, folder: Path) -> list[float]:
+    """Return inputs, outputs, cells, edges, levels, latches, and the shares of AND, OR and NOT.
+
+    An AND of two inverted inputs is an OR, and any other inverted input a NOT.
+    """
+    header, rest = (folder / circuit.file).read_bytes().split(b"\n", 1)
+    inputs, latches, outputs, gates, *properties = map(int, header.split()[2:])
+    body = np.frombuffer(rest.split(b"\n", latches + outputs + sum(properties))[-1], np.uint8)
+    # AIGER gives a gate as two differences of literals, each ending at a byte below 128, with its
+    # lowest bits first. An odd literal is an inverted one.
+    odd = body[np.flatnonzero(np.r_[True, body < 128])[: 2 * gates]].reshape(-1, 2) % 2
+    inverted = odd[:, 0] + (odd[:, 0] ^ odd[:, 1])
+    kinds = np.array([inverted < 2, inverted == 2, inverted == 1]).sum(axis=1)
+    shares = kinds / max(kinds.sum(), 1)
+    return [inputs, outputs, gates, 2 * gates, circuit.levels, latches, *shares]
+
+
+def table_reward(before: Circuit, after: Circuit, limit: float) -> float:
+    """Return DRiLLS's reward for a step, from the directions in which area and delay moved."""
+
+    def direction(old: float, new: float) -> int:
+        return 1 + (new > old) - (new < old)
+
+    missed = LIMIT_MISSED[direction(before.delay, after.delay)]
+    row = LIMIT_MET if after.delay <= limit else missed
+    return row[direction(before.area, after.area)]
+
+
+def score(circuit: Circuit, initial: Circuit, limit: float) -> float:
+    """Return the percent of area saved. Past the limit it is below -100, and falls with delay."""
+    if circuit.delay > limit:
+        return -100 * circuit.delay / limit
+    return max(100 * (1 - circuit.area / initial.area), -100)

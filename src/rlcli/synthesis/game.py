@@ -16,14 +16,13 @@ from rlcli.games.game import Game
 from rlcli.plugins.trust import UntrustedRun
 from rlcli.runs.folder import RESULTS
 from rlcli.settings import layers
-from rlcli.synthesis import env, observations, stored
+from rlcli.synthesis import env
 from rlcli.synthesis.abc_pool import AbcPool, file_name
 from rlcli.synthesis.best import RESULT, refuse_links
 from rlcli.synthesis.callback import KeepBestCircuit
-from rlcli.synthesis.design import DESIGN, LIBRARY
-from rlcli.synthesis.elaboration import ELABORATED, REGISTERS, TOP
+from rlcli.synthesis.design import DESIGN, ELABORATED, LIBRARY, REGISTERS, TOP
 from rlcli.synthesis.search import Search
-from rlcli.synthesis.settings import SynthesisArgs
+from rlcli.synthesis.settings import SynthesisArgs, check_stored
 
 _READING = threading.Lock()  # evaluation makes its environments on several threads
 
@@ -45,7 +44,7 @@ class Synthesis(Game):
     def __init__(self, args: Mapping[str, Any]) -> None:
         self.options = options = SynthesisArgs.parse(args, "game argument")
         super().__init__(options.model_dump(mode="json", exclude_none=True))
-        self.observation_space = observations.space(options)
+        self.observation_space = env.observation_space(options)
         self.action_space = gymnasium.spaces.Discrete(len(options.transformations))
         self.action_names, self.max_steps = options.transformations, options.length
         self._copies: Path | None = None
@@ -94,7 +93,7 @@ class Synthesis(Game):
 
     @classmethod
     def check_stored(cls, args: Mapping[str, Any], received: UntrustedRun) -> None:
-        stored.check_args(args, received)
+        check_stored(args, received)
 
     def use_copies(self, runs: Sequence[Path], changed: Collection[str]) -> None:
         """Read the design and library that a run keeps, so that the user's may move or change."""

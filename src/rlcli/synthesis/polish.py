@@ -8,9 +8,9 @@ from contextlib import closing
 from itertools import count, product
 from typing import NamedTuple
 
-from rlcli.synthesis.abc_pool import AbcPool
-from rlcli.synthesis.circuit import Flow, rank
-from rlcli.synthesis.programs import AbcError
+from rlcli.synthesis.abc_pool import AbcPool, rank
+from rlcli.synthesis.programs import OutOfTimeError, ToolError
+from rlcli.synthesis.search import Flow
 from rlcli.system.process import cores
 
 # The cheapest come first, since a large circuit leaves time for only a few.
@@ -86,7 +86,7 @@ class Polisher:
         try:
             output = pool.run(f"{reading}; {through_blif(commands, file)}; {pool.report}", seconds)
             area, delay = pool.figures(output)
-        except AbcError:
+        except (ToolError, OutOfTimeError):
             return None
         if _most_inputs((pool.folder / file).read_bytes()) > pool.args.lut_inputs:
             return None

@@ -22,6 +22,18 @@ QUIET = {"INPUTRC": os.devnull, "TERM": "dumb", "COLUMNS": "100000"}  # for an A
 KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**28)}
 
 
+class ToolError(UserError):
+    """ABC or Yosys refused a command. The message is its complaint."""
+
+
+class AbcLostError(ToolError):
+    """ABC died or hung. The next command starts another."""
+
+
+class OutOfTimeError(UserError):
+    """ABC or Yosys was stopped, because the seconds that it was given ran out."""
+
+
 def abc_program(own: str | None) -> str:
     return _located(own) if own else str(_pyosys() / "yosys-abc")
 
@@ -49,14 +61,6 @@ def _pyosys() -> Path:
     )
 
 
-class YosysError(UserError):
-    """Yosys refused a script. The message is its complaint."""
-
-
-class YosysTimeoutError(YosysError):
-    """Yosys was stopped, because its time ran out."""
-
-
 def run_yosys(own: str | None, folder: Path, script: str, seconds: float) -> None:
     command = yosys_command(own)
     (folder / "script.ys").write_text(script, "utf-8")
@@ -73,36 +77,28 @@ def run_yosys(own: str | None, folder: Path, script: str, seconds: float) -> Non
                 start_new_session=True,  # the run decides what Ctrl-C does
             )
     except subprocess.TimeoutExpired as error:
-        raise YosysTimeoutError(f"Yosys gave no answer in {seconds:g} seconds.") from error
+        raise OutOfTimeError(f"Yosys gave no answer in {seconds:g} seconds.") from error
     if done.returncode:
         lines = re.findall(r".*(?:ERROR|Warning):.*", done.stdout)[-5:]
-        raise YosysError("\n".join(lines) or done.stdout[-500:])
-
-
-class AbcError(UserError):
-    """ABC refused a command. The message is what it printed."""
-
-
-class AbcLostError(AbcError):
-    """ABC died or hung. The next command starts another."""
-
-
-class AbcTimeoutError(AbcLostError):
-    """ABC was stopped, because its time ran out."""
+        raise ToolError("\n".join(lines) or done.stdout[-500:])
 
 
 class Abc:
-    """An ABC process in `folder`. It starts at the first command, and runs `setup` before it."""
+    """An ABC process in `folder`. It starts at the first command, and runs `setup` before it.
 
-    def __init__(self, program: str, folder: Path, setup: str = "") -> None:
-        self.program, self.folder, self.setup = program, folder, setup
+    A command that is given no time of its own is taken to hang after `hang_seconds`.
+    """
+
+    def __init__(self, program: str, folder: Path, hang_seconds: float, setup: str = "") -> None:
+        self.program, self.folder = program, folder
+        self.hang_seconds, self.setup = hang_seconds, setup
         self.process: subprocess.Popen[bytes] | None = None
         self.closed = False
 
-    def run(self, commands: str, seconds: float) -> str:
+    def run(self, commands: str, seconds: float | None = None) -> str:
         """Run commands and return their output. No circuit is left over from earlier ones."""
         if self.closed:
-            raise AbcError("ABC has been closed.")
+            raise ToolError("ABC has been closed.")
         try:
             if self.process is None:
                 self._start(seconds)
@@ -116,7 +112,7 @@ class Abc:
         self.closed = True
         self._kill()
 
-    def _start(self, seconds: float) -> None:
+    def _start(self, seconds: float | None) -> None:
         with file_access(f"run {self.program}"):
             self.process = subprocess.Popen(
                 [self.program, "-s"],  # no abc.rc, whose aliases would change the results
@@ -130,7 +126,11 @@ class Abc:
             )
         self._send(self.setup or "empty", seconds)
 
-    def _send(self, commands: str, seconds: float) -> str:
+    def _send(self, commands: str, seconds: float | None) -> str:
+        too_late, seconds = (
+            OutOfTimeError if seconds else AbcLostError,
+            seconds or self.hang_seconds,
+        )
         process, deadline, output = self.process, time.monotonic() + seconds, ""
         assert process and process.stdin and process.stdout
         lines = f"{commands}; echo -n {OK.strip()}\n", f"echo -n {END.strip()}\n"
@@ -138,12 +138,12 @@ class Abc:
             process.stdin.write("".join(lines).encode())
         while END not in output:
             if not select.select([process.stdout], [], [], max(deadline - time.monotonic(), 0))[0]:
-                raise AbcTimeoutError(f"ABC gave no answer in {seconds:g} seconds.")
+                raise too_late(f"ABC gave no answer in {seconds:g} seconds.")
             if not (chunk := process.stdout.read(65_536)):
                 raise AbcLostError(f"ABC died. {_cleaned(output, lines)}".strip())
             output += chunk.decode(errors="replace")
         if OK not in output:
-            raise AbcError(_cleaned(output, lines))
+            raise ToolError(_cleaned(output, lines))
         return _cleaned(output, lines)
 
     def _kill(self) -> None:

@@ -1,19 +1,81 @@
 """The search that all episodes of a run share."""
 
+import math
+import statistics
 import threading
 import time
+from collections import deque
 from collections.abc import Iterable
 from contextlib import suppress
+from typing import NamedTuple, Self
 
 from rlcli.errors import UserError
-from rlcli.synthesis.abc_pool import AbcPool
-from rlcli.synthesis.circuit import Circuit, Flow
-from rlcli.synthesis.pace import Pace
-from rlcli.synthesis.programs import AbcTimeoutError
-from rlcli.synthesis.recipes import BUILT_IN, RECIPES, RESTRUCTURINGS, SWEEP
+from rlcli.synthesis.abc_pool import AbcPool, Circuit, rank
+from rlcli.synthesis.programs import OutOfTimeError
+from rlcli.synthesis.settings import BUILT_IN, RECIPES
 
+# Further starting points. The first merges equivalent gates, which large circuits are full of.
+# The others forget the design's structure, and build it anew from its BDDs.
+SWEEP = "dc2; ifraig; dc2"
+COLLAPSE = "collapse -B 100000"
+RESTRUCTURINGS = (
+    SWEEP,
+    f"{COLLAPSE}; dsd; strash",
+    f"{COLLAPSE}; sop; fx; strash",
+    f"{COLLAPSE}; strash; dc2",
+    f"{COLLAPSE}; reorder; muxes; strash; dch; if -K 6; mfs2 -W 4 -M 500; lutpack; mfs2; strash",
+)
 MOST_GATES_TO_COLLAPSE = 10_000
 MOST_FINALISTS, STEPS_PER_FINALIST = 32, 100
+
+SHORTEST_SLOW, SHORTEST_DEADLINE = 1.0, 5.0  # seconds; so a small circuit's search never feels them
+SLOW, DEADLINE = 2, 8  # times the median step
+WORTHWHILE = 0.001  # of the area, saved in a second
+REST = 15  # times as long as the step took
+
+
+class Pace:
+    """Keeps slow transformations from starving the search of a large circuit.
+
+    One that was slow, and saved too little for its time, rests for a while.
+    """
+
+    def __init__(self, first_seconds: float) -> None:
+        self._recent = deque([first_seconds], maxlen=31)
+        self._rests_until: dict[str, float] = {}
+
+    @property
+    def deadline(self) -> float:
+        """The seconds after which a step is given up."""
+        return max(SHORTEST_DEADLINE, DEADLINE * statistics.median(self._recent))
+
+    def is_resting(self, commands: str) -> bool:
+        return time.monotonic() < self._rests_until.get(commands, -math.inf)
+
+    def record(self, commands: str, seconds: float, saved: float) -> None:
+        """Take note of a step that `saved` this fraction of the area."""
+        is_slow = seconds > max(SHORTEST_SLOW, SLOW * statistics.median(self._recent))
+        if is_slow and saved < WORTHWHILE * seconds:
+            self._rests_until[commands] = time.monotonic() + REST * seconds
+        self._recent.append(seconds)
+
+
+class Flow(NamedTuple):
+    """A sequence of transformations, with the first circuit and the one after each of them."""
+
+    circuits: tuple[Circuit, ...]
+    sequence: tuple[str, ...] = ()
+
+    @property
+    def end(self) -> Circuit:
+        return self.circuits[-1]
+
+    def then(self, commands: str, circuit: Circuit) -> Self:
+        """Return the flow with one more step. Steps that lead back to an earlier circuit go."""
+        if circuit in self.circuits:
+            steps = self.circuits.index(circuit)
+            return type(self)(self.circuits[: steps + 1], self.sequence[:steps])
+        return type(self)((*self.circuits, circuit), (*self.sequence, commands))
 
 
 class Search:
@@ -55,7 +117,7 @@ class Search:
         for commands in RESTRUCTURINGS if is_small else [SWEEP]:
             try:
                 self.starts.append(self.extend(self.starts[0], commands, seconds))
-            except AbcTimeoutError:  # the later ones are slower still
+            except OutOfTimeError:  # the later ones are slower still
                 return
             except UserError:  # past ABC's limit on the size of a BDD, or of a sum of products
                 continue
@@ -80,7 +142,7 @@ class Search:
         if pace.is_resting(commands):
             return flow
         before, start = flow.end, time.monotonic()
-        with suppress(AbcTimeoutError):
+        with suppress(OutOfTimeError):
             flow = self.extend(flow, commands, pace.deadline if commands in BUILT_IN else None)
         pace.record(commands, time.monotonic() - start, 1 - flow.end.area / max(before.area, 1))
         return flow
@@ -109,4 +171,6 @@ class Search:
         )
 
     def _rank(self, flow: Flow) -> tuple[object, ...]:
-        return flow.rank(self.pool.limit)
+        """Return a sort key with no ties, so the best flow does not depend on which came first."""
+        end = flow.end
+        return *rank(end, self.pool.limit), end.gates, end.delay, len(flow.sequence), flow.sequence

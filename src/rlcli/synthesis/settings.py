@@ -1,4 +1,4 @@
-"""The game arguments of Synthesis.
+"""The game arguments of Synthesis, and which may be taken from a run that is a stranger's.
 
 A stored run has the default of any argument that it does not name. So the defaults never change,
 and presets.toml has the values that a new run trains with.
@@ -6,21 +6,68 @@ and presets.toml has the values that a new run trains with.
 
 import os
 import re
+import shlex
+import shutil
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
 
-from rlcli.settings.fields import Fraction, Model, PathText, Positive, Real, setting
+from rlcli.errors import UserError
+from rlcli.plugins.trust import UntrustedRun
+from rlcli.settings.fields import Fraction, Model, PathText, Positive, Real, as_flag_value, setting
 from rlcli.settings.layers import as_list
-from rlcli.synthesis.recipes import RECIPES, USUAL
+
+# Named ABC scripts. Each takes an AIG and leaves one.
+RECIPES = {
+    "resyn2": "balance; rewrite; refactor; balance; rewrite; rewrite -z; balance; refactor -z; "
+    "rewrite -z; balance",
+    "resub-wide": "resub -K 10 -N 2",
+    "resub-deep": "resub -K 8 -N 2 -z -l",
+    "remap": "if -K 6; mfs2 -C 50; strash",
+    "remap-area": "if -K 4 -a; mfs2 -a -C 50; strash",
+    "remap-choices": "dch; if -K 4; strash",
+    "xor-balance": "&get -n; &b; &put",
+    "syn3": "&get -n; &syn3; &put",
+    "sop-balance": "if -g; strash",
+    "syn2": "&get -n; &syn2; &put",
+    "syn4": "&get -n; &syn4; &put",
+    "remap-synch2": "&get -n; &synch2; &if -K 6; &put; mfs2 -a -C 50; strash",
+    "remap-dch": "dch; if -K 6 -a; mfs2 -a -C 50; strash",
+    "factor": "if -K 6 -a; sop; fx; strash",
+}
+CLASSIC = ("rewrite", "rewrite -z", "refactor", "refactor -z", "resub", "resub -z", "balance")
+USUAL = (
+    *(*CLASSIC, "dc2", "ifraig", "resub-wide", "resub-deep", "remap", "remap-area"),
+    *("remap-choices", "xor-balance", "syn3", "sop-balance"),
+)
+BUILT_IN = {*USUAL, *RECIPES.values()}
 
 DEFINE = r"[A-Za-z_][A-Za-z0-9_$]*(=[^\r\n]*)?"
 AFTER_A_FILE = re.compile(r"(?i)(?:(?<=\.[vf])|(?<=\.sv|\.vh)|(?<=\.svh)), *")
 
+VERSION = r"([-_]?\d[\d.]*)?"
+PROGRAMS = {
+    "abc": ("an ABC", rf"(yosys-|berkeley-)?abc{VERSION}"),
+    "yosys": ("a Yosys", rf"yosys{VERSION}"),
+}
+# ABC has many commands that start programs or run scripts, such as `source` and `starter`, and
+# gains more. So these are the ones that are allowed: they only change the circuit in memory.
+COMMANDS = """
+    aig amap b balance bdd bidec cleanup clp collapse csweep dc2 dch dchoice dfraig drf drw drwsat
+    dsd eliminate extract fraig fraig_sweep fx fxch if ifraig iresyn irw irws istrash logic lutmin
+    lutpack map mfs mfs2 mfs3 multi muxes print_stats refactor renode resub rewrite sop speedup st
+    strash sweep topo unmap zeropo
+    &b &blut &dc2 &dch &deepsyn &dsd &dsdb &flow &flow2 &flow3 &fraig &fx &get &if &jf &kf &lf &mf
+    &mfs &nf &ps &put &reshape &resub &sopb &st &sweep &syn2 &syn3 &syn4 &synch2 &transduction
+    &ttopt &unmap
+"""
+OPTION = re.compile(r"-[A-Za-z]*\d*|-?[\d.]+")  # a switch or a number, and so no file or script
+
 
 def _commands(text: str) -> str:
-    """Refuse slashes, quotes and `!`. A stored run's commands are held to more, in stored.py."""
+    """Refuse slashes, quotes and `!`. A stored run's commands are held to more, in `check_stored`."""
     if not re.fullmatch(r"[a-z&][\w&.; -]*", text, re.ASCII):
         raise ValueError("a transformation is ABC commands, of letters, digits and & . ; - _")
     return text
@@ -149,3 +196,36 @@ class SynthesisArgs(Model):
         if len(set(self.transformations)) < len(self.transformations):
             raise ValueError("A transformation is listed twice.")
         return self
+
+
+def check_stored(args: Mapping[str, Any], received: UntrustedRun) -> None:
+    """Raise `UserError` if a stored program or transformation could execute something."""
+    keys = args.keys() & {*PROGRAMS, "transformations"}
+    options = SynthesisArgs.parse({"design": "any"} | {k: args[k] for k in keys}, "game argument")
+    for key in sorted(keys):
+        try:
+            if key not in PROGRAMS:
+                _check_commands(";".join(options.commands))
+            elif program := getattr(options, key):
+                _check_program(program, *PROGRAMS[key], received)
+        except UserError as error:
+            value = f"{key}={as_flag_value(getattr(options, key))}"
+            raise UserError(
+                f"Cannot use the run's game argument {key}. {error}\n"
+                f"If you trust it, name it yourself: --game-arg {shlex.quote(value)}, "
+                "or game_args= in Python."
+            ) from error
+
+
+def _check_program(program: str, kind: str, pattern: str, received: UntrustedRun) -> None:
+    if not re.fullmatch(pattern, Path(program).name, re.ASCII):
+        raise UserError(f"{program} is not {kind} by name, and rlcli runs no other program.")
+    if found := shutil.which(program):  # a bare name too may lead into the run, by the PATH
+        received.check(Path(found))
+
+
+def _check_commands(script: str) -> None:
+    for name, *options in filter(None, map(str.split, script.split(";"))):
+        if name not in COMMANDS.split() or not all(map(OPTION.fullmatch, options)):
+            command = " ".join([name, *options])
+            raise UserError(f"rlcli does not know that {command!r} only changes the circuit.")

@@ -12,12 +12,10 @@ import numpy as np
 from pydantic import BaseModel, Field, NonNegativeInt, PositiveInt
 
 from rlcli.errors import UserError
-from rlcli.synthesis.abc_pool import AbcPool, file_name
-from rlcli.synthesis.circuit import Circuit, Flow
+from rlcli.synthesis.abc_pool import AbcPool, Circuit, file_name
 from rlcli.synthesis.design import DESIGN
-from rlcli.synthesis.recipes import RECIPES, RESTRUCTURINGS
-from rlcli.synthesis.search import Search
-from rlcli.synthesis.settings import SynthesisArgs
+from rlcli.synthesis.search import RESTRUCTURINGS, Flow, Search
+from rlcli.synthesis.settings import RECIPES, SynthesisArgs
 
 
 class EnvState(BaseModel):

@@ -5,9 +5,7 @@ import re
 import shlex
 import shutil
 from codecs import BOM_UTF16_BE, BOM_UTF16_LE
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
 
 from rlcli.errors import UserError, file_access
 from rlcli.synthesis.settings import DEFINE, SynthesisArgs
@@ -27,27 +25,21 @@ BENCH_KEYWORD = re.compile(
 )
 
 
-@dataclass
 class Sources:
-    files: list[Path]
-    includes: list[Path]
-    defines: list[str]
-
-    @classmethod
-    def of(cls, args: SynthesisArgs) -> Self:
-        sources = cls([], [*map(Path, args.includes or ())], [*(args.defines or ())])
+    def __init__(self, args: SynthesisArgs) -> None:
+        self.files: list[Path] = []
+        self.includes, self.defines = [*map(Path, args.includes or ())], [*(args.defines or ())]
         for path in args.design_files:
             if path.suffix.lower() == FILE_LIST:
-                sources._add_list(path, depth=0)
+                self._add_list(path, depth=0)
             else:
-                sources.files.append(path)
-        if not sources.files:
+                self.files.append(path)
+        if not self.files:
             raise UserError(f"{args.design_name} lists no file.")
-        for folder in sources.includes:
+        for folder in self.includes:
             if not folder.is_dir():
                 raise UserError(f"The include folder {folder} does not exist.")
-        sources.files = list(dict.fromkeys(sources.files))
-        return sources
+        self.files = list(dict.fromkeys(self.files))
 
     def _add_list(self, path: Path, depth: int) -> None:
         """Add what a simulator's file list names. Its paths are taken from its own folder."""
@@ -118,15 +110,6 @@ def copy_input(path: Path, copy: Path) -> None:
             copy.write_text(BENCH_KEYWORD.sub(lambda k: k[0].upper(), read_text(path)), "utf-8")
         else:
             copy.write_text(read_text(path), "utf-8")
-
-
-def read_error(tool: str, what: object, output: str, real_names: dict[str, object]) -> UserError:
-    """Return a tool's complaint, with the user's names in place of those of our copies."""
-    for copy, real in real_names.items():
-        output = output.replace(copy, str(real))
-    if "Assertion" in output:  # of its C code, which tells the user nothing
-        output = "It stopped at one of its own checks, so the file is probably incomplete."
-    return UserError(f"{tool} cannot read {what}:\n{output}")
 
 
 def _check_size(path: Path) -> None:

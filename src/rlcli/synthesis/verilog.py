@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
 
 MODULE = "optimised"  # ABC names a module after the file that it read
 RENAMED = f"{MODULE}_gates"  # the netlist's name, if the design's own module has the other
@@ -44,24 +43,10 @@ PORT = re.compile(
 PARAMETER = re.compile(r"(?m)^  parameter \\(\S+) (.+)$")
 
 
-class Port(NamedTuple):
-    name: str
-    direction: str
-    signed: bool
-    indices: list[int]  # from the least significant bit
-
-
 def netlist(abc_verilog: str) -> str:
     """Return ABC's Verilog as other tools can read it: it escapes no keyword, and invents cells."""
     text = CONSTANT_CELL.sub(r"assign \2 = 1'b\1;", abc_verilog)
     return NAME.sub(lambda name: f"\\{name[1]} " if name[1] in KEYWORDS else name[0], text)
-
-
-def replacement(netlist: str, top: str) -> str:
-    """Return the one file that takes the design's place."""
-    if re.search(rf"(?m)^module {MODULE}\(", top):
-        netlist = netlist.replace(f"module {MODULE} ", f"module {RENAMED} ", 1)
-    return netlist + top
 
 
 def top_module(name: str, rtlil: str, bit_names: list[str], registers: str) -> str:
@@ -75,12 +60,16 @@ def top_module(name: str, rtlil: str, bit_names: list[str], registers: str) -> s
         registers = re.sub(r"(?m)^module \S+? ?\(", lambda _: _header(inner), registers, count=1)
         registers = registers.replace(f"\n  {MODULE} {MODULE} (", f"\n  {gates} {MODULE} (")
     declarations, connections, bits = [], [], iter(bit_names)
-    for port in _ports(rtlil):
-        own, port_bits = _identifier(port.name), [next(bits) for _ in port.indices]
-        is_vector = port_bits != [port.name]
-        limits = f"[{port.indices[-1]}:{port.indices[0]}] " * is_vector
-        declarations.append(f"{port.direction} wire {'signed ' * port.signed}{limits}{own}")
-        for bit, index in zip(port_bits, port.indices, strict=True):
+    ports = sorted(PORT.findall(rtlil), key=lambda port: int(port[4]))
+    for width, ascends, offset, direction, _, signed, port in ports:
+        indices = [int(offset or 0) + bit for bit in range(int(width or 1))]
+        if ascends:  # the netlist begins at the least significant bit
+            indices.reverse()
+        own, port_bits = _identifier(port), [next(bits) for _ in indices]
+        is_vector = port_bits != [port]
+        limits = f"[{indices[-1]}:{indices[0]}] " * is_vector
+        declarations.append(f"{direction} wire {signed}{limits}{own}")
+        for bit, index in zip(port_bits, indices, strict=True):
             connections.append(f".{_identifier(bit)}({own}{f'[{index}]' * is_vector})")
     return (
         f"\n`ifndef {GUARD}\n{registers}\n"
@@ -89,13 +78,6 @@ def top_module(name: str, rtlil: str, bit_names: list[str], registers: str) -> s
         f"  {_identifier(inner)} {INSTANCE} (\n    " + ",\n    ".join(connections) + "\n  );\n"
         "endmodule\n`endif\n"
     )
-
-
-def _ports(rtlil: str) -> Iterator[Port]:
-    in_order = sorted(PORT.findall(rtlil), key=lambda port: int(port[4]))
-    for width, ascends, offset, direction, _, signed, name in in_order:
-        indices = [int(offset or 0) + bit for bit in range(int(width or 1))]
-        yield Port(name, direction, bool(signed), indices[::-1] if ascends else indices)
 
 
 def _fixed_parameters(rtlil: str) -> Iterator[str]:
