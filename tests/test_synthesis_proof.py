@@ -146,6 +146,16 @@ def test_a_fault_anywhere_in_the_users_file_is_found(right, wrong, verdict, stat
     assert f"mapped.v: {verdict}" in (best.folder / "proof.log").read_text()
 
 
+def test_a_fault_is_also_found_in_the_verilog_of_a_design_that_abc_read(tmp_path):
+    (callback,) = game(TOGGLE).callbacks()
+    with closing(callback):
+        callback.on_start(tmp_path)
+        verilog = tmp_path / "best/mapped.v"
+        inverted = re.sub(r"(assign .* = )(.*);", r"\1~(\2);", verilog.read_text(), count=1)
+        verilog.write_text(inverted)
+        assert callback.on_end() and result_of(tmp_path)["proof"] == "different"
+
+
 AWKWARD = """.model x
 .inputs a b wire
 .outputs a and same one late

@@ -38,9 +38,9 @@ flatten -noscopeinfo
 hierarchy -top {{top}}
 delete t:$print t:$check
 tribuf
-simplemap
+simplemap t:* t:$lut %d
 dfflegalize -cell {FLIP_FLOP} 01 -cell {LATCH} 01
-aigmap t:* t:$_OR_ %d
+aigmap t:* t:$_OR_ t:$lut %u %d
 splitnets
 setattr -unset src
 json -o {{side}}.json {{top}}
@@ -150,7 +150,7 @@ class Prover:
             blif = re.sub(r"(?m)^(\.latch +\S+ +\S+)", r"\1 re clock", blif)
             blif = blif.replace("\n.outputs", "\n.inputs clock\n.outputs", 1)
         path.write_text(blif, "utf-8")
-        return "read_blif -sop design.blif\ndeminout", "design"
+        return "read_blif design.blif\ndeminout", "design"
 
     def _compare(self, first: str, second: str, *, has_latches: bool = False) -> tuple[Proof, str]:
         # `&cec -y` proves arithmetic far sooner, but leaves a wrong circuit undecided.
@@ -180,6 +180,8 @@ class Logic:
             pins = cell["connections"]
             if cell["type"] in GATES:
                 self.gates.append((pins["Y"][0], _function(cell, *GATES[cell["type"]])))
+            elif cell["type"] == "$lut":  # of a BLIF file, which would be slow to expand into gates
+                self.gates.append((pins["Y"][0], (pins["A"], _rows(cell))))
             elif cell["type"] in CONTROLS:
                 self.registers.append(((pins.get("Q") or pins["Y"])[0], cell))
             else:
@@ -271,6 +273,11 @@ class Cut:
 
 def _function(cell: Mapping[str, Any], pins: str, rows: list[str]) -> Function:
     return [cell["connections"][pin][0] for pin in pins], rows
+
+
+def _rows(lut: Mapping[str, Any]) -> list[str]:
+    width, table = len(lut["connections"]["A"]), lut["parameters"]["LUT"][::-1]
+    return [f"{row:0{width}b}"[::-1] for row, value in enumerate(table) if value == "1"]
 
 
 def _wire(net: Net) -> str:

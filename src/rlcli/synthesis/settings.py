@@ -67,7 +67,7 @@ OPTION = re.compile(r"-[A-Za-z]*\d*|-?[\d.]+")  # a switch or a number, and so n
 
 
 def _commands(text: str) -> str:
-    """Refuse slashes, quotes and `!`. A stored run's commands are held to more, in `check_stored`."""
+    """Refuse slashes, quotes and `!`. `check_stored` holds a stored run's commands to more."""
     if not re.fullmatch(r"[a-z&][\w&.; -]*", text, re.ASCII):
         raise ValueError("a transformation is ABC commands, of letters, digits and & . ; - _")
     return text
