@@ -45,6 +45,7 @@ check: install
 bench: install .venv-peers/installed
 	$(INSTALL) . $$(grep highway-env bench/peers.txt)
 	$(BIN)/python bench/ratios.py
+	$(BIN)/python bench/collecting.py
 
 bench-quick: install .venv-peers/installed
 	$(BIN)/python bench/ratios.py --quick

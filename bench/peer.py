@@ -8,6 +8,7 @@ The last line printed is JSON: the clock as it `began` to build its agent and as
 
 import importlib
 import json
+import runpy
 import sys
 import tempfile
 import time
@@ -74,6 +75,13 @@ ZOO: dict[tuple[str, str], dict[str, Any]] = {
         "gae_lambda": 0.98,
         "ent_coef": 0.01,
     },
+    ("ppo", "own"): {  # rlcli's defaults
+        "envs": 16,
+        "n_steps": 64,
+        "batch_size": 128,
+        "n_epochs": 10,
+        "learning_rate": decaying(1e-3),
+    },
     ("sac", "HalfCheetah-v5"): {"learning_starts": 10_000},
 }
 
@@ -90,18 +98,27 @@ def baselines(
     max_seconds: float = float("inf"),
 ) -> dict[str, Any]:
     """Stable-Baselines3, or SBX, which has its interface."""
+    from gymnasium.wrappers import RescaleAction
     from stable_baselines3.common.env_util import make_atari_env, make_vec_env
     from stable_baselines3.common.evaluation import evaluate_policy
-    from stable_baselines3.common.vec_env import VecFrameStack
+    from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
+
+    file, _, name = game.partition(".py:")
 
     def make(count: int, seed: int) -> Any:
+        if name:  # with rlcli's normalisers, and actions from -1 to 1
+            cls = runpy.run_path(f"{file}.py")[name]
+            envs = make_vec_env(lambda: RescaleAction(cls(), -1, 1), count, seed=seed)
+            return VecNormalize(envs)
         if game != "Pong":
             return make_vec_env(game, count, seed=seed)
         return VecFrameStack(make_atari_env("ale_py:PongNoFrameskip-v4", count, seed=seed), 4)
 
     algorithm = getattr(importlib.import_module(peer), agent.upper())
     imported = time.time()
-    settings = ZOO[agent, game] | ({"learning_starts": warmup_steps} if warmup_steps else {})
+    settings = ZOO[agent, "own" if name else game] | (
+        {"learning_starts": warmup_steps} if warmup_steps else {}
+    )
     envs = make(settings.pop("envs", 1), seed)
     policy = "CnnPolicy" if game == "Pong" else "MlpPolicy"
     model = algorithm(policy, envs, seed=seed, **settings)
@@ -116,7 +133,10 @@ def baselines(
     with tempfile.TemporaryDirectory() as folder:
         model.save(f"{folder}/model")
     ended = time.time()
-    score, _ = evaluate_policy(model, make(1, TEST_SEED), episodes)
+    tested = make(1, TEST_SEED)
+    if name:
+        tested.obs_rms, tested.training = envs.obs_rms, False
+    score, _ = evaluate_policy(model, tested, episodes)
     kept = marks[:: max(len(marks) // 200, 1)] + marks[-1:]
     return {"began": imported, "ended": ended, "marks": kept, "score": float(score)}
 

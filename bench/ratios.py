@@ -9,6 +9,7 @@ A ratio is the median of three pairs of runs. It prints Markdown, and writes it 
 import argparse
 import platform
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -28,6 +29,7 @@ PAIRS = 3
 Row, Runs = list[str], Sequence[Measured]
 Program = Callable[[Path], Measured]  # given its cache
 starts: list[Row] = []
+own_games = [f"{Path(__file__).with_name('stock.py')}:{name}" for name in ("Shop", "Shops")]
 
 
 def once(program: Program) -> Measured:
@@ -70,6 +72,39 @@ def cartpole(agent: str, steps: int, quick: bool) -> Iterator[Row]:
         starts.append([title, name, *(f"{x:.1f}" for x in seconds)])
     for name in (SB3, "SBX"):
         yield row(f"{title}, whole process", name, runs["rlcli"], runs[name], whole=True)
+
+
+def own(quick: bool) -> Iterator[Row]:
+    """A user's simulator, with our default hyperparameters on both sides."""
+    with tempfile.TemporaryDirectory() as folder:
+        source, _, name = own_games[0].rpartition(":")
+        file = Path(shutil.copy(source, folder))
+        work = Work("ppo", f"{file}:{name}", {"steps": 100_000}, episodes=20)
+
+        def after_an_edit(cache: Path) -> Measured:
+            file.write_text(f"{file.read_text('utf-8')}# edited\n", "utf-8")
+            return programs.rlcli(work, cache)
+
+        sides = {
+            "first": lambda _: once(partial(programs.rlcli, work)),
+            "cached": after_an_edit,
+            SB3: partial(programs.peer, SB3, work),
+        }
+        programs.rlcli(work._replace(settings={"steps": 1}), Path(folder, "cached"))
+        runs = in_turn(sides, folder)
+    for side, words in {"first": "the first run", "cached": "cached, after an edit"}.items():
+        title = f"PPO on {name}, 100,000 steps, whole process: {words}"
+        yield row(title, SB3, runs[side], runs[SB3], whole=True)
+
+
+def batch(quick: bool) -> Iterator[Row]:
+    work = Work("ppo", own_games[1], {"steps": 1_000_000}, episodes=20, settled=200_000)
+    flags = "--envs=256", "--rollout-steps=32", "--batch-size=1024", "--epoch-steps=200000"
+    with tempfile.TemporaryDirectory() as cache:
+        runs = [programs.rlcli(work, Path(cache), *flags) for _ in range(PAIRS)]
+    middle = Measured(*map(median, zip(*runs, strict=True)))
+    ours = f"{middle.rate:,.0f} steps/s, score {number(middle.score, 1)}"
+    yield [f"PPO on {work.game.rpartition(':')[2]}, {' '.join(flags[:3])}", "", ours, "", ""]
 
 
 def rates(title: str, peers: list[str], work: Work, *flags: str) -> Iterator[Row]:
@@ -152,6 +187,8 @@ def race(game: str, score: int, agents: tuple[str, str], times: int, quick: bool
 WORKS: dict[str, Callable[[bool], Iterator[Row]]] = {
     "ppo": partial(cartpole, "ppo", 100_000),
     "dqn": partial(cartpole, "dqn", 50_000),
+    "own": own,
+    "batch": batch,
     "compiled": compiled,
     "nature": nature,
     "lander": lander,
@@ -190,10 +227,12 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="shorter runs, and no races")
     parser.add_argument("--gpu", action="store_true", help="run both sides' networks on a GPU")
+    parser.add_argument("--games", nargs=2, metavar="FILE.py:NAME", help="for own and batch")
     parser.add_argument("works", nargs="*", metavar="WORK", help=f"of {', '.join(WORKS)}")
     arguments = parser.parse_args()
     if unknown := set(arguments.works) - WORKS.keys():
         parser.error(f"there is no work {min(unknown)}")
+    own_games = arguments.games or own_games
     programs.device = "gpu" if arguments.gpu else "cpu"
     # The first import reads PyTorch from the disk, which must not count against a peer.
     subprocess.check_call([programs.PEERS, "-c", "import stable_baselines3, torch._dynamo"])
