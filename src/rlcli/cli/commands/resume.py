@@ -44,8 +44,13 @@ def resume(
     length = {"steps": steps, "max_seconds": max_seconds}
     callbacks = callback or ([] if no_callbacks else None)
     with resumption(run, overrides, callbacks, device, **length) as resumed:
-        if not resumed.groups:
-            console.print(f"{quoted(resumed.root)} has finished. To extend it, give a new total:")
-            console.print(f"  rlcli resume {quoted(resumed.root)} --steps N", style="cyan")
-        else:
+        if resumed.groups:
             raise typer.Exit(follow_to_exit(resumed.events()))
+    problems = [
+        x for each in folder.runs_in(resumed.root) if (x := folder.record(each).get("problem"))
+    ]
+    console.print(
+        f"{quoted(resumed.root)} has finished.", *problems, "To extend it, give a new total:"
+    )
+    console.print(f"  rlcli resume {quoted(resumed.root)} --steps N", style="cyan")
+    raise typer.Exit(1 if problems else 0)
