@@ -2,10 +2,10 @@
 
     python bench/collecting.py
 
-Each figure is the median of three pairs. The policy is the one that a run begins with.
+Collecting is timed through the start of a run, with learning in turns between the rollouts. Each
+figure is the median of three pairs.
 """
 
-from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 from statistics import median
@@ -14,38 +14,41 @@ from time import perf_counter
 from rlcli.system import process
 from rlcli.training.run import NewRun, groups_of
 
-WORKS = [("ppo", "CartPole-v1"), ("sac", "HalfCheetah-v5")]
-STEPS = 20_480
+WORKS = [("ppo", "CartPole-v1", 100_000), ("sac", "HalfCheetah-v5", 15_000)]
+BARE_STEPS = 10_000
 
 
-def microseconds(play: Callable[[], object], calls: int) -> float:
-    start = perf_counter()
-    for _ in range(calls):
-        play()
-    return (perf_counter() - start) / STEPS * 1e6
+def collecting(run: NewRun, steps: int) -> float:
+    seconds = []
+    with closing(groups_of(run.config, run.agent, Path(), None)[0].engine()) as engine:
+        collect = engine.loop.collect
+
+        def clocked(*arguments: object) -> object:
+            engine.learner.wait()
+            start, collected = perf_counter(), collect(*arguments)
+            seconds.append(perf_counter() - start)
+            return collected
+
+        engine.loop.collect = clocked
+        while engine.step < steps:
+            engine.advance(steps)
+    return sum(seconds[1:]) / (len(seconds) - 1) / run.config.settings.rollout_size  # one compiles
 
 
-def measure(agent: str, game: str) -> tuple[float, float]:
-    run = NewRun.of(agent, {"game": game, "compiled": False})
+def bare(run: NewRun) -> float:
     env = run.config.game.make_env()
     env.reset(seed=0)
-    actions = iter([env.action_space.sample() for _ in range(3 * STEPS)])
-
-    def bare_step() -> None:
-        if any(env.step(next(actions))[2:4]):
+    actions, start = [env.action_space.sample() for _ in range(BARE_STEPS)], perf_counter()
+    for action in actions:
+        if any(env.step(action)[2:4]):
             env.reset()
-
-    with closing(groups_of(run.config, run.agent, Path(), None)[0].engine()) as engine:
-        engine._collect()  # which compiles
-        engine.step = rollout = run.config.settings.rollout_size
-        pairs = [
-            (microseconds(engine._collect, STEPS // rollout), microseconds(bare_step, STEPS))
-            for _ in range(3)
-        ]
-    return median(ours for ours, _ in pairs), median(bare for _, bare in pairs)
+    return (perf_counter() - start) / BARE_STEPS
 
 
 process.tune()
-print("| work | microseconds a step | of which the game |\n|---|---|---|")
-for work in WORKS:
-    print("| `{}` on {} | {:.0f} | {:.0f} |".format(*work, *measure(*work)))
+print("| work | microseconds a step | the game alone |\n|---|---|---|")
+for agent, game, steps in WORKS:
+    run = NewRun.of(agent, {"game": game, "compiled": False})
+    pairs = [(collecting(run, steps), bare(run)) for _ in range(3)]
+    ours, alone = (1e6 * median(side) for side in zip(*pairs, strict=True))
+    print(f"| `{agent}` on {game} | {ours:.0f} | {alone:.0f} |")

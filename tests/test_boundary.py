@@ -1,6 +1,7 @@
 """Games that differ from rlcli's own in ways that could give wrong scores, or lose a run."""
 
 import json
+import os
 import random
 from functools import partial
 from pathlib import Path
@@ -18,6 +19,7 @@ from helpers import rlcli as command
 from in_process import SHORT, SHORT_FLAGS, cli, working_in
 from kills import ending
 from rlcli import UserError
+from rlcli.rollout.seeds import Stream
 from rlcli.runs import folder
 from rlcli.training.config import resolve
 
@@ -72,9 +74,16 @@ def test_a_game_on_recorded_data_is_tested_and_validated_as_one_copy_would_play_
             return self.page * (self.time == 3)
 
     settings = VALIDATED | {"steps": 32, "epoch_steps": 16}
-    run = rlcli.train("a2c", Ledger, out=tmp_path, **settings)
+    run = rlcli.train("a2c", Ledger, out=tmp_path / "one", **settings)
     assert rlcli.test(run, episodes=10)["returns"] == list(range(1, 11))
     assert [row["validation_reward"] for row in read_csv(run / "progress.csv")] == ["1.5", "1.5"]
+
+    def batch(num_envs):
+        return gymnasium.vector.SyncVectorEnv([Ledger] * num_envs)
+
+    run = rlcli.train("a2c", batch, out=tmp_path / "batch", stop_at=1, **settings)
+    assert rlcli.test(run, episodes=10)["returns"] == list(range(1, 11))
+    assert folder.record(run)["best_validation_reward"] == 9.5  # of 18 pages, none twice
 
 
 def as_cleanrl_does():
@@ -94,6 +103,12 @@ def test_normalisers_become_the_policys_own_and_go_into_its_export(tmp_path):
     assert session.run(None, {"observation": np.float32([[1020], [1080]])})[0].tolist() == [0, 1]
 
 
+class Clips(gymnasium.Wrapper):
+    def step(self, action):
+        observation, *rest = self.env.step(action)
+        return observation.clip(-5, 5), *rest
+
+
 def test_a_wrapper_that_needs_normalised_values_is_refused_and_one_that_stacks_is_kept():
     normalised = [
         wrappers.NormalizeObservation,
@@ -104,6 +119,8 @@ def test_a_wrapper_that_needs_normalised_values_is_refused_and_one_that_stacks_i
     squashed = partial(wrappers.TransformObservation, func=np.tanh, observation_space=None)
     with pytest.raises(UserError, match="Apply TransformObservation first"):
         resolve("a2c", {"game": Gauge, "wrappers": [*normalised, squashed]})
+    with pytest.raises(UserError, match="Apply Clips first"):
+        resolve("a2c", {"game": Gauge, "wrappers": [*normalised, Clips]})
 
 
 class Bonus(gymnasium.Wrapper):
@@ -123,6 +140,20 @@ def test_the_score_is_what_the_game_pays_and_the_shaped_return_stands_beside_it(
     assert (row["validation_reward"], row["validation_shaped_return"]) == ("4", "204")
     report = rlcli.test(run, episodes=2)
     assert (report["mean"], report["metrics"]) == (4, {"shaped_return": 204})
+
+
+class Direct(gymnasium.Wrapper):
+    def step(self, action):
+        return self.unwrapped.step(action)
+
+
+def rewrapped(env):
+    return wrappers.TransformReward(wrappers.TimeLimit(env.unwrapped, 9), lambda reward: 50)
+
+
+@pytest.mark.parametrize("wrapper", [Direct, rewrapped])
+def test_so_it_is_when_a_wrapper_reaches_past_the_others(tmp_path, wrapper):
+    assert set(returns(rlcli.train("a2c", Wage, out=tmp_path, wrappers=wrapper, **SHORT))) == {4}
 
 
 def with_mission(mission):
@@ -165,6 +196,33 @@ def test_a_mask_in_the_observation_is_obeyed_everywhere(tmp_path):
     assert session.run(None, {"observation.action_mask": hands})[0].tolist() == [0, 1, 2, 3]
     free = rlcli.train("a2c", Cards, out=tmp_path / "free", action_masks=False, **SHORT)
     assert min(returns(free)) < 4
+
+
+class Board(Cards):
+    observation_space = Dict(action_mask=Box(0, 1, (2, 2)))
+
+    def reset(self, **_):
+        super().reset()
+        return {"action_mask": self.hand.reshape(2, 2)}, {}
+
+    def step(self, action):
+        return {"action_mask": self.hand.reshape(2, 2)}, *super().step(action)[1:]
+
+
+class Late(Cards):
+    observation_space = Box(0, 1, (4,))
+
+    def reset(self, **_):
+        return super().reset()[0]["action_mask"], {}
+
+    def step(self, action):
+        seen, *outcome, _ = super().step(action)
+        return self.hand, *outcome, seen
+
+
+@pytest.mark.parametrize("game", [Board, Late, lambda: wrappers.FlattenObservation(Cards())])
+def test_a_mask_is_found_wherever_it_is(tmp_path, game):
+    assert set(returns(rlcli.train("a2c", game, out=tmp_path, **SHORT | {"steps": 64}))) == {4}
 
 
 def test_a_long_game_that_ends_by_itself_is_validated_whole(tmp_path):
@@ -232,6 +290,37 @@ def test_a_game_leaves_the_scripts_own_generators_alone(tmp_path):
     random.seed(1), np.random.seed(1)
     rlcli.test(rlcli.train("a2c", Noisy, out=tmp_path, **VALIDATED), episodes=1)
     assert (random.random(), np.random.rand()) == expected
+
+
+def test_a_script_stays_in_its_folder_and_a_game_keeps_its_cached_gaussian(tmp_path):
+    class Moves(Gauge):
+        def pay(self, action):
+            os.chdir(tmp_path / "model")
+            return np.random.normal()
+
+    (tmp_path / "model").mkdir()
+    with working_in(tmp_path):
+        runs = [rlcli.train("a2c", Moves, out=name, **SHORT) for name in "ab"]
+        assert runs == [Path("a"), Path("b")] and not contents(tmp_path / "model")
+        expected = np.random.RandomState(Stream.TEST.seed(0)).normal(size=4).sum()
+        assert rlcli.test("b", episodes=1)["mean"] == pytest.approx(expected)
+
+
+def test_resume_calls_no_method_again_and_needs_no_attribute_before_a_reset(tmp_path):
+    class Diary(Wage):
+        def write(self, path):
+            Path(path).write_text(str(self.reading))
+
+    def note(epoch):
+        epoch.envs.get_attr("reading"), epoch.envs.set_attr("time", 1)
+        epoch.envs.call("write", tmp_path / f"{epoch.step}.txt")
+
+    settings = SHORT | {"steps": 48, "epoch_steps": 16, "callbacks": note}
+    run = rlcli.train("a2c", Diary, out=tmp_path / "run", **settings)
+    (tmp_path / "16.txt").unlink()
+    assert (
+        folder.record(rlcli.resume(run, steps=64))["exact"] and not (tmp_path / "16.txt").exists()
+    )
 
 
 def promote(epoch):

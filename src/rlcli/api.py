@@ -19,7 +19,7 @@ from rlcli.experiments.tuning.layout import refuse_part_of_search
 from rlcli.plugins.importing import refuse_while_importing
 from rlcli.runs.parts import Parts
 from rlcli.settings.layers import as_list
-from rlcli.system.paths import at_home, home, shown
+from rlcli.system.paths import at_home, shown
 from rlcli.training.events import Events, Finished
 from rlcli.training.resuming import resumption
 from rlcli.training.run import NewRun
@@ -132,8 +132,7 @@ def _path(run: StrPath) -> Path:
 
 
 def _as_given(folder: Path, given: StrPath | None) -> Path:
-    """Return a relative path for a relative one, unless the game has left the working directory."""
-    return shown(folder) if Path.cwd() == home() and not Path(given or "").is_absolute() else folder
+    return folder if Path(given or "").is_absolute() else shown(folder)
 
 
 def _parts(given: dict[str, Any]) -> Parts:

@@ -1,5 +1,7 @@
 """An agent's decisions outside training, each fixed by its episode's seed and its step."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -8,6 +10,7 @@ from jaxtyping import Array, Int, UInt32
 from rlcli import rl
 from rlcli.agents.adapter import AgentAdapter
 from rlcli.settings.common import Settings
+from rlcli.system.packing import Packed
 
 
 class EvalMode(NamedTuple):
@@ -31,6 +34,13 @@ class Actor:
     def __init__(self, agent: AgentAdapter) -> None:
         self.agent = agent
         self.decide = jax.jit(self.decide_traced, static_argnames="mode")
+        self.packed: dict[EvalMode, Packed] = {}
+
+    def on_host(self, weights: rl.Weights, mode: EvalMode) -> Callable[..., rl.Decision]:
+        """Return `decide` for many calls with these weights. It gives NumPy's arrays."""
+        if mode not in self.packed:
+            self.packed[mode] = Packed(partial(self.decide_traced, mode=mode))
+        return self.packed[mode].bind(weights)
 
     def decide_traced(
         self,

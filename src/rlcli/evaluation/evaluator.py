@@ -91,8 +91,6 @@ class Evaluator:
                         future.result()
             finally:
                 abandoned.set()
-        if not self.game.follows_seed:  # the next evaluation starts where a new copy does
-            self.close()
         return [episodes[number] for number in range(len(seeds))]
 
     def scenes(
@@ -144,9 +142,9 @@ class Evaluator:
 
         def decide(*inputs: Any) -> rl.Decision:
             seen[:] = envs.given(row)[:1]
-            return self._decide(weights)(*inputs)
+            return on_host(*inputs)
 
-        mode = "rgb_array" if pictures else None
+        mode, on_host = "rgb_array" if pictures else None, self._decide(weights)
         with closing(game.make_test_envs(self.rows, seeds[0], mode)) as envs:
             loop = self._loop(envs)
             for turn in self._turns(loop, decide, seeds, max_steps, enumerate(seeds), most=1):
@@ -154,7 +152,7 @@ class Evaluator:
                     (observation, info), over = envs.given(row), bool(turn.over[row])
                     yield Scene(
                         number=int(turn.numbers[row]) + 1,
-                        decision=rl.take(jax.device_get(turn.decision), row),
+                        decision=rl.take(turn.decision, row),
                         reward=float(turn.steps.score[row]),
                         episode=loop.episode(row, turn.steps, over=over),
                         over=over,
@@ -186,7 +184,7 @@ class Evaluator:
         return HostLoop(envs, self.game.spec, self.rows, self.actor.agent.initial_carry(self.rows))
 
     def _decide(self, weights: rl.Weights) -> Decide:
-        return partial(self.actor.decide, weights, mode=self.mode)
+        return self.actor.on_host(weights, self.mode)
 
     def _turns(
         self,

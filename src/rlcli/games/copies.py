@@ -1,6 +1,6 @@
 """A batch that is made of copies of one Gymnasium environment."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from copy import deepcopy
 from functools import partial
 from typing import Any, Self
@@ -9,6 +9,8 @@ import numpy as np
 from jaxtyping import Shaped
 
 from rlcli.errors import UserError, unknown
+from rlcli.games import attributes
+from rlcli.games.attributes import Changes
 from rlcli.games.batch import LOST_LIFE, Env, Rows, Steps
 from rlcli.games.global_random import OwnGenerators
 from rlcli.games.infos import UNKNOWN, pack
@@ -21,9 +23,8 @@ from rlcli.games.reader import (
     checked_picture,
 )
 from rlcli.games.wrappers import layers, meter_in
-from rlcli.plugins.tracebacks import FAULTS, user_code, user_traceback
+from rlcli.plugins.tracebacks import FAULTS, user_traceback
 from rlcli.spaces.masks import mask_row
-from rlcli.spaces.observations import stored_type
 from rlcli.spaces.spec import Observation
 
 StepEach = Callable[[Sequence[Env], Sequence[Any]], Iterable[tuple[Any, ...]]]
@@ -39,8 +40,12 @@ class Copy:
         self.meter = meter_in(self.env)
 
     def run(self, doing: str, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        with user_code(self.name, doing):
+        try:
             return (partial(self.own.call, function) if self.own else function)(*args, **kwargs)
+        except UserError:
+            raise
+        except FAULTS as error:
+            raise user_traceback(error, self.name, doing) from error
 
     def reset(self, seed: int | None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         if self.own and seed is not None:
@@ -59,6 +64,10 @@ class Copy:
 
     def set_attr(self, name: str, value: Any) -> None:
         self.run(f"as its {name} was set", setattr, self._owner(name), name, value)
+
+    def watching(self, call: Callable[[], Any]) -> tuple[Any, Changes]:
+        before, answer = attributes.attributes(self.env), call()
+        return answer, attributes.changes(before, attributes.attributes(self.env))
 
     def has(self, name: str) -> bool:
         return any(hasattr(layer, name) for layer in layers(self.env))
@@ -86,12 +95,15 @@ class Copies:
     ) -> None:
         self.make_copy, self.reader, self.step_each = make_copy, reader, step_each
         self.copies, self.count = dict[int, Copy](), len(reader.lengths)
-        self.last: list[Any] = [None] * self.count  # each row's last observation and info
-        leaves: Any = reader.leaves.values()
-        blank = [np.full(x.shape, getattr(x, "start", 0), stored_type(x)) for x in leaves]
-        self.parts, self.allow_all = [blank] * self.count, np.ones(reader.spec.actions.size)
+        self.seen: list[Any] = [None] * self.count  # each row's last observation, as it was given
+        self.infos: list[Any] = [{}] * self.count
+        self.parts, self.allow_all = (
+            [reader.blank()] * self.count,
+            np.ones(reader.spec.actions.size),
+        )
         self.masks, self.ended = [self.allow_all] * self.count, np.ones(self.count, bool)
-        self.infos: Any = [UNKNOWN] * self.count if reader.spec.keeps_infos else None
+        self.packed = np.full(self.count, UNKNOWN, object) if reader.spec.keeps_infos else None
+        self.reads_info = bool(reader.metrics or reader.spec.masked or reader.spec.keeps_infos)
 
     def made(self) -> Self:
         """Make every copy now."""
@@ -99,54 +111,63 @@ class Copies:
         return self
 
     def reset(self, which: Rows, seeds: Sequence[int] | None = None) -> Observation:
-        self.reader.begin(which)
-        self.ended = self.ended & ~which
-        for position, row in enumerate(np.flatnonzero(which).tolist()):
+        for position, row in enumerate(which.nonzero()[0].tolist()):
             if row not in self.copies:
                 self.copies[row] = self.make_copy(row)
-            self._read(row, *self.copies[row].reset(None if seeds is None else seeds[position]))
+            self.reader.begin(row)
+            self.ended[row], seed = False, None if seeds is None else seeds[position]
+            self.seen[row], self.infos[row] = self.copies[row].reset(seed)
+            self.parts[row] = self.reader.parts(self.seen[row], row)
+            self._read_info(row)
         return self._observation()
 
     def step(self, actions: Shaped[np.ndarray, "env *action"], which: Rows | None = None) -> Steps:
         reader, sent = self.reader, self.reader.spec.actions.to_each_env(actions)
-        rows = range(self.count) if which is None else np.flatnonzero(which).tolist()
+        rows = range(self.count) if which is None else which.nonzero()[0].tolist()
         reader.lengths += 1 if which is None else which
-        results = self._results(rows, sent)
-        rewards, endings, lost = [0.0] * self.count, [(False, False)] * self.count, list[int]()
+        copies, seen, parts, infos = self.copies, self.seen, self.parts, self.infos
+        outcomes: list[Any] = [(0.0, False, False, False)] * self.count
+        ready = self.step_each and iter(
+            self.step_each([copies[row].env for row in rows], [sent[row] for row in rows])
+        )
         for row in rows:
             try:
-                result = next(results)
+                result = next(ready) if ready else copies[row].step(sent[row])
             except UserError:
                 raise
             except FAULTS as error:
                 doing = f"at step {reader.lengths[row]} of an episode"
                 raise user_traceback(error, reader.name, doing) from error
             try:
-                observation, reward, terminated, truncated, info = result
-                rewards[row], info = float(np.asarray(reward).item()), dict(info)
-                endings[row] = bool(terminated), bool(truncated)
+                seen[row], reward, terminated, truncated, infos[row] = result
+                reward = reward if isinstance(reward, float) else float(np.asarray(reward).item())
+                outcomes[row] = reward, bool(terminated), bool(truncated), LOST_LIFE in infos[row]
             except (TypeError, ValueError) as error:
                 raise reader.fault(row, f"step() must return {STEP_RESULT}: {error}.") from error
-            self._read(row, observation, info, ended=True in endings[row])
-            if LOST_LIFE in info:
-                lost.append(row)
-        terminated, truncated = np.array(endings).T
-        self.ended = self.ended | terminated | truncated
-        steps = reader.steps(
-            self._observation(), np.array(rewards), terminated, truncated, self._paid(rows)
-        )
-        if lost:
-            steps.discount[lost] = 0
-        return steps._replace(valid=which, infos=self.infos and np.array(self.infos, object))
+            parts[row] = reader.parts(seen[row], row)
+            if self.reads_info:
+                self.ended[row] = True in outcomes[row][1:3]
+                self._read_info(row)
+        rewards, terminated, truncated, lost_life = zip(*outcomes, strict=True)
+        flags, paid = np.array([terminated, truncated]), self._paid(rows)
+        steps = reader.steps(self._observation(), np.array(rewards), *flags, paid=paid, valid=which)
+        if True in lost_life:
+            steps.discount[np.array(lost_life)] = 0
+        return steps if self.packed is None else steps._replace(infos=self.packed.copy())
 
     def given(self, row: int) -> tuple[Any, dict[str, Any]]:
-        return deepcopy(self.last[row][0]), self.last[row][1]
+        return deepcopy(self.seen[row]), self.infos[row]
 
     def render(self, row: int) -> np.ndarray:
         return checked_picture(self.copies[row].call("render"), self.reader.name)
 
-    def call(self, name: str, *args: Any, **kwargs: Any) -> list[Any]:
-        return [copy.call(name, *args, **kwargs) for copy in self.copies.values()]
+    def call(self, name: str, *args: Any, **kwargs: Any) -> list[tuple[Any, Changes]]:
+        """Return what each call returns, with what it changed."""
+        return [x.watching(partial(x.call, name, *args, **kwargs)) for x in self.copies.values()]
+
+    def patch(self, changes: Sequence[Any]) -> None:
+        for copy, each in zip(self.copies.values(), changes, strict=True):
+            attributes.apply(copy.env, each)
 
     def set_attr(self, name: str, values: Any) -> None:
         for copy, value in zip(self.copies.values(), one_each(values, self.count), strict=True):
@@ -156,29 +177,20 @@ class Copies:
         while self.copies:
             self.copies.popitem()[1].close()
 
-    def _results(self, rows: Sequence[int], sent: Sequence[Any]) -> Iterator[Any]:
-        if self.step_each:
-            yield from self.step_each([self.copies[x].env for x in rows], [sent[x] for x in rows])
-        else:
-            for row in rows:
-                yield self.copies[row].step(sent[row])
-
-    def _read(self, row: int, observation: Any, info: dict[str, Any], ended: bool = False) -> None:
-        reader = self.reader
-        self.last[row], self.parts[row] = (observation, info), reader.parts(observation, row)
-        if reader.metrics:
-            reader.note_metrics(info, row)
-        if reader.wants_mask:
-            self.masks[row] = self._mask(row, info, ended)
-        if self.infos:
-            self.infos[row] = pack(info)
+    def _read_info(self, row: int) -> None:
+        info = self.infos[row]
+        self.reader.note_metrics(info, row)
+        if self.reader.wants_mask:
+            self.masks[row] = self._mask(row, info, self.ended[row])
+        if self.packed is not None:
+            self.packed[row] = pack(dict(info))
 
     def _mask(self, row: int, info: dict[str, Any], ended: bool) -> np.ndarray:
         if MASK_KEY in info:
             return mask_row(info[MASK_KEY])
         if self.copies[row].has(MASK_METHOD):
             return mask_row(self.copies[row].call(MASK_METHOD))
-        if ended:
+        if ended or not self.reader.lengths[row]:
             return self.allow_all
         raise self.reader.fault(row, f"it gave no action mask.\nIt needs {MASK_SOURCES}.")
 

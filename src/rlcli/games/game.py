@@ -49,7 +49,7 @@ class Game(ABC):
     thread_safe: bool = False  # whether its environments may run in threads, side by side
     resets_itself: bool = False  # whether its batch does, and so takes a seed only as a whole
     has_fillers: bool = False  # whether that batch has rows that are not valid
-    uses_random: bool = True  # whether its code may draw from Python's global generator
+    uses_random: bool = True  # whether its code may draw from the global generators
     normalisers: Collection[str] = ()  # what its wrappers would: "observation", "reward"
     constants: Mapping[tuple[Any, ...], Any] = {}  # the parts of an observation that are left out
     compiled: CompiledEnvs | None = None  # its version in JAX
@@ -103,7 +103,7 @@ class Game(ABC):
         )
 
     def copy(self, make_env: Callable[[], Any], seed: int) -> Copy:
-        own = None if self.follows_seed else OwnGenerators(seed, with_random=self.uses_random)
+        own = OwnGenerators(seed) if self.uses_random and not self.follows_seed else None
         return Copy(make_env, own, plugins.short(self.name))
 
     def reader(self, count: int) -> Reader:

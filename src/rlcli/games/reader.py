@@ -16,7 +16,7 @@ from rlcli.errors import UserError
 from rlcli.games.batch import Rows, Steps
 from rlcli.settings.columns import column_of
 from rlcli.spaces.masks import checked_masks
-from rlcli.spaces.observations import LEAVES, as_array, inner_spaces, misfit, part_name
+from rlcli.spaces.observations import LEAVES, as_array, inner_spaces, misfit, part_name, stored_type
 from rlcli.spaces.spec import EnvSpec, Observation
 
 MASK_KEY, MASK_METHOD = "action_mask", "action_masks"
@@ -53,7 +53,12 @@ class Reader:
         self.metrics = {key: np.full(count, np.nan) for key in metric_keys}
         self.shaped_return = np.zeros(count)
 
-    def begin(self, which: Rows) -> None:
+    def blank(self) -> list[np.ndarray]:
+        """Return the `parts` of a row that has yet to be reset."""
+        leaves: Any = self.leaves.values()
+        return [np.full(x.shape, getattr(x, "start", 0), stored_type(x)) for x in leaves]
+
+    def begin(self, which: Rows | int) -> None:
         """Note that new episodes begin."""
         self.lengths[which] = self.shaped_return[which] = 0
         for values in self.metrics.values():
@@ -62,6 +67,8 @@ class Reader:
     def parts(self, observation: Any, row: int | None = None) -> list[np.ndarray]:
         """Copy the arrays of one `row`'s observation, or of a batch: a game may write over them."""
         try:
+            if () in self.leaves:
+                return [np.array(observation)]
             for path, first in self.constants.items():
                 given = reduce(getitem, path, observation)
                 for value in given if row is None else [given]:
@@ -104,19 +111,26 @@ class Reader:
                     raise self.fault(row, what) from error
 
     def steps(
-        self, observation: Observation, reward: Any, terminated: Rows, truncated: Rows, paid: Any
+        self,
+        observation: Observation,
+        reward: Any,
+        terminated: Rows,
+        truncated: Rows,
+        *,
+        paid: Any,
+        valid: Rows | None,
     ) -> Steps:
         """Return a step of the batch. `paid` is None unless wrappers may have shaped `reward`."""
         for each in (reward,) if paid is None else (reward, paid):
-            if not abs(each).max() < LARGEST:
-                row = int(np.argmin(abs(each) < LARGEST))
+            if not np.vdot(each, each) < LARGEST**2:
+                row = int(abs(each).argmax())
                 raise self.fault(row, f"its reward is {each[row]}, which is not finite in 32 bits.")
         metrics = {column_of(key): values.copy() for key, values in self.metrics.items()}
         if paid is not None:
             self.shaped_return += reward
             metrics[SHAPED_RETURN] = self.shaped_return.copy()
         discount = (~terminated).astype(np.float32)
-        return Steps(observation, reward, terminated, truncated, discount, metrics, paid=paid)
+        return Steps(observation, reward, terminated, truncated, discount, metrics, valid, paid)
 
     def fault(self, row: int | None, what: object) -> UserError:
         """Return the error for a `row`, or for the whole batch."""

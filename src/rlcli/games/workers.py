@@ -80,6 +80,9 @@ class Workers:
         answers = self._ask(methodcaller("call", name, *args, **kwargs) for _ in self.groups)
         return list(chain(*answers))
 
+    def patch(self, changes: Sequence[Any]) -> None:
+        self._ask(methodcaller("patch", [changes[x] for x in rows]) for rows in self.groups)
+
     def set_attr(self, name: str, values: Any) -> None:
         values = one_each(values, sum(map(len, self.groups)))
         self._ask(methodcaller("set_attr", name, [values[x] for x in rows]) for rows in self.groups)

@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.util
+import os
 import sys
 import zlib
 from contextlib import nullcontext
@@ -17,6 +18,7 @@ from rlcli.system.paths import home
 
 PACKAGES = {"cv2": "opencv-python", "sklearn": "scikit-learn", "yaml": "pyyaml", "Box2D": "box2d"}
 _under_way: list[str] = []
+_folders: dict[ModuleType, Path] = {}  # to which each changed as it was imported, and relies on
 
 
 def is_file(where: str) -> bool:
@@ -31,6 +33,7 @@ def canonical(where: str) -> str:
 def import_user_module(where: str, received: UntrustedRun | None = None) -> ModuleType:
     """Import `package.module`, which may be in the working directory, or `path/file.py`."""
     _under_way.append(where)
+    before = Path.cwd()
     try:
         importlib.invalidate_caches()
         with received.importing(where) if received else nullcontext():
@@ -48,6 +51,9 @@ def import_user_module(where: str, received: UntrustedRun | None = None) -> Modu
         raise user_traceback(error, where, "as it was imported") from error
     finally:
         _under_way.pop()
+    if Path.cwd() != before:
+        _folders[module] = Path.cwd()
+    os.chdir(_folders.get(module, Path.cwd()))
     if not received:
         remember_named(where)
     return module

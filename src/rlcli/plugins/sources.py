@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+import re
 import sys
 import zlib
 from collections.abc import Iterable, Iterator
@@ -13,7 +14,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 VERSIONED = ("rlcli", "gymnasium", "flax", "jax", *sys.stdlib_module_names)
-KNOWN = {*VERSIONED, "numpy", "scipy", "jaxlib", "pygame", "mujoco"}  # none draws from `random`
+KNOWN = {*VERSIONED, "numpy", "jaxlib", "pygame", "mujoco"}  # none draws from them by itself
+GLOBAL_DRAW = re.compile(r"(?<!_random)(?<!jax)\.random\b(?!\.(default_rng|Generator|_generator))")
 
 
 class _Source(NamedTuple):
@@ -36,11 +38,13 @@ def source_digests(code: Iterable[Any]) -> dict[str, int]:
 
 
 def may_use_random(code: Iterable[Any]) -> bool:
-    """Return False if the user's files import neither `random` nor a package that might use it."""
+    """Return False if the user's files plainly leave the global generators alone."""
     modules = _modules(code)
     own = [source for source in _sources(modules) if not source.is_installed]
-    used = {name.partition(".")[0] for name in chain(modules, *map(_used_by, own))}
-    return "random" in used or bool(used - KNOWN - {x.module.partition(".")[0] for x in own})
+    used = set(chain(modules, *map(_used_by, own)))
+    packages = {name.partition(".")[0] for name in used} - {x.module.partition(".")[0] for x in own}
+    texts = chain(used, (each.path.read_text("utf-8", "replace") for each in own))
+    return "random" in packages or bool(packages - KNOWN) or any(map(GLOBAL_DRAW.search, texts))
 
 
 def _modules(code: Iterable[Any]) -> set[str]:

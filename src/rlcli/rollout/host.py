@@ -51,11 +51,12 @@ class HostLoop:
     def __init__(self, envs: Envs, spec: rl.EnvSpec, rows: int, carry: rl.Carry = ()) -> None:
         self.envs: Any = envs
         self.all, self.first_carry = np.ones(rows, bool), jax.device_get(carry)
+        self.is_recurrent = bool(jax.tree.leaves(carry))
         blank = spec.zero_observation(rows, xp=np)
         self.now = UnderWay(blank, self.first_carry, np.zeros(rows), np.zeros(rows, int))
 
     def reset(self, which: Rows, seeds: Sequence[int] | None = None) -> None:
-        score, length = (np.where(which, 0, each) for each in (self.now.score, self.now.length))
+        score, length = np.where(which, 0.0, self.now.score), self.now.length * ~which
         observation = self.envs.reset(which, seeds)
         self.now = UnderWay(observation, self._cleared(self.now.carry, which), score, length)
 
@@ -67,10 +68,7 @@ class HostLoop:
         before, action = self.now, np.asarray(decision.action)
         steps: Steps = self.envs.step(action, *which)
         stepped.set()
-        carry, truncated = (
-            jax.tree.map(np.asarray, decision.carry),
-            steps.truncated > steps.terminated,
-        )
+        carry, truncated = decision.carry, steps.truncated > steps.terminated
         discount, taken = steps.discount, 1 if steps.valid is None else steps.valid
         if steps.valid is not None:
             carry, truncated = self._cleared(carry, ~steps.valid), truncated | ~steps.valid
@@ -94,8 +92,8 @@ class HostLoop:
             each_step.append(steps)
             values.append(decision.value)
             taken += len(self.all) if steps.valid is None else int(steps.valid.sum())
-            if (done := steps.terminated | steps.truncated).any():
-                episodes += [(taken, self.episode(x, steps)) for x in np.flatnonzero(done)]
+            if ended := (done := steps.terminated | steps.truncated).nonzero()[0].tolist():
+                episodes += [(taken, self.episode(row, steps)) for row in ended]
                 self.reset(done)
         rollout = jax.tree.map(lambda *column: np.array(column), *rows)
         return Collected(rollout, episodes, each_step, np.array(values))
@@ -152,6 +150,8 @@ class HostLoop:
         return Turn(before, decision, steps, numbers, over & (numbers >= 0))
 
     def _cleared(self, carry: rl.Carry, which: Rows) -> rl.Carry:
+        if not self.is_recurrent:
+            return carry
         return jax.tree.map(
             lambda new, old: np.where(which, new.T, old.T).T, self.first_carry, carry
         )

@@ -53,11 +53,17 @@ def random_steps(game: Game, seed: int, steps: int) -> Collected:
         return play.begin(seed).collect(steps)
 
 
-def first_ending(game: Game, most_steps: int) -> int | None:
-    """Return the length of a random episode, or None if it is longer. Play a step past its end."""
+def first_ending(game: Game, *, steps: int, most_steps: int, seconds: float) -> int | None:
+    """Return the length of a random episode, if it ends, and play a step past that.
+
+    It has `steps` however long they take, and more, up to `most_steps`, within the `seconds`.
+    """
     with closing(RandomPlay(game)) as play:
+        deadline = perf_counter() + seconds
         play.begin(seed=0)
-        for _ in range(0, most_steps, CHUNK):
+        for step in range(0, most_steps, CHUNK):
+            if step >= steps and perf_counter() > deadline:
+                break
             if episodes := play.collect(CHUNK).episodes:
                 play.collect(1)
                 return episodes[0][1].length

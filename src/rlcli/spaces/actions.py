@@ -47,7 +47,7 @@ class DiscreteActions:
 
     def to_each_env(self, actions: np.ndarray) -> list[int]:
         """Return what each of a batch of environments is sent."""
-        return self.to_env(actions).tolist()
+        return [action + self.start for action in actions.tolist()]
 
     def counts(self, actions: Any) -> Any:
         """Return how often each action occurs."""

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
@@ -178,7 +177,11 @@ def _check_held(leaf: Leaf, array: np.ndarray) -> None:
 
 
 def _converted(leaf: Leaf, value: Any, batched: bool) -> np.ndarray:
-    array, kind = np.asarray(value), stored_type(leaf)
+    array = np.array(value)
+    is_usual = array.dtype == leaf.dtype == np.float32 and array.shape[batched:] == leaf.shape
+    if is_usual and array.ndim >= batched and math.isfinite(np.vdot(array, array)):
+        return array
+    kind = stored_type(leaf)
     if array.ndim < batched or array.shape[batched:] != leaf.shape:
         raise UserError(
             f"{'Each observation of a batch' if batched else 'An observation'} must be "
@@ -190,8 +193,8 @@ def _converted(leaf: Leaf, value: Any, batched: bool) -> np.ndarray:
         array = array - leaf.start
         if ((array < 0) | (array >= (leaf.n if isinstance(leaf, Discrete) else leaf.nvec))).any():
             raise UserError(f"The observation {value} is outside its space {leaf}.")
-    with np.errstate(over="ignore") if array.dtype != kind else nullcontext():
-        array = array.astype(kind)
+    with np.errstate(over="ignore"):
+        array = array.astype(kind, copy=False)
     if kind is np.float32 and not np.isfinite(array).all():
         index = np.argwhere(~np.isfinite(array))[0].tolist()
         raise UserError(f"The observation is not finite: {array[*index]} at {index} of {leaf}.")

@@ -1,5 +1,6 @@
 """All that an agent knows of a game: the shapes of what it sees, and of what it does."""
 
+import math
 from functools import partial
 from typing import Any
 
@@ -45,8 +46,12 @@ class EnvSpec:
         self.goals: Goals | None = None
         self.keeps_infos = False  # whether hindsight replay needs each step's
         masks = jax.tree.leaves(self.parts.get(MASK_PART)) if isinstance(self.parts, dict) else []
-        sizes = [part.shape[-1] for part in masks if part.shape]
-        self.observes_mask = bool(sizes) and sum(sizes) == sum(self.actions.choices)
+        # A mask may have the shape of a board. If it has too many flags, it may be a stack.
+        whole, last = [math.prod(x.shape) for x in masks], [x.shape[-1] for x in masks if x.shape]
+        self.mask_sizes = next(
+            (x for x in (whole, last) if sum(x) == sum(self.actions.choices)), []
+        )
+        self.observes_mask = bool(self.mask_sizes)
 
     def __str__(self) -> str:
         return f"observations of {self.observation_space} and actions of {self.action_space}"
@@ -90,7 +95,9 @@ class EnvSpec:
     def observed_mask(self, batch: Observation) -> Any:
         """Return the masks that are a part of a batch of observations: the newest, of a stack."""
         parts = jax.tree.leaves(batch[MASK_PART])
-        rows = [x.reshape(len(x), -1, x.shape[-1])[:, -1] for x in parts]
+        rows = [
+            x.reshape(len(x), -1)[:, -size:] for x, size in zip(parts, self.mask_sizes, strict=True)
+        ]
         return rows[0].__array_namespace__().concatenate(rows, axis=1)
 
     def with_mask(self, observation: Observation, mask: Any) -> Observation:

@@ -52,10 +52,13 @@ def cpu_devices(count: int, user: str, threads: int = 1) -> list[Any]:
 
     JAX's own CPU device hands the parts of every operation to a thread on each core, which costs a
     small program more than it gains. Threads belong to a client, so these are another client's.
+    A lone one runs a program in the caller's thread, which saves waking another.
     """
     try:
         with mock.patch.dict(os.environ, PJRT_NPROC=str(threads)):
-            client = import_module("jaxlib.xla_client").make_cpu_client(num_devices=count)
+            client = import_module("jaxlib.xla_client").make_cpu_client(
+                asynchronous=count > 1, num_devices=count
+            )
         return client.local_devices()
     except GONE:
         return jax.local_devices(backend="cpu")[:1]

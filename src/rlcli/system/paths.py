@@ -1,5 +1,6 @@
 """The folder in which a command was given. A user's code may change the working directory."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,12 +10,12 @@ _homes: list[Path] = []
 
 @contextmanager
 def at_home() -> Iterator[None]:
-    """Take the working directory as it now is for `home`, until the command or the call ends."""
+    """Take the working directory for `home` while a command or a call lasts, and go back to it."""
     _homes.append(Path.cwd())
     try:
         yield
     finally:
-        _homes.pop()
+        os.chdir(_homes.pop())
 
 
 def home() -> Path:

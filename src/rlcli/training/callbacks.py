@@ -17,28 +17,28 @@ from rlcli.plugins.trust import UntrustedError, UntrustedRun, remember
 
 
 class TrainingEnvs:
-    """The environments of training, as in Gymnasium's vector API. `resume` repeats what is done."""
+    """The environments of training, as in Gymnasium's vector API. `resume` restores any change."""
 
     def __init__(self, envs: Any) -> None:
         self._envs = envs
 
     def set_attr(self, name: str, values: Any) -> None:
         """Set an attribute in each: to one value, or to those of a list with one for each."""
-        self._access("set_attr", name, values)
+        self._log().set_attr(name, values)
 
     def get_attr(self, name: str) -> tuple[Any, ...]:
-        return self.call(name)
+        return tuple(answer for answer, _ in self._log().envs.call(name))
 
     def call(self, name: str, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
         """Call a method of each, and return what they do."""
-        return tuple(self._access("call", name, *args, **kwargs))
+        return self._log().call(name, *args, **kwargs)
 
-    def _access(self, method: str, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    def _log(self) -> ActionLog:
         if self._envs is None:
             raise UserError("epoch.envs cannot reach a compiled game.\nTrain with --no-compiled.")
-        if not (isinstance(self._envs, ActionLog) and hasattr(self._envs.envs, method)):
+        if not (isinstance(self._envs, ActionLog) and hasattr(self._envs.envs, "set_attr")):
             raise UserError("epoch.envs reaches only the environments of Gymnasium's games.")
-        return self._envs.access(method, name, *args, **kwargs)
+        return self._envs
 
 
 class EpochEnd(NamedTuple):
@@ -75,12 +75,18 @@ def load_callbacks(given: Iterable[Any]) -> list[Plugin]:
     return callbacks
 
 
-def reaches_envs(callback: Plugin) -> bool:
-    """Return whether a callback's own code names `envs`, as a curriculum's does."""
-    target = callback.target
-    cls = target if isinstance(target, type) else type(target)
-    functions = target, getattr(target, "__func__", None), *vars(cls).values()
-    return any("envs" in each.__code__.co_names for each in functions if inspect.isfunction(each))
+def reaches_envs(code: Any, depth: int = 3) -> bool:
+    """Return whether a callback names `envs`, as a curriculum does, or a function that it uses."""
+    if not inspect.isfunction(code):
+        cls = code if isinstance(code, type) else type(getattr(code, "__self__", code))
+        return any(map(reaches_envs, filter(inspect.isfunction, vars(cls).values())))
+    names = code.__code__.co_names
+    used = [code.__globals__.get(name) for name in names]
+    used += [vars(each).get(name) for each in used if inspect.ismodule(each) for name in names]
+    helpers = (
+        x for x in used if depth and inspect.isfunction(x) and not x.__module__.startswith("rlcli")
+    )
+    return "envs" in names or any(reaches_envs(each, depth - 1) for each in helpers)
 
 
 def callbacks_record(callbacks: Sequence[Plugin]) -> dict[str, list[str]]:

@@ -159,9 +159,11 @@ def _shown_by(
     values: dict[str, Any] = {"action_masks": obeys and game.has_mask}
     if "observation" in game.normalisers:
         values |= {"normalise_input": True, "input_floor": SMALLEST_DEVIATION}
+        if any(x.kind == "image" and x.full_scale == 1 for x in jax.tree.leaves(game.spec.parts)):
+            values["images"] = "none"  # only vectors are normalised
     if "reward" in game.normalisers:
         values["reward"] = "normalise"
-    if game.compiled and any(map(reaches_envs, callbacks)):
+    if game.compiled and any(reaches_envs(each.target) for each in callbacks):
         values["compiled"] = False
     return values
 
@@ -170,7 +172,7 @@ def _whole_episode(game: Game, settings: Settings) -> int:
     """Return a length that cuts no episode of a game that ends by itself, as random play shows."""
     if game.max_steps:
         return game.max_steps
-    length = first_ending(game, most_steps=min(max(settings.steps // 4, 20_000), 100_000))
+    length = first_ending(game, steps=20_000, most_steps=max(settings.steps, 20_000), seconds=5)
     return max(ENDLESS_STEPS, 4 * length) if length else UNENDING_STEPS
 
 

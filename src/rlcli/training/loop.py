@@ -41,13 +41,16 @@ class Loop:
     def restore(self, saved: SavedState, ended: Collection[int]) -> None:
         """Go on from a state. Of the seeds that a callback has ended, those in `ended` stay so."""
         arrays, metadata = saved.load(like=self.engine.snapshot().arrays)
-        self.exact = self.engine.restore(Snapshot(arrays, metadata["engine"]))
+        # Up to format 2, such a game's scores so far were shaped returns.
+        was_shaped = saved.format <= 2 and SHAPED_RETURN in self.game.metric_names
+        self.exact = self.engine.restore(
+            Snapshot(arrays, metadata["engine"] | {"lost": was_shaped})
+        )
         self.stats = dict(zip(self.stats, map(EpochStats.of, metadata["epoch_stats"]), strict=True))
         self.start, self.saved_at = self.start - metadata["seconds"], perf_counter()
         for seed, stats in self.stats.items():
             stats.ended_by_callback &= seed in ended or stats.step < self.engine.step
-            if saved.format <= 2 and SHAPED_RETURN in self.game.metric_names:
-                stats.best_score = None  # which was a shaped return
+            stats.best_score = None if was_shaped else stats.best_score
 
     def events(self) -> Events:
         yield {seed: stats.ready(self._seconds(), self.exact) for seed, stats in self.stats.items()}

@@ -42,7 +42,7 @@ def preflight(config: RunConfig) -> list[str]:
     if isinstance(game, GymGame) and game.is_users:
         survey = Survey.of(game, steps=1 if game.compiled else STEPS, seconds=SECONDS)
         if game.resets_itself and not survey.steps.done.any():  # its autoreset is yet to be seen
-            first_ending(game, most_steps=int(min(survey.steps_per_second * SECONDS, 20_000)))
+            first_ending(game, steps=0, most_steps=20_000, seconds=SECONDS)
         if not game.compiled:
             _check_copies(settings, game)
             notices += (notice for seen in survey.parts for notice in scale_notices(seen, settings))

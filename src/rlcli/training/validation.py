@@ -91,6 +91,8 @@ class Validator:
         if target is not None and (promising or fmean(each.score for each in episodes) >= target):
             fresh, reached = self._confirm(weights, target, seed, epoch, seen=len(episodes))
             episodes += fresh
+        if not self.game.follows_seed:  # the next one starts where a new copy does
+            self.evaluator.close()
         return Validation(episodes, value, reached, perf_counter() - start)
 
     def close(self) -> None:
@@ -116,12 +118,13 @@ class Validator:
     def _mean_value(self, weights: rl.Weights, seed: int) -> float:
         """Return the mean value of the fixed states, in batches of the size that episodes use."""
         states, rows = self.fixed_states(seed), self.evaluator.rows
-        carry, zeros = self.actor.agent.initial_carry(rows), np.zeros(rows, np.int32)
+        decide = self.actor.on_host(weights, self.mode)
+        carry, zeros = (
+            jax.device_get(self.actor.agent.initial_carry(rows)),
+            np.zeros(rows, np.int32),
+        )
         (count,), values = self.game.spec.batch_shape(states), list[float]()
         for first in range(0, count, rows):
             batch = rl.take(states, np.arange(first, first + rows) % count)
-            decision = self.actor.decide(
-                weights, batch, carry, zeros.astype("u4"), zeros, mode=self.mode
-            )
-            values += decision.value.tolist()
+            values += decide(batch, carry, zeros.astype("u4"), zeros).value.tolist()
         return fmean(values[:count])

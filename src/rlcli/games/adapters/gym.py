@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from copy import deepcopy
 from functools import reduce
 from numbers import Real
@@ -11,6 +11,8 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium
+import jax
+import numpy as np
 from gymnasium.vector import VectorEnv
 from gymnasium.wrappers import OrderEnforcing, TimeLimit
 
@@ -27,10 +29,10 @@ from rlcli.games.jax_game import JaxEnv
 from rlcli.games.reader import MASK_KEY, MASK_METHOD, SHAPED_RETURN
 from rlcli.games.registration import BUILT_IN
 from rlcli.games.registry import Registration
-from rlcli.games.wrappers import MeteredBatch, MeteredEnv, layers, without_normalisers
+from rlcli.games.wrappers import add_meter, keep_mask_in_sight, layers, without_normalisers
 from rlcli.plugins import Plugin
 from rlcli.plugins.sources import may_use_random, source_digests
-from rlcli.plugins.tracebacks import user_code
+from rlcli.plugins.tracebacks import FAULTS, user_code
 from rlcli.settings.columns import column_of
 from rlcli.settings.fields import Model
 from rlcli.spaces.observations import LEAVES, inner_spaces
@@ -39,7 +41,7 @@ from rlcli.spaces.observations import LEAVES, inner_spaces
 os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
 os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
 
-PLUMBING = (MeteredEnv, OrderEnforcing, TimeLimit)
+PLUMBING = (OrderEnforcing, TimeLimit)
 KEEP_OBSERVATIONS = (*PLUMBING, gymnasium.RewardWrapper, gymnasium.ActionWrapper)
 
 
@@ -81,6 +83,16 @@ class GymGame(Game):
             if isinstance(inner, JaxEnv):
                 self._adopt_metrics(inner)
             self._describe(copy, observation, offers_mask=MASK_KEY in info or copy.has(MASK_METHOD))
+            if (
+                self.is_users
+                and self.spec.actions.choices
+                and not (self.has_mask or isinstance(inner, JaxEnv))
+            ):
+                with suppress(*FAULTS):  # it may give one only once it has stepped
+                    first = self.spec.actions.to_env(
+                        np.zeros(jax.eval_shape(self.spec.actions.zeros).shape, int)
+                    )
+                    self.offers_mask = MASK_KEY in copy.step(first)[4]
         if isinstance(inner, JaxEnv):
             self._adopt(inner)
         elif _has_port(self.registration, self.args) and not (self.metric_keys or self.wrappers):
@@ -114,15 +126,18 @@ class GymGame(Game):
         if env.render_mode and mujoco.is_mujoco(env):
             mujoco.choose_backend()
             mujoco.follow_robot(env, args)
-        kind, metered = (VectorEnv, MeteredBatch) if count else (gymnasium.Env, MeteredEnv)
-        env = metered(env) if self.wrappers else env
+        kind, games_own = VectorEnv if count else gymnasium.Env, list(layers(env))
         for wrapper in self.wrappers:
             with user_code(f"The wrapper {wrapper.name}", "as it was made"):
                 env = wrapper(env)
             if not isinstance(env, kind):
                 wanted = "a vector environment" if count else "an environment"
                 raise UserError(f"The wrapper {wrapper.name} must return {wanted}.")
-        return env if self.as_is else without_normalisers(env, self.normalisers)
+        env = env if self.as_is else without_normalisers(env, self.normalisers)
+        add_meter(env, games_own)
+        if not count:
+            keep_mask_in_sight(env)
+        return env
 
     def _describe(self, copy: Copy, observation: Any, *, offers_mask: bool) -> None:
         """Read all but the spaces from an environment, and from its first observation."""

@@ -12,8 +12,10 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 from gymnasium.vector.utils import batch_space, iterate
 from jaxtyping import Shaped
 
+from rlcli.games import attributes
 from rlcli.games.action_log import ActionLog
 from rlcli.games.adapters.gym import GymGame
+from rlcli.games.attributes import Changes
 from rlcli.games.batch import Rows, Steps
 from rlcli.games.copies import Copy, one_each
 from rlcli.games.reader import (
@@ -33,7 +35,9 @@ DECLARE_MODE = 'Set metadata["autoreset_mode"] to the AutoresetMode that it foll
 
 
 class VectorGame(GymGame):
-    """A game that is a batch already. Evaluation plays a batch of the size that training has."""
+    """A game that is a batch already. Evaluation plays a batch of the size that training has, or
+    one row if it is only Gymnasium's batch of single environments.
+    """
 
     resets_itself = True
 
@@ -48,7 +52,7 @@ class VectorGame(GymGame):
         return VectorEnvs(copy, self.reader(count))
 
     def test_rows(self, training_envs: int) -> int:
-        return training_envs
+        return 1 if self.is_of_copies else training_envs
 
     def describe(self) -> None:
         """Try a batch of two, in which a missing axis shows."""
@@ -57,6 +61,7 @@ class VectorGame(GymGame):
             self.action_space = copy.env.single_action_space
             envs = VectorEnvs(copy, self.reader(2))
             envs.reset(np.ones(2, bool), [0, 0])
+            self.is_of_copies = envs.passes_on
             self.has_fillers = envs.mode == AutoresetMode.NEXT_STEP
             offers_mask = envs.given_masks(envs.info) is not None
             self._describe(copy, envs.given(0)[0], offers_mask=offers_mask)
@@ -122,8 +127,8 @@ class VectorEnvs:
         self._note_metrics(info, ~self.ended if "final_info" in info else None)
         self._note_metrics(info.get("final_info"), self.ended)
         seen = reader.observation(parts, masks, self.ended)
-        steps = reader.steps(seen, reward, terminated, truncated, paid)
-        return steps._replace(valid=~filler if self.mode == AutoresetMode.NEXT_STEP else None)
+        valid = ~filler if self.mode == AutoresetMode.NEXT_STEP else None
+        return reader.steps(seen, reward, terminated, truncated, paid=paid, valid=valid)
 
     def given(self, row: int) -> tuple[Any, dict[str, Any]]:
         return deepcopy(self.finals[row] if row in self.finals else self.row_of(self.last, row)), {}
@@ -133,10 +138,18 @@ class VectorEnvs:
         has_rows = isinstance(pictures, tuple | list) or np.ndim(pictures) == 4
         return checked_picture(pictures[row] if has_rows else pictures, self.copy.name)
 
-    def call(self, name: str, *args: Any, **kwargs: Any) -> list[Any]:
-        if self.passes_on and not self.copy.has(name):
-            return list(self.copy.call("call", name, *args, **kwargs))
-        return [self.copy.call(name, *args, **kwargs)] * self.count
+    def call(self, name: str, *args: Any, **kwargs: Any) -> list[tuple[Any, Changes]]:
+        """Return what each row's call returns. The first has what it changed in the batch."""
+        is_passed_on = self.passes_on and not self.copy.has(name)
+        call = partial(self.copy.call, *["call"] * is_passed_on, name, *args, **kwargs)
+        answer, changes = self.copy.watching(call)
+        if is_passed_on and isinstance(self.copy.env.unwrapped, AsyncVectorEnv):
+            changes = None  # they are in other processes
+        answers = answer if is_passed_on else [answer] * self.count
+        return [(each, [] if row else changes) for row, each in enumerate(answers)]
+
+    def patch(self, changes: Sequence[Any]) -> None:
+        attributes.apply(self.copy.env, changes[0])
 
     def set_attr(self, name: str, values: Any) -> None:
         if self.passes_on and not self.copy.has(name):
@@ -159,7 +172,7 @@ class VectorEnvs:
         if self.copy.has(MASK_METHOD):
             return self.copy.call(MASK_METHOD)
         if isinstance(inner, SyncVectorEnv) and inner.envs[0].has_wrapper_attr(MASK_METHOD):
-            return self.call(MASK_METHOD)
+            return self.copy.call("call", MASK_METHOD)
         return None
 
     def _begin(self, which: Rows, observation: Any, info: dict[str, Any]) -> None:

@@ -23,6 +23,7 @@ from rlcli.rollout.host import Collected, HostLoop
 from rlcli.rollout.seeds import Stream
 from rlcli.runs.states import Snapshot
 from rlcli.system.devices import compiler_options
+from rlcli.system.packing import Packed
 from rlcli.training.engines.devices import HostDevices, takes_turns
 from rlcli.training.events import Progress
 from rlcli.training.metrics import Metrics
@@ -45,7 +46,7 @@ class HostEngine:
             (agent.hyperparameters, np.uint32(Stream.ACTIONS.seed(seed))), devices.actor
         )
         options = compiler_options() if devices.actor.platform != "cpu" else None
-        explore = jax.jit(partial(_explore, agent), compiler_options=options)
+        explore = Packed(partial(_explore, agent), compiler_options=options)
         self.explore = agent.programs.setdefault(("explore", devices), explore)
 
     def advance(self, until: int) -> list[Progress]:
@@ -92,7 +93,11 @@ class HostEngine:
         if self.goals:
             self.goals.restore(arrays["infos"])
         seen = self.envs.restore(metadata["games"]) if self.step else self.loop.now.observation
-        if seen is None or not jax.tree.all(jax.tree.map(np.array_equal, seen, self.loop.now[0])):
+        if (
+            seen is None
+            or metadata.get("lost")
+            or not jax.tree.all(jax.tree.map(np.array_equal, seen, self.loop.now[0]))
+        ):
             self.loop.envs = _Lost(self)
         return self.loop.envs is self.envs
 
@@ -115,13 +120,12 @@ class HostEngine:
         if log:
             log.mark()
 
+        explore = self.explore.bind(self.constants, self.learner.actor)
+
         def decide(observation: rl.Observation, carry: rl.Carry, taken: int) -> rl.Decision:
             fillers = self.fillers + next(rounds) * self.settings.envs - taken
             counts = np.array([self.step + taken, fillers], np.int32)
-            decision, is_finite = jax.tree.map(
-                np.asarray,
-                self.explore(self.constants, self.learner.actor, observation, carry, counts),
-            )
+            decision, is_finite = explore(observation, carry, counts)
             if not is_finite:
                 raise diverged("the network's output", counts[0])
             return decision
