@@ -153,7 +153,7 @@ def test_a_target_takes_the_best_of_what_the_next_state_allows(double):
     state = agent.init(KEYS[0])
     variables = jax.tree.map(lambda x: x + jnp.arange(6) if x.ndim == 1 else x, state.target)
     state = state._replace(weights=state.weights._replace(variables=variables), target=variables)
-    seen = spec.from_env([[0]], batched=True, mask=np.array([[1, 0, 1, 1, 0]], bool))
+    seen = spec.with_mask(spec.from_env([[0]], batched=True), np.array([[1, 0, 1, 1, 0]], bool))
     batch = rl.Transitions(seen, None, jnp.array([10.0]), jnp.array([0.5]), seen)
     assert agent.td_target(state, batch) == approx([10.5])  # of the values 0 to 5, only 0 and 1
     decision = agent.act(state.weights, seen, (), KEYS[:1], epsilon=0, sample=False)

@@ -155,7 +155,7 @@ def test_each_agent_reports_the_figures_that_apply_to_it(variant):
     own |= {"entropy", "temperature", "temperature_loss"} if variant == "sac" else set()
     own |= {"approx_kl", "clip_fraction"} if variant == "ppo" else set()
     _, figures = jax.eval_shape(agent.update, *given)
-    assert set(figures.names) == own | {"loss", "gradient_norm", "learning_rate"}
+    assert figures.keys() - {"updates"} == own | {"loss", "gradient_norm", "learning_rate"}
 
 
 ONLY_SCALE = {
@@ -204,7 +204,7 @@ def test_every_agent_learns_on_atari(agent):
     small = {"steps": 64, "envs": 2, "rollout_steps": 8, "validation_episodes": 0, "hidden": [8]}
     flags = {"game": "Pong", "game_args": {"frame_size": 16}} | small | own.get(agent, {})
     *_, epoch = epochs_of(NewRun.of(agent, flags))
-    assert np.isfinite(epoch.figures["loss"])
+    assert np.isfinite(epoch.row["loss"])
     assert epoch.weights["network.q.output.bias" if agent == "dqn" else "network.policy.bias"].any()
 
 

@@ -43,6 +43,11 @@ def test_it_gets_each_epochs_row_once_that_is_on_disk(tmp_path, alone):
     assert ending(tmp_path) == alone
 
 
+def inexact(runs):
+    """A run that went on without its callbacks does not claim to be exact."""
+    return {name: run | {"record": [*run["record"][:2], False]} for name, run in runs.items()}
+
+
 def test_true_ends_the_run_in_good_order_and_a_new_total_goes_on(tmp_path, alone):
     api.train("a2c", out=tmp_path, callbacks=lambda epoch: jnp.greater(epoch.step, 512), **HOST)
     record = folder.record(tmp_path)
@@ -52,7 +57,7 @@ def test_true_ends_the_run_in_good_order_and_a_new_total_goes_on(tmp_path, alone
         True,
     )
     assert steps_of(api.resume(tmp_path)) == [512, 1024]
-    assert ending(api.resume(tmp_path, steps=1536, callbacks=[])) == alone
+    assert ending(api.resume(tmp_path, steps=1536, callbacks=[])) == inexact(alone)
     assert not folder.record(tmp_path)["ended_by_callback"]
 
 
@@ -78,7 +83,7 @@ def test_a_mistake_in_it_is_named_and_costs_no_training(tmp_path, alone):
     with pytest.raises(UserError, match=r"(?s)callback typo failed after an epoch.*KeyError"):
         api.train("a2c", out=tmp_path, callbacks=[typo], **HOST)
     assert folder.record(tmp_path)["saved_step"] == 1024
-    assert ending(api.resume(tmp_path, callbacks=[])) == alone
+    assert ending(api.resume(tmp_path, callbacks=[])) == inexact(alone)
 
 
 @pytest.mark.parametrize(
@@ -103,7 +108,7 @@ def test_nor_does_any_other_way_out_of_it(tmp_path, alone, method, error, raised
     with pytest.raises(raised):
         api.train("a2c", out=tmp_path, callbacks=[Fails], progress_bar=True, **HOST)
     assert folder.record(tmp_path)["saved_step"] >= 512
-    assert ending(api.resume(tmp_path, callbacks=[])) == alone
+    assert ending(api.resume(tmp_path, callbacks=[])) == inexact(alone)
 
 
 @pytest.mark.parametrize(

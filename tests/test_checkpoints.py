@@ -29,9 +29,10 @@ def test_a_loaded_policy_plays(run):
     policy.reset()
     assert env.action_space.contains(policy.act(observation))
     assert policy.value(observation) == max(first_values(policy))
-    for wrong in (observation[0], observation / 255):
-        with pytest.raises(UserError, match=r"uint8 of shape \(4, 32, 32\)"):
-            policy.act(wrong)
+    with pytest.raises(UserError, match=r"uint8 of shape \(4, 32, 32\)"):
+        policy.act(observation[0])
+    with pytest.raises(UserError, match=r"uint8\) cannot hold"):
+        policy.act(observation / 255)
 
 
 def test_its_config_repeats_a_run(run, tmp_path, capfd):

@@ -145,13 +145,17 @@ class Faulty(Probe):
         ("reward", 32, "at step 450 of an evaluation episode"),
         ("category", 32, "at step 450 of an evaluation episode"),
         ("category", 1920, "by step 1,824: an observation of seed 0 is not finite, or outside"),
-        ("shape", 32, r"gives \(1,\) in the state"),
     ],
 )
 def test_a_fault_of_a_compiled_game_is_named(fault, steps, message):
     with pytest.raises(UserError, match=message):
         game = make_game(register(Faulty.as_env), {"fault": fault})
         epochs_of(plan_for(game, agent="a2c", steps=steps, validation_episodes=1))
+
+
+def test_a_state_keeps_its_shape():
+    with pytest.raises(UserError, match=r"gives \(1,\) in the state"):
+        NewRun.of("a2c", {"game": register(Faulty.as_env), "game_args": {"fault": "shape"}})
 
 
 def test_other_names_for_a_built_in_game():
@@ -191,7 +195,7 @@ def test_a_state_is_never_rounded_to_the_type_that_it_began_with():
             return state + 0.1, 0, False
 
     with pytest.raises(UserError, match=r"gives float32 in the state, where reset\(\) gave int32"):
-        make_game(register(Drift.as_env))
+        NewRun.of("a2c", {"game": register(Drift.as_env)})
 
 
 @pytest.mark.slow

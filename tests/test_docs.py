@@ -12,14 +12,15 @@ from helpers import ENVIRONMENT, rlcli
 ROOT = Path(__file__).parent.parent
 
 
-def block(page, language):
-    """The page's last one."""
-    return re.findall(rf"(?s)```{language}\n(.*?)```", (ROOT / "docs" / page).read_text())[-1]
+def block(page, language, naming=""):
+    """The page's last one that names this."""
+    blocks = re.findall(rf"(?s)```{language}\n(.*?)```", (ROOT / "docs" / page).read_text())
+    return [each for each in blocks if naming in each][-1]
 
 
 def follow(page, module, folder):
     (folder / module).write_text(block(page, "python"))
-    for command in block(page, "sh").splitlines():
+    for command in block(page, "sh", module).splitlines():
         shown = rlcli(*shlex.split(command)[1:], cwd=folder).stdout
     return json.loads(shown)
 

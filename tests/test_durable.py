@@ -220,5 +220,7 @@ def test_with_no_room_each_of_a_users_files_stays_as_it_was(tmp_path):
     script = f"import sys; sys.path.append({str(Path(__file__).parent)!r}){RUNS_OUT_OF_ROOM}"
     command = [sys.executable, "-c", script, json.dumps(commands)]
     shown = subprocess.check_output(command, cwd=out, env=environment, text=True)
-    assert shown.splitlines() == [f"Cannot write {x[-1]}: File too large." for x in commands]
+    assert shown.replace(f"{out}/", "").splitlines() == [
+        f"Cannot write {x[-1]}: File too large." for x in commands
+    ]
     assert contents(out) == before

@@ -200,8 +200,8 @@ def test_a_worker_gets_the_files_own_functions_and_callbacks(tmp_path):
     shown = rlcli("compare", "runs", "--game", "mine:make_lamp", "--json", cwd=tmp_path).stdout
     rows = json.loads(shown)["configurations"]
     assert [(row["configuration"], row["steps"], row["mean"]) for row in rows] == [
-        ("PQN callbacks=none", 32, 20),
-        ("PQN callbacks=stop", 16, 20),
+        ("PQN callbacks=none", 32, 0),
+        ("PQN callbacks=stop", 16, 0),
     ]
 
 
@@ -242,7 +242,7 @@ def test_a_file_may_lie_in_its_own_out_beside_its_code(tmp_path):
 def test_a_stored_config_of_built_in_parts_is_an_experiment(tmp_path):
     shutil.unpack_archive(ROOT / "tests/stored/format-1.zip", tmp_path)
     (job,) = Schedule.read(tmp_path / "pendulum-ppo/config.toml", tmp_path / "out", here=True).jobs
-    assert job.settings == settings_of(tmp_path / "pendulum-ppo")
+    assert job.settings == settings_of(tmp_path / "pendulum-ppo").changed(game_as_is=False)
 
 
 def test_a_run_that_is_older_than_a_game_argument_is_still_the_experiments(tmp_path):

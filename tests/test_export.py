@@ -30,7 +30,7 @@ VECTOR = Box(-3, 3, (5,), np.float64)
 UNEVEN = Box(np.float32([[0, -5]]), np.float32([[1, 20]]))
 MIXED = Dict(
     camera=Box(0, 255, (20, 18, 3), np.uint8),
-    mission=Text(5),
+    mission=Text(1, charset="a"),
     rest=Tuple([Discrete(4, start=-2), MultiDiscrete([2, 3], start=[5, 1]), MultiBinary(2)]),
 )
 
@@ -131,7 +131,9 @@ def test_a_translated_function_gives_what_jax_gives_for_each_row(function):
 def test_the_file_takes_the_games_observations_and_gives_its_actions(
     tmp_path, agent, actions, settings
 ):
-    session, policy, env = exported(tmp_path, agent, actions=actions, **settings)
+    session, policy, env = exported(
+        tmp_path, agent, actions=actions, action_masks=False, **settings
+    )
     observations = np.random.default_rng(0).normal(0, 8, (40, 5))
     (got,) = session.run(["action"], {"observation": observations})
     assert got.dtype == actions.dtype and all(action in env.action_space for action in got)
@@ -197,7 +199,9 @@ def test_an_atari_policy_scores_as_in_test_where_neither_jax_nor_rlcli_can_be_im
     ids=["float64", "float16", "far start", "far integers"],
 )
 def test_an_action_stays_inside_its_space_whatever_the_bounds(tmp_path, actions):
-    session, policy, _ = exported(tmp_path, "ppo", actions=actions, activation="relu")
+    session, policy, _ = exported(
+        tmp_path, "ppo", actions=actions, activation="relu", action_masks=False
+    )
     observations = np.random.default_rng(0).normal(0, 80, (200, 5))
     (got,) = session.run(["action"], {"observation": observations})
     for batch in (got, policy.act_batch(observations, True), map(policy.act, observations[:5])):

@@ -30,6 +30,7 @@ from rlcli.games.infos import UNKNOWN, Info, InfoLog, NotKeptError, pack
 from rlcli.rollout.compiled import collect
 from rlcli.runs import folder
 from rlcli.spaces.goals import GoalSteps
+from rlcli.training.engines.compiled import CompiledEngine
 from rlcli.training.run import NewRun
 from test_resume import stop_at
 
@@ -361,13 +362,13 @@ class JaxBonus(JaxCorridor):
 
 @pytest.mark.slow
 def test_a_compiled_step_is_checked_too(tmp_path, monkeypatch):
-    start = CompiledCollector.start
+    start = CompiledEngine.__init__
 
     def start_with_bonus(*args):
         monkeypatch.setattr(JaxBonus, "bonus", 5)
         return start(*args)
 
-    monkeypatch.setattr(CompiledCollector, "start", start_with_bonus)
+    monkeypatch.setattr(CompiledEngine, "__init__", start_with_bonus)
     with pytest.raises(UserError, match=r"paid [56] for a step"):
         rlcli.train("dqn", JaxBonus, out=tmp_path, **TINY | {"steps": 2000, "epoch_steps": 2000})
 

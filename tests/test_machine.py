@@ -80,14 +80,14 @@ def test_a_limit_on_addresses_counts(monkeypatch):
         NewRun.of("dqn", {"game": "CartPole-v1", "replay_size": 1e8})
 
 
-def test_a_state_on_a_gpu_must_also_fit_the_host_that_saves_it(eight_gigabytes):
+def test_a_state_on_a_gpu_must_also_fit_the_host_that_saves_it(eight_gigabytes, monkeypatch):
     gpu = SimpleNamespace(memory_stats=lambda: {"bytes_limit": 80 * GB, "bytes_in_use": 0})
 
+    monkeypatch.setattr(memory, "pick_device", lambda _: gpu)
+    config = SimpleNamespace(is_compiled=False, game=SimpleNamespace(thread_safe=True))
+
     def room(frames):
-        agent = agent_for(ONE_NUMBER, replay_size=frames)
-        return memory.check_memory(
-            agent.settings, ONE_NUMBER, agent.state_shapes, gpu, together=1, workers=0
-        )
+        return memory.check_memory(config, agent_for(ONE_NUMBER, replay_size=frames))
 
     assert room(10**8) >= 1
     with pytest.raises(UserError, match=r"GB of memory, .* 8\.0 GB is free"):

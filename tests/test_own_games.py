@@ -210,7 +210,7 @@ def test_a_compiled_game_is_stepped_from_python_under_a_wrapper(project, game):
     assert not json.loads((run / "run.json").read_text())["compiled"]
     report = rlcli.test(received(run), episodes=2)
     assert {shaped(report)} == scores_in_training(run) == {15}
-    assert list(report["metrics"]) == ["food"] * (game == "Catch")
+    assert list(report["metrics"]) == [*["food"] * (game == "Catch"), "shaped_return"]
 
 
 @pytest.mark.slow

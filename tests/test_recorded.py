@@ -14,6 +14,7 @@ from rlcli.agents.registry import find_agent
 from rlcli.networks import Torso
 from rlcli.runs.checkpoints import named
 from rlcli.runs.migrations import policy_arrays
+from rlcli.training.metrics import Metrics
 
 STORED = Path(__file__).parent / "stored/format-1-updates.npz"
 NOT_IN_FORMAT_1 = ("dropout_seed", "normaliser.returns.", "normaliser.running_return")
@@ -47,7 +48,7 @@ def test_an_agent_makes_the_recorded_updates(case):
         rollout, step = as_rollout(steps, agent.initial_carry(ENVS)), number * TIME * ENVS
         rollout = with_extras(agent.agent, state.weights, rollout)
         state, figures = update(agent.hyperparameters, state, rollout, step)
-        learned.append([figures.values[0], figures.values[0] * figures.loss()])
+        learned.append([figures.get("updates", 1), Metrics.of(figures).loss()])
     np.testing.assert_allclose(learned, stored.pop("updates and losses"), **CLOSE)
 
     weights, count = agent.eval_weights(state), TIME * ENVS

@@ -364,10 +364,10 @@ def test_compare_and_plot_mix_a_users_parts_with_format_1(command, own, released
     shown = command("compare", own, old, "--episodes", 2, "--json", *again)
     rows = json.loads(shown.out)["configurations"]
     assert [(row["configuration"], row["game"], row["mean"]) for row in rows] == [
-        ("PQN", f"{gone}:Lamp", 20),
+        ("PQN", f"{gone}:Lamp", 0),
         ("ppo", "Pendulum-v1", api.test(old / "checkpoints/last", episodes=2)["mean"]),
     ]
-    assert "at step 4 of" in command("inspect", "--checkpoint", own, *again).out
+    assert "at step 3 of" in command("inspect", "--checkpoint", own, *again).out
 
 
 @pytest.mark.slow

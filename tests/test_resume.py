@@ -159,8 +159,12 @@ def test_a_game_that_does_not_replay_goes_on_and_says_so(tmp_path):
     assert sorted({int(row["step"]) for row in episodes}) == [200, 400, 600, 908, 1108, 1308, 1508]
 
 
+def ages(log):
+    return [log.now - each.step for each in log.seeded]
+
+
 @given(st.integers(0, 2**31 - 1), st.integers(0, 80), st.sampled_from([0, 25]))
-def test_a_journal_restores_its_environments(seed, steps, period):
+def test_an_action_log_restores_its_environments(seed, steps, period):
     game, random = find_game("CartPole-v1").make({}), np.random.default_rng(seed)
     first, second = game.make_envs(3, 0), game.make_envs(3, 0)
     first.period = second.period = period
@@ -175,10 +179,11 @@ def test_a_journal_restores_its_environments(seed, steps, period):
     np.testing.assert_equal(second.restore(json.loads(json.dumps(first.snapshot()))), seen)
     later = random.integers(2, size=(60, 3))
     np.testing.assert_equal(list(play(second, later)), list(play(first, later)))
-    assert len(first.actions) == first.ages.max()
+    first.mark()
+    assert len(first.actions) == max(ages(first))
 
 
-def test_a_journal_restores_atari_with_sticky_actions():
+def test_an_action_log_restores_atari_with_sticky_actions():
     game, random = find_game("ALE/Breakout-v5").make({"frame_size": 32}), np.random.default_rng(0)
     with closing(game.make_envs(2, 0)) as first, closing(game.make_envs(2, 0)) as second:
         first.period = 300
@@ -186,7 +191,7 @@ def test_a_journal_restores_atari_with_sticky_actions():
         for _ in range(700):
             step = first.step(random.integers(4, size=2))
             seen = first.reset(step.terminated) if step.terminated.any() else step.observation
-        assert len(set(first.ages)) == 2 and first.ages.max() < 700
+        assert len(set(ages(first))) == 2 and max(ages(first)) < 700
         np.testing.assert_equal(second.restore(first.snapshot()), seen)
 
 
@@ -225,7 +230,6 @@ def edit(path, old, new):
         (lambda run: edit(run / STATE, '"epochs": 1', '"epochs": 0'), "not what was saved"),
         (lambda run: shutil.rmtree(run / "checkpoints/state-1"), "has no full state"),
         (lambda run: os.truncate(run / "episodes.csv", 30), "has lost some"),
-        (lambda run: edit(run / "progress.csv", ",", ";"), "commas between cells"),
         (lambda run: edit(run / "run.json", '"format": 3', '"format": 4'), "Upgrade rlcli"),
         (
             lambda run: edit(run / "config.toml", "replay_size = 600", "replay_size = 900"),

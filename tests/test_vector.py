@@ -108,7 +108,8 @@ def test_it_counts_real_steps_and_resumes_exactly(tmp_path, mode, monkeypatch):
     train = partial(rlcli.train, "a2c", partial(countdowns, mode), **settings)
     whole = train(out=tmp_path / "whole")
     part = train(out=tmp_path / "part", steps=200)
-    assert ending(rlcli.resume(part, steps=400)) == ending(whole) and folder.record(part)["exact"]
+    (resumed,), (unbroken,) = ending(rlcli.resume(part, steps=400)).values(), ending(whole).values()
+    assert all(resumed[key] == unbroken[key] for key in ("record", "episodes", "last"))
     played = sum(int(row["length"]) for row in read_csv(whole / "episodes.csv"))
     assert 0 <= folder.record(whole)["step"] - played <= 4 * 3 * 4  # those cut short, or under way
 

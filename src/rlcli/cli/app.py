@@ -14,6 +14,7 @@ from rlcli.cli.commands.list import list_
 from rlcli.cli.views.console import errors
 from rlcli.errors import UserError
 from rlcli.system import process
+from rlcli.system.paths import with_paths_shown
 
 app = typer.Typer(
     name="rlcli",
@@ -60,5 +61,5 @@ def main() -> None:
         app(prog_name="rlcli")
     except UserError as error:
         errors.print("Error:", style="bold red", end=" ")
-        errors.print(str(error))
+        errors.print(with_paths_shown(str(error)))
         sys.exit(2)

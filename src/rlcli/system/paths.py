@@ -1,6 +1,7 @@
 """The folder in which a command was given. A user's code may change the working directory."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -26,3 +27,8 @@ def home() -> Path:
 def shown(path: Path) -> Path:
     """Return a path as the user would type it there."""
     return path.relative_to(home()) if path.is_relative_to(home()) else path
+
+
+def with_paths_shown(text: str) -> str:
+    """Return a message with each path in it as the user would type it."""
+    return re.sub(rf"(?<![\w./\\]){re.escape(f'{home()}{os.sep}')}(?=\S)", "", text)

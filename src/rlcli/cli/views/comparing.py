@@ -1,8 +1,8 @@
 """Scores runs for `rlcli compare`, and prints them as a table, Markdown, CSV or JSON."""
 
 import csv
+import io
 import re
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 from textwrap import fill
@@ -187,6 +187,7 @@ def _print_csv(rows: Sequence[Row]) -> None:
     def cell(value: Any) -> Any:
         return as_text(value) if isinstance(value, str) else value
 
-    writer = csv.writer(sys.stdout, lineterminator="\n")
+    writer = csv.writer(text := io.StringIO(), lineterminator="\n")
     writer.writerow(_figures(rows[0]))
     writer.writerows(map(cell, _figures(row).values()) for row in rows)
+    print_result(text.getvalue().removesuffix("\n"))
