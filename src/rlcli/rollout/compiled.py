@@ -15,6 +15,7 @@ from rlcli.games.compiled import CompiledEnvs
 from rlcli.games.goals import JaxRules
 from rlcli.games.jax_game import EpisodeState, key_seed, where
 from rlcli.rollout.episodes import Episode
+from rlcli.system.devices import compiler_options
 
 CALL_STEPS = 512  # of evaluation at most, so that a long episode can be stopped
 
@@ -123,7 +124,9 @@ class Player:
     ) -> None:
         self.name, self.envs, self.decide = name, envs, decide
         self.first_carry, self.rows = first_carry, rows
-        self.begin, self.advance = jax.jit(self._begin, keep_unused=True), jax.jit(self._advance)
+        quickly = compiler_options(runs_once=True)
+        self.begin = jax.jit(self._begin, keep_unused=True, compiler_options=quickly)
+        self.advance = jax.jit(self._advance)
 
     def play(
         self,

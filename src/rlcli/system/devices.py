@@ -20,6 +20,7 @@ COMPILER_OPTIONS = {
     "xla_cpu_prefer_vector_width": 512,  # where the processor has them
     "xla_gpu_deterministic_ops": True,  # so that a seed repeats a run there too
 }
+QUICK_COMPILE = {"xla_backend_optimization_level": 1}  # takes half as long
 
 
 def pick_device(kind: str) -> Any:
@@ -65,13 +66,14 @@ def cpu_devices(count: int, user: str, threads: int = 1) -> list[Any]:
 
 
 @cache
-def compiler_options() -> dict[str, Any]:
-    """Return `COMPILER_OPTIONS`, unless this version of XLA no longer knows one."""
+def compiler_options(*, runs_once: bool = False) -> dict[str, Any]:
+    """Return the options for a program, unless this version of XLA no longer knows one."""
+    options = QUICK_COMPILE if runs_once else COMPILER_OPTIONS
     try:
-        jax.jit(lambda: 0, compiler_options=COMPILER_OPTIONS).lower().compile()
+        jax.jit(lambda: 0, compiler_options=options).lower().compile()
     except jax.errors.JaxRuntimeError:
         return {}
-    return COMPILER_OPTIONS
+    return options
 
 
 def refuse_64_bits() -> None:

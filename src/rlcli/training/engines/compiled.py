@@ -69,7 +69,7 @@ class CompiledEngine:
             jax.shard_map, mesh=mesh, in_specs=(SEEDS, jax.P()), out_specs=SEEDS, check_vma=False
         )
         programs = (
-            jax.jit(shared_out(self._init)),
+            jax.jit(shared_out(self._init), compiler_options=compiler_options(runs_once=True)),
             jax.jit(
                 shared_out(self._train_each), donate_argnums=0, compiler_options=compiler_options()
             ),

@@ -161,7 +161,11 @@ class Learner:
             return state, Metrics.of(figures)
 
         programs = (
-            jax.jit(init, out_shardings=jax.sharding.SingleDeviceSharding(devices.learner)),
+            jax.jit(
+                init,
+                out_shardings=jax.sharding.SingleDeviceSharding(devices.learner),
+                compiler_options=compiler_options(runs_once=True),
+            ),
             jax.jit(update, donate_argnums=1, compiler_options=compiler_options()),
         )
         first_state, self.update = agent.programs.setdefault(("learner", devices), programs)
