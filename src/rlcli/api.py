@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from rlcli.errors import UserError, unknown
-from rlcli.evaluation.evaluation import Evaluation
+from rlcli.evaluation.evaluation import Evaluation, paired
 from rlcli.evaluation.loading import SavedPolicy
 from rlcli.evaluation.policy import Policy
 from rlcli.evaluation.settings import PlaySettings
@@ -35,6 +35,7 @@ def train(
     out: StrPath | None = None,
     config: StrPath | None = None,
     seeds: int | None = None,
+    baseline: Any = None,
     progress_bar: bool = False,
     **settings: Any,
 ) -> Path:
@@ -52,6 +53,7 @@ def train(
         out=None if out is None else Path(out).absolute(),
         config=None if config is None else Path(config).absolute(),
         seeds=seeds,
+        baseline=baseline,
     )
     last = _to_the_end(run.events(), progress_bar)
     return _as_given(last.folder if seeds is None else last.folder.parent, out)
@@ -95,9 +97,11 @@ def load(path: StrPath, **parts: Any) -> Policy:
 
 @at_home()
 def test(
-    run: StrPath,
+    run: StrPath | None = None,
     episodes: int = 10,
     *,
+    policy: Any = None,
+    baseline: Any = None,
     seed: int = 0,
     max_steps: int | None = None,
     epsilon: float | None = None,
@@ -107,16 +111,21 @@ def test(
 ) -> dict[str, Any]:
     """Score a checkpoint, or a run's best, and return the object that `rlcli test --json` prints.
 
+    A `policy` or a `baseline` is a run, "random", an ONNX file, or a function of an observation.
     `deterministic` is `--greedy` if True and `--sample` if False. `parts` are as for `load`.
     """
     values = {"episodes": episodes, "seed": seed, "max_steps": max_steps, "epsilon": epsilon}
     settings = PlaySettings.parse(values | {"greedy": deterministic}, "option")
-    evaluation = Evaluation.open(_path(run), settings, _parts(parts))
-    if not progress_bar:
-        return evaluation.report(evaluation.episodes())
-    from rlcli.cli.views.testing import episodes_with_bar
-
-    return evaluation.report(episodes_with_bar(evaluation))
+    if (run is None) == (policy is None):
+        raise UserError("Give a run, or else policy= and game=.")
+    given = _parts(parts)
+    evaluation = Evaluation.open(policy if run is None else _path(run), settings, given)
+    other = None if baseline is None else evaluation.beside(baseline, trust=given.trust)
+    play: Any = Evaluation.episodes
+    if progress_bar:
+        from rlcli.cli.views.testing import episodes_with_bar as play
+    report = evaluation.report(episodes := play(evaluation))
+    return report | ({"baseline": paired(episodes, play(other))} if other else {})
 
 
 test.__test__ = False  # type: ignore[attr-defined]  # or pytest would collect it, once imported

@@ -98,6 +98,16 @@ class AgentAdapter:
     def initial_carry(self, envs: int) -> rl.Carry:
         return self.agent.initial_carry(envs) if hasattr(self.agent, "initial_carry") else ()
 
+    def training_carry(self, envs: int) -> rl.Carry:
+        """Return an episode's first carry in training, where it may also serve to explore."""
+        return getattr(self.agent, "training_carry", self.initial_carry)(envs)
+
+    def planned(self, steps: int) -> Hyperparameters:
+        """Return the hyperparameters for a run that is now to last so many steps."""
+        return self.hyperparameters | dict.fromkeys(
+            {"steps"} & {*self.hyperparameters}, np.int32(steps)
+        )
+
     def epsilon(self, step: ScalarLike) -> float | None:
         """Return the share of random actions in training, for an agent that has one."""
         return float(self.agent.epsilon(step)) if hasattr(self.agent, "epsilon") else None

@@ -18,7 +18,7 @@ def check_agent(agent: AgentAdapter, state: State) -> None:
     shape = (agent.settings.rollout_steps, envs)
 
     def act(hyperparameters: Any, weights: rl.Weights, step: Any) -> tuple[Any, Any]:
-        observation, carry = spec.zero_observation(envs), agent.initial_carry(envs)
+        observation, carry = spec.zero_observation(envs), agent.training_carry(envs)
         key = jax.random.key(0)
         scores, value = jnp.zeros((envs, spec.actions.size)), jnp.zeros(envs)
         wanted = rl.Decision(spec.actions.zeros(envs), scores, value, carry)
@@ -26,7 +26,7 @@ def check_agent(agent: AgentAdapter, state: State) -> None:
 
     def update(hyperparameters: Any, state: State, extras: Any, valid: Any, step: Any) -> State:
         observation, zeros = spec.zero_observation(*shape), jnp.zeros(shape)
-        kept = agent.initial_carry(envs), extras
+        kept = agent.training_carry(envs), extras
         carry, extras = jax.tree.map(lambda x: jnp.repeat(x[None], shape[0], axis=0), kept)
         action, no = spec.actions.zeros(*shape), jnp.zeros(shape, bool)
         rollout = rl.Rollout(observation, action, zeros, no, no, zeros, observation, carry)

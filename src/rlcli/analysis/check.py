@@ -12,17 +12,15 @@ from gymnasium.utils.env_checker import check_env
 
 from rlcli.agents.registry import AGENTS
 from rlcli.errors import UserError
-from rlcli.games import arguments
 from rlcli.games.adapters.gym import GymGame
 from rlcli.games.game import Game
 from rlcli.games.global_random import seeded_globals
-from rlcli.games.lookup import find_game, find_wrappers
+from rlcli.games.lookup import game_as_given
 from rlcli.plugins.tracebacks import FAULTS
 from rlcli.rollout.random_play import RandomPlay, SeenPart, Survey
 from rlcli.settings.common import Settings
-from rlcli.settings.layers import underscored
 from rlcli.spaces.masks import mask_of
-from rlcli.spaces.observations import part_name, usual_images
+from rlcli.spaces.observations import part_name
 from rlcli.training.preflight import scale_notices, second_copy_error
 
 COMPARED_STEPS = 20
@@ -31,10 +29,7 @@ STEPS, SECONDS = 1_000, 3
 
 def check_game(given: Any, args: Mapping[str, Any], wrappers: Sequence[Any]) -> dict[str, Any]:
     """Play a game a little, and return the object that `rlcli check --json` prints."""
-    found = find_game(given)
-    args = arguments.changed({}, underscored(args), found.default_args)
-    game = found.make(args, (), find_wrappers(wrappers))
-    game.observe_as(images=usual_images(game.observation_space), masked=game.has_mask)
+    game = game_as_given(given, args, wrappers)
     played = Survey.of(game, steps=STEPS, seconds=SECONDS)
     notices, problems = list[str](), list[str]()
 

@@ -71,6 +71,7 @@ def final_score(
     run: LoggedRun, play: PlaySettings, overrides: Parts, on_episode: Callable[[], object]
 ) -> FinalScore:
     evaluation = Evaluation.open(run.last_checkpoint, play, overrides)
+    assert evaluation.saved
     policy, game, step = evaluation.policy, evaluation.policy.game, evaluation.saved.checkpoint.step
     score = fmean(episode.score for episode in evaluation.episodes(on_episode))
     return FinalScore(score, step, game.protocol, str(policy.mode), game.reward_threshold)

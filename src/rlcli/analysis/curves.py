@@ -1,6 +1,7 @@
 """Learning curves: a logged column over steps or minutes, for each seed and over them all."""
 
 from collections.abc import Sequence
+from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from rlcli.errors import UserError, unknown
 from rlcli.runs.folder import EPISODES
 
 MOST_POINTS = 200
+SCORES = ("return", "train_reward", "validation_reward")
 OF_EPISODES = ("return", "length")  # the columns that episodes.csv alone has
 
 
@@ -37,6 +39,7 @@ class Chart(NamedTuple):
     x_label: str
     y_label: str
     panels: dict[str, list[Curve]]
+    baselines: dict[str, dict[str, float]]  # for each panel, their scores by their legends
 
     @property
     def labels(self) -> list[str]:
@@ -65,7 +68,15 @@ def chart_of(
             notes.append(f"{label} on {game} is left out: it has no {column}.")
     if not panels:
         raise UserError(f"No run has a value of {column}.\nChoose another --column.")
-    return Chart(over, column.replace("_", " "), panels), notes
+    return Chart(over, column.replace("_", " "), panels, _baselines(configurations, column)), notes
+
+
+def _baselines(configurations: Sequence[Configuration], column: str) -> dict[str, dict[str, float]]:
+    found: dict[str, dict[str, list[float]]] = {each.game: {} for each in configurations}
+    for game, _, runs in configurations if column in SCORES else ():
+        for baseline in filter(None, (run.record.get("baseline") for run in runs)):
+            found[game].setdefault(f"baseline {baseline['policy']}", []).append(baseline["mean"])
+    return {game: {name: fmean(x) for name, x in each.items()} for game, each in found.items()}
 
 
 def _line(run: LoggedRun, column: str, over: str) -> Line:

@@ -1,6 +1,7 @@
 """Pictures for print: learning curves, and the inside of a network."""
 
 import math
+from itertools import cycle
 from pathlib import Path
 
 import matplotlib
@@ -35,6 +36,8 @@ def draw_chart(chart: Chart, path: Path) -> None:
     for axes, (game, curves) in zip(panels, chart.panels.items(), strict=True):
         for curve in curves:
             _draw_curve(axes, curve, chart.labels.index(curve.label))
+        for (name, score), dashes in zip(chart.baselines[game].items(), cycle(["--", ":", "-."])):
+            axes.axhline(score, color="0.35", linestyle=dashes, lw=1, label=name)
         axes.set(title=game, xlabel=chart.x_label, ylabel=chart.y_label)
         axes.set_xlim(left=0)
         if chart.x_label == "steps":

@@ -59,6 +59,16 @@ Checkpoint = Annotated[
         help="A checkpoint, or a run for its best one. (the newest run under ./runs)",
     ),
 ]
+POLICIES = "a run, `random`, an .onnx file, or file.py:function"
+Policy = Annotated[
+    str | None,
+    Option(
+        "--policy", metavar="POLICY", help=f"Play this one: {POLICIES}. All but a run need --game."
+    ),
+]
+Baseline = Annotated[
+    str | None, Option(metavar="POLICY", help=f"Another on the same episodes: {POLICIES}.")
+]
 Episodes = Annotated[str, Option(metavar="COUNT", help="Whole episodes to play.")]
 Seed = Annotated[
     str,

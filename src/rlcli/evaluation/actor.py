@@ -9,6 +9,7 @@ from jaxtyping import Array, Int, UInt32
 
 from rlcli import rl
 from rlcli.agents.adapter import AgentAdapter
+from rlcli.games.batch import TestEnvs
 from rlcli.settings.common import Settings
 from rlcli.system.packing import Packed
 
@@ -36,7 +37,12 @@ class Actor:
         self.decide = jax.jit(self.decide_traced, static_argnames="mode")
         self.packed: dict[EvalMode, Packed] = {}
 
-    def on_host(self, weights: rl.Weights, mode: EvalMode) -> Callable[..., rl.Decision]:
+    def initial_carry(self, rows: int) -> rl.Carry:
+        return self.agent.initial_carry(rows)
+
+    def on_host(
+        self, weights: rl.Weights, mode: EvalMode, envs: TestEnvs | None = None
+    ) -> Callable[..., rl.Decision]:
         """Return `decide` for many calls with these weights. It gives NumPy's arrays."""
         if mode not in self.packed:
             self.packed[mode] = Packed(partial(self.decide_traced, mode=mode))

@@ -12,6 +12,7 @@ import numpy as np
 
 from rlcli import rl
 from rlcli.evaluation.actor import Actor, EvalMode
+from rlcli.evaluation.baselines import FunctionActor
 from rlcli.games.batch import TestEnvs
 from rlcli.games.game import TEST_ROWS, Game
 from rlcli.games.reader import checked_picture
@@ -39,7 +40,7 @@ class Evaluator:
 
     def __init__(
         self,
-        actor: Actor,
+        actor: Actor | FunctionActor,
         mode: EvalMode,
         game: Game,
         *,
@@ -50,11 +51,13 @@ class Evaluator:
     ) -> None:
         self.actor, self.mode, self.game, self.stop = actor, mode, game, stop or Event()
         self.rows, self.player = game.test_rows(training_envs), None
-        if compiled and game.compiled:
+        if compiled and game.compiled and isinstance(actor, Actor):
             rows = TEST_ROWS if (platform or jax.default_backend()) == "cpu" else ACCELERATOR_ROWS
-            decide, carry = partial(actor.decide, mode=mode), actor.agent.initial_carry
+            decide, carry = partial(actor.decide, mode=mode), actor.initial_carry
             self.player = Player(game.name, game.compiled, decide, carry, rows)
-        self.threads = cores() if self.player or game.thread_safe else 1
+        if not (isinstance(actor, Actor) or game.resets_itself):
+            self.rows = 1  # a user's function sees one episode after another
+        self.threads = cores() if self.player or (game.thread_safe and self.rows > 1) else 1
         self.envs: dict[int, TestEnvs] = {}  # each thread's
 
     def evaluate(
@@ -129,7 +132,8 @@ class Evaluator:
         if thread not in self.envs:
             self.envs[thread] = self.game.make_test_envs(self.rows, seeds[0])
         loop, most = self._loop(self.envs[thread]), -(-len(seeds) // self.threads)
-        for turn in self._turns(loop, self._decide(weights), seeds, max_steps, jobs, most):
+        decide = self.actor.on_host(weights, self.mode, self.envs[thread])
+        for turn in self._turns(loop, decide, seeds, max_steps, jobs, most):
             yield None
             for row in turn.over.nonzero()[0]:
                 yield int(turn.numbers[row]), loop.episode(row, turn.steps)
@@ -144,9 +148,9 @@ class Evaluator:
             seen[:] = envs.given(row)[:1]
             return on_host(*inputs)
 
-        mode, on_host = "rgb_array" if pictures else None, self._decide(weights)
+        mode = "rgb_array" if pictures else None
         with closing(game.make_test_envs(self.rows, seeds[0], mode)) as envs:
-            loop = self._loop(envs)
+            loop, on_host = self._loop(envs), self.actor.on_host(weights, self.mode, envs)
             for turn in self._turns(loop, decide, seeds, max_steps, enumerate(seeds), most=1):
                 if turn.numbers[row] >= first:
                     (observation, info), over = envs.given(row), bool(turn.over[row])
@@ -181,10 +185,7 @@ class Evaluator:
                 yield Scene(number, decision, float(now.reward), episode, over, picture)
 
     def _loop(self, envs: TestEnvs) -> HostLoop:
-        return HostLoop(envs, self.game.spec, self.rows, self.actor.agent.initial_carry(self.rows))
-
-    def _decide(self, weights: rl.Weights) -> Decide:
-        return self.actor.on_host(weights, self.mode)
+        return HostLoop(envs, self.game.spec, self.rows, self.actor.initial_carry(self.rows))
 
     def _turns(
         self,

@@ -1,5 +1,7 @@
 """From a checkpoint on disk to a policy."""
 
+from collections.abc import Callable
+from copy import copy
 from functools import partial
 from operator import attrgetter
 from pathlib import Path
@@ -9,6 +11,7 @@ import jax
 from rlcli.errors import UserError
 from rlcli.evaluation.actor import EvalMode
 from rlcli.evaluation.policy import Policy
+from rlcli.games.game import Game
 from rlcli.runs import checkpoints
 from rlcli.runs.checkpoints import fitted
 from rlcli.runs.parts import Parts, StoredRun
@@ -44,6 +47,19 @@ class SavedPolicy:
                 )
                 raise UserError(f"The policy is for {spec}, and {cause} {game.spec}.\n{remedy}")
             spec = game.spec
+        return self._policy(spec, partial(attrgetter("game"), self.run))
+
+    def policy_on(self, game: Game) -> Policy:
+        """Return the policy for another game, whose spaces must fit."""
+        game = copy(game)
+        game.observe_as(
+            images=self.settings.images, masked=self.settings.action_masks and game.has_mask
+        )
+        if not (spec := self._trained_on()).fits(game.spec):
+            raise UserError(f"{self.folder} is for {spec}, and {game.name} has {game.spec}.")
+        return self._policy(game.spec, lambda: game)
+
+    def _policy(self, spec: EnvSpec, game_of: Callable[[], Game]) -> Policy:
         agent = self.run.agent(spec)
         weights = fitted(
             self.checkpoint.arrays,
@@ -51,7 +67,6 @@ class SavedPolicy:
             problem="The checkpoint's weights do not fit its game and settings",
             remedy=f"If its game, its network or its {checkpoints.POLICY} has changed, undo that.",
         )
-        game_of = partial(attrgetter("game"), self.run)
         return Policy(agent, jax.device_put(weights), EvalMode.of(self.settings), game_of)
 
     def _trained_on(self) -> EnvSpec:

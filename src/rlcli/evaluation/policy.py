@@ -19,8 +19,8 @@ from rlcli.spaces.masks import checked_masks, mask_row
 class Policy:
     """Chooses actions for observations as the game gives them. It can be sent to another process.
 
-    `make_env`, `reset`, `act`, `act_batch` and `value` are public; the rest is rlcli's own. Only
-    `make_env` needs the game.
+    `make_env`, `reset`, `act`, `act_batch`, `value` and `probabilities` are public; the rest is
+    rlcli's own. Only `make_env` needs the game.
     """
 
     def __init__(
@@ -73,6 +73,26 @@ class Policy:
     def value(self, observation: Any, mask: Any = None) -> float:
         """Return the discounted reward expected from one observation. Asking changes nothing."""
         return float(self._decide(self._as_batch(observation, mask), self.mode).value[0])
+
+    def probabilities(self, observation: Any, mask: Any = None) -> np.ndarray:
+        """Return the chance of each discrete action, as `deterministic=False` draws them.
+
+        Those of a MultiDiscrete's parts are joined end to end. Asking changes nothing.
+        """
+        if self.spec.actions.continuous:
+            raise UserError(f"Probabilities need discrete actions, not {self.spec.action_space}.")
+        batch, agent = self._as_batch(observation, mask), self.actor.agent
+        decision, choices = self._decide(batch, EvalMode()), self.spec.actions.choices
+        chances = np.asarray(decision.scores[0], float)
+        allowed = np.ones(len(chances)) if (given := rl.mask_of(batch)) is None else given[0]
+        if agent.value_based:
+            actions: Any = self.spec.actions
+            chances = np.bincount(
+                np.ravel(actions.positions(decision.action[0])), minlength=len(chances)
+            )
+        parts = np.split(allowed, np.cumsum(choices)[:-1])
+        uniform = np.concatenate([part / part.sum() for part in parts])
+        return (1 - self.mode.epsilon) * chances + self.mode.epsilon * uniform
 
     def decide(
         self, observation: Any, deterministic: bool | None = None, mask: Any = None

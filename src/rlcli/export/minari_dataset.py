@@ -80,12 +80,12 @@ def _new_storage(evaluation: Evaluation, name: str, folder: Path) -> MinariStora
     storage = MinariStorage.new(
         folder / "data", *spaces, _registration(evaluation), jpeg_encoding=False
     )
-    agent, step = shareable(saved.settings.agent), saved.checkpoint.step
+    made_by = f" of rlcli {__version__}, step {saved.checkpoint.step}" if saved else ""
     storage.update_metadata(
         {
             "dataset_id": name,
             "minari_version": minari.__version__,
-            "algorithm_name": f"{agent} of rlcli {__version__}, step {step}",
+            "algorithm_name": shareable(evaluation.name) + made_by,
             "description": _description(evaluation),
         }
     )
@@ -112,7 +112,9 @@ def _description(evaluation: Evaluation) -> str:
     if evaluation.max_steps != game.max_steps:
         protocol = re.sub(r", (at most [\d,]+ steps|no time limit)", "", protocol, count=1)
         protocol += f", at most {evaluation.max_steps:,} steps"
-    return f"{shareable(game.name)}: {protocol}; {evaluation.policy.mode}"
+    return f"{shareable(game.name)}: {protocol}" + f"; {evaluation.policy.mode}" * bool(
+        evaluation.saved
+    )
 
 
 def _registration(evaluation: Evaluation) -> Registration | None:
@@ -129,7 +131,7 @@ def _registration(evaluation: Evaluation) -> Registration | None:
 
 
 def _buffer(evaluation: Evaluation, steps: Sequence[Scene]) -> EpisodeBuffer:
-    spec, last = evaluation.policy.spec, steps[-1]
+    spec, last = evaluation.policy.game.spec, steps[-1]
     observations = [*(step.observation for step in steps), last.next_observation]
     actions = [spec.actions.to_env(step.decision.action) for step in steps]
     goes_on = [False] * (len(steps) - 1)

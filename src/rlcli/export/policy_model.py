@@ -45,7 +45,7 @@ def policy_model(evaluation: Evaluation) -> onnx.ModelProto:
     inputs = [*parts.values(), *[mask] * (spec.masked and not spec.observes_mask)]
     outputs = [_output(ACTION, action, spec.action_space.dtype, spec.action_space.shape)]
     metadata = _metadata(evaluation)
-    if state.tensor in needed_for(action):  # exploration noise is a state that no action needs
+    if state.tensor in needed_for(action):
         inputs.append(state)
         outputs.append(_output(NEXT_STATE, next_state, state.dtype, state.shape))
         metadata["initial_state"] = json.dumps(initial_state(policy).tolist())
@@ -91,6 +91,7 @@ def _output(name: str, tensor: Tensor, dtype: Any, shape: Any) -> Port:
 
 
 def _metadata(evaluation: Evaluation) -> dict[str, str]:
+    assert evaluation.saved
     settings, game = evaluation.saved.settings, evaluation.policy.game
     return {
         "agent": shareable(settings.agent),

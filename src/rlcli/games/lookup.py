@@ -14,7 +14,7 @@ from gymnasium.vector import VectorEnv, VectorWrapper
 
 from rlcli import plugins
 from rlcli.errors import UserError, unknown
-from rlcli.games import registry
+from rlcli.games import arguments, registry
 from rlcli.games.adapters import atari, gymnax, pgx
 from rlcli.games.adapters.gym import GymGame, WrappedGame
 from rlcli.games.adapters.vector import VectorGame
@@ -25,6 +25,8 @@ from rlcli.plugins import Plugin, is_portable
 from rlcli.plugins.importing import canonical, import_user_module
 from rlcli.plugins.tracebacks import user_code
 from rlcli.plugins.trust import UntrustedRun
+from rlcli.settings.layers import underscored
+from rlcli.spaces.observations import usual_images
 
 KINDS = (gymnasium.Env, VectorEnv, JaxGame, Game)
 
@@ -190,3 +192,12 @@ def _own(plugin: Plugin) -> FoundGame:
         name += "()"  # so that it is not later taken for the id of that name
     source = plugin if plugin.is_class_of(Game) else registry.registration_of(plugin)
     return FoundGame(name, name, source, plugin.given if name.startswith("<") else None)
+
+
+def game_as_given(given: Any, args: Mapping[str, Any], wrappers: Sequence[Any]) -> Game:
+    """Return a game outside any run, as a new run would observe it."""
+    found = find_game(given)
+    args = arguments.changed({}, underscored(args), found.default_args)
+    game = found.make(args, (), find_wrappers(wrappers))
+    game.observe_as(images=usual_images(game.observation_space), masked=game.has_mask)
+    return game

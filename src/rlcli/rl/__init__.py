@@ -10,8 +10,15 @@ from rlcli.rl.distributions import (
     apply_mask,
 )
 from rlcli.rl.episode_buffer import EpisodeBuffer, Episodes
-from rlcli.rl.exploration import CorrelatedNoise, choose_action, epsilon_greedy, sometimes_random
+from rlcli.rl.exploration import (
+    CorrelatedNoise,
+    RepeatedActions,
+    choose_action,
+    epsilon_greedy,
+    sometimes_random,
+)
 from rlcli.rl.normalisers import Image, Normaliser
+from rlcli.rl.novelty import Visits
 from rlcli.rl.off_policy import ReplayState, draw, relabel, store, updates_due
 from rlcli.rl.on_policy import (
     PolicyBatch,
@@ -26,6 +33,7 @@ from rlcli.rl.on_policy import (
 from rlcli.rl.optimisers import (
     COMMON_HYPERPARAMETERS,
     exponential_schedule,
+    final_decay,
     learning_rate,
     linear_decay,
     linear_schedule,
@@ -85,6 +93,7 @@ __all__ = [
     "Observation",
     "PolicyBatch",
     "Priorities",
+    "RepeatedActions",
     "Replay",
     "ReplayState",
     "Rollout",
@@ -92,6 +101,7 @@ __all__ = [
     "TrainState",
     "Transitions",
     "Variables",
+    "Visits",
     "Weights",
     "actor_critic_loss",
     "apply_mask",
@@ -104,6 +114,7 @@ __all__ = [
     "epsilon_greedy",
     "explained_variance",
     "exponential_schedule",
+    "final_decay",
     "flatten_steps",
     "forward",
     "forward_train",

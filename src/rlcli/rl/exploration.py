@@ -2,11 +2,11 @@
 
 import math
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, PRNGKeyArray, ScalarLike, Shaped
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, ScalarLike, Shaped
 
 from rlcli.rl.agent import Carry
 from rlcli.rl.distributions import Distribution, Gaussian
@@ -78,6 +78,47 @@ def _or_random(
     return jnp.where(explores, actions.sample(action_key, mask), action)
 
 
+class RepeatedActions(NamedTuple):
+    """Random actions that are each held for up to `longest` steps: ez-greedy (Dabney et al. 2021).
+
+    A hold lasts n steps or more with chance 1/n. So most are short, and a few go a long way, where
+    fresh actions at each step would cancel out. The holds under way are a carry.
+    """
+
+    actions: ActionSpec
+    longest: int
+
+    def initial_carry(self, envs: int) -> Carry:
+        return (self.actions.zeros(envs), jnp.zeros(envs, jnp.int32)) if self.longest > 1 else ()
+
+    def choose(
+        self,
+        action: Shaped[Array, "batch *action"],
+        carry: Carry,
+        keys: PRNGKeyArray,
+        epsilon: ScalarLike,
+        mask: Bool[Array, "batch actions"] | None = None,
+    ) -> tuple[Shaped[Array, "batch *action"], Carry]:
+        """Return each action or, in a share `epsilon` of all steps, a held one; and the carry."""
+        if not carry:
+            return sometimes_random(action, keys, self.actions, epsilon), ()
+        mean_hold = sum(1 / n for n in range(1, self.longest + 1))
+        chance = epsilon / (epsilon + mean_hold * (1 - epsilon))
+
+        def one(action: Array, carry: Carry, key: PRNGKeyArray, mask: Any) -> tuple[Array, Carry]:
+            (held, left), (hold_key, action_key) = carry, jax.random.split(key)
+            if mask is not None:  # a hold ends where its action is forbidden
+                left *= mask[cast(Any, self.actions).positions(held)].all()
+            for_start, for_length = jax.random.uniform(hold_key, (2,))
+            starts = (left == 0) & (for_start < chance)
+            held = jnp.where(starts, self.actions.sample(action_key, mask), held)
+            left = jnp.where(starts, jnp.minimum(1 / for_length, self.longest).astype(int), left)
+            return jnp.where(left > 0, held, action), (held, jnp.maximum(left - 1, 0))
+
+        ever = jnp.greater(epsilon, 0)  # a draw costs more than a small network does
+        return jax.lax.cond(ever, jax.vmap(one), lambda *same: same[:2], action, carry, keys, mask)
+
+
 class CorrelatedNoise(NamedTuple):
     """Standard normal noise for `size` actions, with this `correlation` from a step to the next.
 
@@ -93,7 +134,7 @@ class CorrelatedNoise(NamedTuple):
     def draw(self, carry: Carry, keys: PRNGKeyArray) -> tuple[Float[Array, "batch size"], Carry]:
         """Return the noise of each environment, and the next carry."""
         noise = jax.vmap(lambda key: jax.random.normal(key, (self.size,)))(keys)
-        if not self.correlation:
+        if isinstance(carry, tuple):  # there is none
             return noise, ()
         noise = self.correlation * carry + math.sqrt(1 - self.correlation**2) * noise
         return noise, noise

@@ -14,7 +14,8 @@ from rlcli.spaces.masks import Masked, without_mask
 from rlcli.spaces.observations import ObservationPart
 from rlcli.spaces.spec import EnvSpec, Observation
 
-LARGEST_INPUT = 10
+LARGEST_INPUT = LARGEST_REWARD = 10
+ROUNDING = 1e-5  # changes of less than this share of a number may be those of 32 bits
 Valid = Bool[Array, "time env"] | None  # the rows of a rollout that count; None for all
 
 
@@ -74,7 +75,14 @@ class Moments(NamedTuple):
         return type(self)(self.seen + new, self.mean + share * shift, within + between)
 
     def std(self, floor: float = 0.1) -> Float[Array, "*shape"]:
-        return jnp.sqrt(jnp.maximum(self.variance, floor**2))
+        """Return the deviation, or the `floor`. With none, it holds in any units.
+
+        It is then infinite for a number that has only ever been 0, or has yet to be seen.
+        """
+        if floor:
+            return jnp.sqrt(jnp.maximum(self.variance, floor**2))
+        std = jnp.maximum(jnp.sqrt(self.variance), ROUNDING * abs(self.mean))
+        return jnp.where((std > 0) & (self.seen > 0), std, jnp.inf)
 
 
 class Normaliser(struct.PyTreeNode):
@@ -87,7 +95,7 @@ class Normaliser(struct.PyTreeNode):
     inputs: Any
     returns: Moments
     running_return: Float[Array, "env"]
-    reward_scale: Float[Array, ""]  # 0 until it has been measured
+    reward_scale: Float[Array, ""]  # the largest reward so far
 
     spec: EnvSpec = struct.field(pytree_node=False)
     normalise_input: bool = struct.field(pytree_node=False)
@@ -114,7 +122,10 @@ class Normaliser(struct.PyTreeNode):
     @property
     def reward_unit(self) -> Float[Array, ""]:
         """The reward that the network calls 1. Values times this are in the game's own units."""
-        return jnp.where(self.reward_scale > 0, self.reward_scale, 1.0)
+        unit = self.reward_scale
+        if self.reward_mode == "normalise":  # a rare reward would else be huge
+            unit = jnp.maximum(jnp.sqrt(self.returns.variance), unit / LARGEST_REWARD)
+        return jnp.where(self.reward_scale > 0, unit, 1.0)
 
     def clip(self, reward: Float[Array, "*batch"]) -> Float[Array, "*batch"]:
         """Clip rewards if the settings say so. A replay stores these, since `reward_unit` moves."""
@@ -174,11 +185,11 @@ class Normaliser(struct.PyTreeNode):
         valid: Valid = None,
     ) -> Self:
         """Add a rollout's `valid` rewards to the statistics."""
-        if self.reward_mode == "scale":
-            largest = abs(reward).max(where=valid, initial=0)
-            return self.replace(reward_scale=jnp.maximum(self.reward_scale, largest))
-        if self.reward_mode != "normalise":
+        if self.reward_mode not in ("scale", "normalise"):
             return self
+        largest = jnp.maximum(self.reward_scale, abs(reward).max(where=valid, initial=0))
+        if self.reward_mode == "scale":
+            return self.replace(reward_scale=largest)
 
         def add(so_far: Array, step: tuple[Array, Array]) -> tuple[Array, Array]:
             reward, done = step
@@ -187,6 +198,4 @@ class Normaliser(struct.PyTreeNode):
 
         running_return, totals = jax.lax.scan(add, self.running_return, (reward, done))
         returns = self.returns.add(totals, valid)
-        return self.replace(
-            returns=returns, running_return=running_return, reward_scale=returns.std()
-        )
+        return self.replace(returns=returns, running_return=running_return, reward_scale=largest)

@@ -64,11 +64,13 @@ def actor_critic_loss(
     *,
     value: Float[Array, "*batch"],
     policy_loss: Float[Array, "*batch"],
+    entropy_weight: ScalarLike | None = None,
 ) -> tuple[Float[Array, ""], Figures]:
     """Return the actor's loss, plus the critic's, less an entropy bonus; and the mean of each."""
     actor, entropy = policy_loss.mean(where=batch.valid), policy.entropy().mean(where=batch.valid)
     critic = value_loss(value=value, target=batch.value_target).mean(where=batch.valid)
-    loss = actor + settings.value_weight * critic - settings.entropy_weight * entropy
+    entropy_weight = settings.entropy_weight if entropy_weight is None else entropy_weight
+    loss = actor + settings.value_weight * critic - entropy_weight * entropy
     if settings.sum_losses:
         loss *= value.size if batch.valid is None else batch.valid.sum()
     return loss, {"policy_loss": actor, "value_loss": critic, "entropy": entropy}

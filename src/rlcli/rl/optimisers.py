@@ -51,10 +51,23 @@ def learning_rate(
     settings: Settings, step: ScalarLike, steps: ScalarLike | None = None
 ) -> Float[Array, ""]:
     """Return the rate, after its decay, at `step` of the run or of so many `steps`."""
+    return final_decay(settings, settings.learning_rate, settings.learning_rate_decay, step, steps)
+
+
+def final_decay(
+    settings: Settings,
+    start: ScalarLike,
+    decay: ScalarLike,
+    step: ScalarLike,
+    steps: ScalarLike | None = None,
+) -> Float[Array, ""]:
+    """Hold `start` until `decay_start` of the run has passed, then lose the share `decay` of it.
+
+    Until then, it does not matter how long the run will be (Hägele et al. 2024).
+    """
     steps = settings.total_steps if steps is None else steps
-    return linear_decay(
-        settings.learning_rate, settings.learning_rate_decay, step=step, steps=steps
-    )
+    held = settings.decay_start * steps
+    return linear_decay(start, decay, step=step - held, steps=steps - held)
 
 
 def linear_schedule(

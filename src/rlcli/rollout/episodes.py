@@ -56,6 +56,30 @@ class Scene(NamedTuple):
     truncated: bool = False  # the game's own flag, which a step that terminated may have too
 
 
+class Gain(NamedTuple):
+    """How far one policy scored above another on the same episodes, with its standard error."""
+
+    mean: float
+    error: float
+    episodes: int
+
+    @classmethod
+    def of(cls, ours: Sequence[float], theirs: Sequence[float]) -> Self:
+        gains = [a - b for a, b in zip(ours, theirs, strict=False)]
+        error = stdev(gains) / len(gains) ** 0.5 if len(gains) > 1 else 0
+        return cls(fmean(gains), error, len(gains))
+
+    def lower_bound(self, confidence: float) -> float:
+        """Return what the true gain exceeds with this confidence, by Student's t."""
+        from scipy.special import stdtrit  # it is slow to import, and many runs never come here
+
+        return self.mean - float(stdtrit(self.episodes - 1, confidence)) * self.error
+
+    def interval(self, confidence: float) -> list[float]:
+        low = self.lower_bound((1 + confidence) / 2)
+        return [low, 2 * self.mean - low]
+
+
 def mean_score(episodes: Sequence[Episode]) -> float | None:
     return fmean(episode.score for episode in episodes) if episodes else None
 
@@ -73,8 +97,4 @@ def of_known(statistic: Statistic, values: Iterable[float | None]) -> float | No
 
 def lower_bound(episodes: Sequence[Episode], confidence: float) -> float:
     """Return the score that the true mean exceeds with this confidence, by Student's t."""
-    from scipy.special import stdtrit  # it is slow to import, and few runs come here
-
-    scores = [episode.score for episode in episodes]
-    t = float(stdtrit(len(scores) - 1, confidence))
-    return fmean(scores) - t * stdev(scores) / len(scores) ** 0.5
+    return Gain.of([x.score for x in episodes], [0] * len(episodes)).lower_bound(confidence)

@@ -10,6 +10,7 @@ from gymnasium import Space
 
 from rlcli import rl
 from rlcli.games.game import Game
+from rlcli.rollout.episodes import Episode
 from rlcli.rollout.host import Collected, HostLoop
 from rlcli.spaces.masks import without_mask
 from rlcli.spaces.observations import ObservationPart, observed_spaces
@@ -53,8 +54,8 @@ def random_steps(game: Game, seed: int, steps: int) -> Collected:
         return play.begin(seed).collect(steps)
 
 
-def first_ending(game: Game, *, steps: int, most_steps: int, seconds: float) -> int | None:
-    """Return the length of a random episode, if it ends, and play a step past that.
+def first_ending(game: Game, *, steps: int, most_steps: int, seconds: float) -> Episode | None:
+    """Return a random episode, if it ends, and play a step past that.
 
     It has `steps` however long they take, and more, up to `most_steps`, within the `seconds`.
     """
@@ -66,7 +67,7 @@ def first_ending(game: Game, *, steps: int, most_steps: int, seconds: float) -> 
                 break
             if episodes := play.collect(CHUNK).episodes:
                 play.collect(1)
-                return episodes[0][1].length
+                return episodes[0][1]
     return None
 
 

@@ -102,6 +102,8 @@ def load(folder: Path) -> Checkpoint:
         raise damaged(folder, "its weights are not the ones that were saved.")
     if record["format"] == 1:
         weights = migrations.policy_arrays(weights, step, envs)
+    if record["format"] <= 2:
+        weights = migrations.reward_scale(weights, values.get("reward"))
     return Checkpoint(values, step, weights, record.get("spaces"))
 
 

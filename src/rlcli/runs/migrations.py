@@ -68,8 +68,16 @@ def steps_agree(metadata: Mapping[str, Any]) -> bool:
 
 
 def lacked_by_format_2(name: str) -> bool:
-    """Return whether an array of a state starts afresh: hindsight kept no infos and no endings."""
-    return name == "infos" or bool(re.search(rf"\.goals\.({_GOAL_RECORD})(\.|$)", name))
+    """Return whether an array of a state starts afresh.
+
+    Hindsight kept no infos and no endings, and the best weights were only in their checkpoint.
+    """
+    return bool(re.search(rf"^infos$|^best\.|\.goals\.({_GOAL_RECORD})(\.|$)", name))
+
+
+def noise_in_format_2(stored: Collection[str]) -> dict[str, str]:
+    """Return the stored name of sac's and td3's correlated noise, which was their whole carry."""
+    return {"games.carry.0": "games.carry"} if "games.carry" in stored else {}
 
 
 def policy_arrays(stored: Mapping[str, np.ndarray], step: int, envs: int) -> dict[str, np.ndarray]:
@@ -87,6 +95,16 @@ def policy_arrays(stored: Mapping[str, np.ndarray], step: int, envs: int) -> dic
         "normaliser.returns.mean": np.zeros((), np.float32),
         "normaliser.returns.variance": np.array(scale**2, np.float32),
     }
+
+
+def reward_scale(stored: Mapping[str, np.ndarray], mode: Any) -> dict[str, np.ndarray]:
+    """Return a checkpoint's arrays with the unit of its values as it was.
+
+    Up to format 2, normalised rewards were divided by 0.1 or more, and the largest was not kept.
+    """
+    name = "normaliser.reward_scale"
+    is_floored = mode == "normalise" and np.isclose(stored.get(name, 0), 0.1)
+    return dict(stored) | ({name: np.ones((), np.float32)} if is_floored else {})
 
 
 def state_names(names: Collection[str]) -> dict[str, str | None]:

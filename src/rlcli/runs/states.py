@@ -103,6 +103,8 @@ class SavedState(NamedTuple):
             checks -= migrations.DROPPED_FROM_STATE
         if self.format <= 2:
             stored_as |= dict.fromkeys(filter(migrations.lacked_by_format_2, leaves))
+            noise = migrations.noise_in_format_2(checks)
+            stored_as |= {name: noise[name] for name in noise.keys() & leaves.keys()}
         for name in [name for name, leaf in leaves.items() if isinstance(leaf, bytes)]:
             if stored_as.pop(name):
                 keys = [key for key in self.checks if key.partition("@")[0] == name]

@@ -39,9 +39,10 @@ class Settings(NetworkSettings):
 
     without_flag: ClassVar = (
         *("agent", "game", "preset", "game_args", "wrappers", "torso"),
-        *("validation_game_args", "game_as_is"),
+        *("validation_game_args", "game_as_is", "fit_seconds"),
     )
     rarely_used: ClassVar = [
+        *("steps_limit", "decay_start"),
         *("save_seconds", "checkpoint_epochs", "compiled", "action_masks", "test_epsilon"),
         *("validation_max_steps", "best_by", "stop_episodes", "early_checks"),
         *("optimiser", "optimiser_epsilon", "weight_decay", "max_gradient_norm"),
@@ -58,9 +59,16 @@ class Settings(NetworkSettings):
     game_as_is: bool = False  # runs of format 1 and 2 learned behind a game's normalisers
 
     steps: Positive = setting(100_000, RUN, "STEPS", "Length of the run, over all environments.")
-    max_seconds: Real | None = setting(
-        None, RUN, "SECONDS", "End training after this long, whatever steps are left.", gt=0
+    steps_limit: Count = setting(
+        0,
+        RUN,
+        "STEPS",
+        "While it improves, a run goes on to this many. --steps alone turns it off.",
     )
+    max_seconds: Real | None = setting(
+        None, RUN, "SECONDS", "End training after this long. Without --steps, use all of it.", gt=0
+    )
+    fit_seconds: bool = False  # whether the run's length, and so its schedules, follow the clock
     seed: Count = setting(0, RUN, "SEED", "Fixes every random choice of the run.")
     envs: Positive = setting(1, RUN, "COUNT", "Environments played side by side.", le=1024)
     workers: Count = setting(
@@ -136,6 +144,9 @@ class Settings(NetworkSettings):
     learning_rate_decay: Fraction = setting(
         0.0, OPTIMISER, "0..1", "Share of the rate that is lost, linearly, by the end of the run."
     )
+    decay_start: Real = setting(
+        0.0, OPTIMISER, "0..1", "Share of the run that passes before that begins.", ge=0, lt=1
+    )
     optimiser_epsilon: Real = setting(
         1e-8, OPTIMISER, "NUMBER", "Added to the optimiser's denominator.", gt=0
     )
@@ -206,5 +217,8 @@ class Settings(NetworkSettings):
 
     @property
     def total_steps(self) -> int:
-        """The run's length, rounded up to a whole rollout."""
+        """The run's length, rounded up to a whole rollout.
+
+        To an agent with `steps` among its `hyperparameters`, it is the length as now planned.
+        """
         return -(-self.steps // self.rollout_size) * self.rollout_size

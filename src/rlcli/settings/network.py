@@ -115,5 +115,9 @@ class NetworkSettings(Model):
         False, NETWORK, "", "Standardise vectors by their running mean and variance."
     )
     input_floor: Real = setting(
-        0.1, NETWORK, "NUMBER", "The smallest deviation that it divides by.", gt=0
+        0.1,
+        NETWORK,
+        "NUMBER",
+        "The smallest deviation that it divides by, in the game's units.",
+        ge=0,
     )

@@ -14,6 +14,8 @@ REPLAY, EXPLORATION = "Replay", "Exploration"
 class ReplaySettings(Settings):
     """The settings of an off-policy agent."""
 
+    rarely_used: ClassVar = ["random_repeat"]
+
     n_step: Positive = setting(1, LEARNING, "STEPS", "Rewards summed before bootstrapping.", le=100)
     batch_size: Positive = setting(
         32, LEARNING, "TRANSITIONS", "Drawn from the replay for one update.", le=65_536
@@ -22,6 +24,9 @@ class ReplaySettings(Settings):
 
     replay_size: Positive = setting(100_000, REPLAY, "FRAMES", "Capacity, over all environments.")
     warmup_steps: Count = setting(1_000, REPLAY, "STEPS", "Random play before learning starts.")
+    random_repeat: Positive = setting(
+        1, EXPLORATION, "STEPS", "The longest that a random action is held (ez-greedy).", le=10_000
+    )
     hindsight: bool = setting(
         False, REPLAY, "", "In a goal game, replay most steps with a goal that was reached later."
     )

@@ -39,7 +39,7 @@ class EnvSpec:
         masked: bool = False,
     ) -> None:
         self.observation_space, self.action_space = observation_space, action_space
-        self.frames, self.stack, self.masked = frames, frames or 1, masked
+        self.frames, self.stack, self.images, self.masked = frames, frames or 1, images, masked
         describe = partial(ObservationPart.of, stacked=frames > 0, images=images)
         self.parts = map_parts(describe, observation_space)
         self.actions = action_spec(action_space)

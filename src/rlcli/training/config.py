@@ -1,5 +1,6 @@
 """From what the user asked for to a run's frozen configuration. Nothing here changes a file."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -38,6 +39,8 @@ from rlcli.training.callbacks import load_callbacks, reaches_envs
 from rlcli.training.start import Start
 
 UNENDING_STEPS = 2_000  # of a validation, in a game that was not seen to end
+SHORT_EPISODE, LONG_EPISODE, FEW_INPUTS = 60, 500, 6
+MOST_STEPS = 1_900_000_000  # that the counters hold
 SMALLEST_DEVIATION = 1e-4  # by which Gymnasium's NormalizeObservation divides
 
 
@@ -172,8 +175,19 @@ def _whole_episode(game: Game, settings: Settings) -> int:
     """Return a length that cuts no episode of a game that ends by itself, as random play shows."""
     if game.max_steps:
         return game.max_steps
-    length = first_ending(game, steps=20_000, most_steps=max(settings.steps, 20_000), seconds=5)
-    return max(ENDLESS_STEPS, 4 * length) if length else UNENDING_STEPS
+    episode = first_ending(game, steps=20_000, most_steps=max(settings.steps, 20_000), seconds=5)
+    return max(ENDLESS_STEPS, 4 * episode.length) if episode else UNENDING_STEPS
+
+
+def _episode_steps(game: Game) -> int | None:
+    """Return the game's time limit, or what random play shows of one that it does not declare.
+
+    A game that random play loses early says nothing of how long a good episode lasts.
+    """
+    if game.max_steps:
+        return game.max_steps
+    episode = first_ending(game, steps=LONG_EPISODE, most_steps=LONG_EPISODE, seconds=0)
+    return (episode.length if episode.truncated else None) if episode else LONG_EPISODE
 
 
 def _parts(agent: Any, values: layers.Values) -> Parts:
@@ -203,9 +217,17 @@ def _over_preset(
     preset = layers.merge(
         layers.preset(kind.presets, name, scopes), game.cls.preset(kind.name, name)
     )
-    if "steps" in chosen:  # a length that the user chose is not cut short by the preset
-        preset.pop("max_seconds", None)
+    if "steps" in chosen:  # a length that the user chose is neither cut short nor drawn out
+        preset |= {"max_seconds": None, "steps_limit": 0}
+    elif name == "default" and _is_budget(chosen, kind):
+        preset |= {"steps": MOST_STEPS, "steps_limit": 0, "fit_seconds": True}
     return layers.merge(preset, chosen)
+
+
+def _is_budget(chosen: layers.Values, kind: AgentKind) -> bool:
+    """Return whether seconds alone give the length, to an agent whose schedules can follow."""
+    is_alone = chosen.get("max_seconds") and "steps_limit" not in chosen
+    return bool(is_alone) and "steps" in getattr(kind.load(), "hyperparameters", ())
 
 
 def _metrics(settings: Settings, game: FoundGame) -> tuple[str, ...]:
@@ -222,10 +244,15 @@ def _check_best_by(settings: Settings, game: Game) -> None:
 
 
 def _traits(game: Game, settings: Settings) -> list[str]:
-    """Return the words for a game's spaces, its simulator and the network that presets know."""
+    """Return the words that presets know for a game's episodes, spaces and simulator."""
+    length, parts = _episode_steps(game), jax.tree.leaves(game.spec.parts)
     traits = {
-        "mujoco": game.simulator == "mujoco",  # first, so that images keep their smaller replay
-        "images": any(part.kind == "image" for part in jax.tree.leaves(game.spec.parts)),
+        "short": length and length <= SHORT_EPISODE,
+        "long": length and length >= LONG_EPISODE,
+        "small": sum(math.prod(x.shape) * sum(x.choices or [1]) for x in parts) <= FEW_INPUTS,
+        "mujoco": game.simulator
+        == "mujoco",  # before images, so that they keep their smaller replay
+        "images": any(part.kind == "image" for part in parts),
         "continuous": game.spec.actions.continuous,
         "goals": has_goals(game.observation_space),
         "lstm": settings.is_recurrent,

@@ -16,9 +16,15 @@ from rlcli.rollout.episodes import Episode, mean_metrics, mean_score
 from rlcli.runs.checkpoints import named
 from rlcli.settings.columns import PROGRESS_COLUMNS, USUAL_FIGURES, figure_column, validation_column
 from rlcli.settings.common import Settings
+from rlcli.training.best import Best
 from rlcli.training.events import Epoch, Progress, Ready
 from rlcli.training.metrics import Metrics
+from rlcli.training.trend import Scores, has_risen, has_settled, still_rises
 from rlcli.training.validation import Validation
+
+LOW_ENTROPY = 0.05
+POINTS = 4  # of the training curve, for each epoch
+PATIENCE = 3  # times its steps, for a run that has found nothing
 
 
 @dataclass
@@ -67,6 +73,11 @@ class EpochStats:
     best_metric: float | None = None  # that of --best-by, in the same validation
     reached: bool = False
     ended_by_callback: bool = False
+    training_curve: list[Scores] = field(default_factory=list)
+    validation_curve: list[Scores] = field(default_factory=list)
+    best: Best = field(default_factory=Best)
+    entropy_gone_at: int | None = None  # the step since which a discrete policy has had almost none
+    explained: float | None = None  # of the returns' variance, by the critic
     # Since then:
     seconds: float = 0
     value: float = 0
@@ -82,11 +93,15 @@ class EpochStats:
         episodes = [Episode(*each) for each in fields["episodes"]]
         forecast = Forecast(**fields.get("forecast", {"since_step": fields["step"]}))
         values = {**fields, "episodes": episodes, "forecast": forecast}
+        values["best"] = Best(**fields.get("best", {}))
+        for name in fields.keys() & {"training_curve", "validation_curve"}:
+            values[name] = [Scores(*each) for each in fields[name]]
         return cls(metrics=Metrics.from_json(values.pop("figures", {})), **values)
 
     def as_json(self) -> dict[str, Any]:
         values = {name: value for name, value in vars(self).items() if name != "metrics"}
-        return values | {"forecast": vars(self.forecast), "figures": self.metrics.as_json()}
+        parts = {"forecast": vars(self.forecast), "best": vars(self.best)}
+        return values | parts | {"figures": self.metrics.as_json()}
 
     def ready(self, run_seconds: float, exact: bool) -> Ready:
         return Ready(
@@ -121,9 +136,13 @@ class EpochStats:
         game: Game,
         weights: rl.Weights,
         validation: Validation | None,
+        wins: bool | None,
         run_seconds: float,
     ) -> Epoch:
-        """Return the epoch that ends with these weights, and begin the next."""
+        """Return the epoch that ends with these weights, and begin the next.
+
+        `wins` is whether they beat the best so far on the same episodes, if both played those.
+        """
         arrays = named(jax.device_get(weights))
         for name, array in arrays.items():
             if not np.isfinite(array).all():
@@ -133,11 +152,19 @@ class EpochStats:
         if validation:
             self.forecast.correct(validation.score)
         best = self.best_score is None  # until a policy has a score, the newest is the best known
-        if validation and self._is_best(validation, agent.settings.best_by):
+        if (
+            validation
+            and wins is None
+            and (wins := self._is_best(validation, agent.settings.best_by))
+        ):
+            self.best.scores = [x.score for x in validation.episodes[: validation.usual]]
+        if validation and wins:
             best, self.best_score = True, validation.score
             self.best_metric = validation.metric(agent.settings.best_by)
         self.epochs, self.episode_count = self.epochs + 1, self.episode_count + len(self.episodes)
         steps = max(self.step - self.first_step, 1)
+        self._extend_curves(validation)
+        self._note_figures(is_discrete=not game.spec.actions.continuous)
         shares = zip(game.action_names, np.divide(self.actions, steps), strict=True)
         epoch = Epoch(
             number=self.epochs,
@@ -154,6 +181,31 @@ class EpochStats:
         self.first_step, self.seconds, self.value = self.step, 0, 0
         self.actions, self.episodes, self.metrics = [], [], Metrics()
         return epoch
+
+    def is_worth_going_on(self, settings: Settings) -> bool:
+        """Return whether a score still rises, or none has yet and there is patience left."""
+        curves = self.training_curve, self.validation_curve
+        is_searching = self.step < PATIENCE * settings.steps and not any(map(has_risen, curves))
+        # Training's scores also rise as exploration fades, which validation's do not.
+        return is_searching or (any(map(still_rises, curves)) and not has_settled(curves[1]))
+
+    def _extend_curves(self, validation: Validation | None) -> None:
+        scores = [episode.score for episode in self.episodes]
+        if parts := min(len(scores) // 2, POINTS):
+            ends = np.linspace(self.first_step, self.step, parts + 1)[1:].tolist()
+            self.training_curve += map(Scores.of, np.array_split(scores, parts), ends)
+        if validation:
+            self.validation_curve.append(
+                Scores.of([x.score for x in validation.episodes], self.step)
+            )
+
+    def _note_figures(self, *, is_discrete: bool) -> None:
+        means = self.metrics.means()
+        self.explained = means.get("explained_variance")
+        if is_discrete and (entropy := means.get("entropy")) is not None:
+            self.entropy_gone_at = (
+                (self.entropy_gone_at or self.step) if entropy < LOW_ENTROPY else None
+            )
 
     def _row(
         self,

@@ -3,7 +3,7 @@
 import signal
 from collections.abc import Generator, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from jaxtyping import Int
@@ -56,6 +56,12 @@ class Progress(NamedTuple):
     actions: Int[np.ndarray, "actions"]  # how often each discrete one was taken
 
 
+class Planned(NamedTuple):
+    """The run is now to last so many steps."""
+
+    steps: int
+
+
 class Validating(NamedTuple):
     step: int
 
@@ -79,6 +85,13 @@ class EndedByCallback(NamedTuple):
     """A callback has returned True."""
 
 
+class Verdict(NamedTuple):
+    """How a run ended up."""
+
+    kind: Literal["improving", "levelled_off", "fell_back", "no_better_than_random"]
+    sentence: str
+
+
 class Finishing(NamedTuple):
     """All is saved, and the callbacks do their last work."""
 
@@ -98,9 +111,11 @@ Event = (
     | Ready
     | Saving
     | Progress
+    | Planned
     | Validating
     | Epoch
     | EndedByCallback
+    | Verdict
     | Finishing
     | Finished
 )

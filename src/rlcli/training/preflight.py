@@ -1,20 +1,27 @@
 """Faults of a game that would waste a run, looked for before it has a folder."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing
+from typing import Any
 
 import jax
 import numpy as np
 
 from rlcli import plugins
 from rlcli.errors import UserError
+from rlcli.evaluation.evaluation import Evaluation
+from rlcli.evaluation.evaluator import ENDLESS_STEPS
 from rlcli.games.adapters.gym import GymGame
 from rlcli.games.game import Game
+from rlcli.rollout.episodes import mean_score
 from rlcli.rollout.random_play import RandomPlay, SeenPart, Survey, first_ending
+from rlcli.rollout.seeds import Stream
 from rlcli.settings.common import Settings
+from rlcli.system.paths import shown
 from rlcli.training.config import RunConfig
 
 STEPS, SECONDS = 100, 1
+BASELINE_EPISODES = 10  # in a run without validation
 TOO_LARGE = 1e17  # a batch of its squares overflows 32 bits
 PRECISION = 1e-6  # about that of 32 bits
 LARGE, SMALL = 1e3, 1e-3  # for a network's input, and for that input's deviation
@@ -47,6 +54,23 @@ def preflight(config: RunConfig) -> list[str]:
             _check_copies(settings, game)
             notices += (notice for seen in survey.parts for notice in scale_notices(seen, settings))
     return notices
+
+
+def score_baseline(
+    config: RunConfig, baseline: Any, seeds: Iterable[int], *, trust: bool
+) -> dict[int, dict[str, Any]]:
+    """Return for each seed what a baseline scores on the episodes of its validation."""
+    settings, scores = config.settings, {}
+    cap = settings.validation_max_steps or config.validation_game.max_steps or ENDLESS_STEPS
+    evaluation = Evaluation.on(
+        baseline, config.validation_game, [], cap, settings.envs, trust=trust
+    )
+    name = shown(evaluation.saved.folder) if evaluation.saved else evaluation.name
+    for seed in seeds:
+        episodes = Stream.VALIDATION.seeds(seed, settings.validation_episodes or BASELINE_EPISODES)
+        mean = mean_score(evaluation._replace(seeds=episodes).episodes())
+        scores[seed] = {"policy": str(name), "mean": mean, "episodes": len(episodes)}
+    return scores
 
 
 def second_copy_error(game: Game) -> UserError | None:

@@ -18,13 +18,13 @@ from rlcli.settings.fields import as_flag_value
 from rlcli.settings.layers import as_list
 from rlcli.spaces.stored import spec_to_json
 from rlcli.training.epochs import progress_columns
-from rlcli.training.events import EndedByCallback, Epoch, Event, Progress, Ready, Saving
+from rlcli.training.events import EndedByCallback, Epoch, Event, Progress, Ready, Saving, Verdict
 from rlcli.training.metrics import Metrics
 
 # `resume` may change the first of these, and the others do not reach a run's numbers.
 FREE_SETTINGS = (
     *("steps", "max_seconds", "stop_at", "device", "agent", "game", "wrappers", "torso"),
-    *("save_seconds", "checkpoint_epochs", "track"),
+    *("steps_limit", "fit_seconds", "save_seconds", "checkpoint_epochs", "track"),
 )
 
 
@@ -61,6 +61,8 @@ class Recorder:
             "exact": record["exact"] and not changed,
             "changed": list(dict.fromkeys([*record.get("changed", ()), *changed])),
             "ended_by_callback": ready.ended_by_callback,
+            "verdict": None,
+            "verdict_sentence": None,
         }
         folder.update(run, **record | metadata)
 
@@ -77,6 +79,8 @@ class Recorder:
                 self._log_epoch(event)
             case EndedByCallback():
                 folder.update(self.run, ended_by_callback=True)
+            case Verdict():
+                folder.update(self.run, verdict=event.kind, verdict_sentence=event.sentence)
 
     def close(self) -> None:
         self.tensorboard.close()

@@ -131,11 +131,14 @@ def _lengthened(
     if not length:
         return settings
     records = [folder.record(run) for run in runs]
-    lifted = {"max_seconds": None}
+    lifted: dict[str, Any] = {"max_seconds": None}
+    if "steps" in length:
+        lifted |= {"steps_limit": 0, "fit_seconds": False}
     if sum(bool(record.get("reached")) for record in records) == seeds:
         lifted["stop_at"] = None
     settings = settings.changed(**lifted | length)
-    if (played := max((record["step"] for record in records), default=0)) > settings.total_steps:
+    played = max((record["step"] for record in records), default=0)
+    if "steps" in length and played > settings.total_steps:
         raise UserError(
             f"The run has played {played:,} steps, and --steps is its total.\nGive more than that."
         )

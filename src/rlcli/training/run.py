@@ -36,7 +36,7 @@ from rlcli.training.events import (
 )
 from rlcli.training.loop import Loop
 from rlcli.training.memory import check_memory
-from rlcli.training.preflight import preflight
+from rlcli.training.preflight import preflight, score_baseline
 from rlcli.training.recorder import Recorder
 from rlcli.training.trackers import trackers_of
 from rlcli.training.validation import Validator
@@ -56,6 +56,7 @@ class NewRun(NamedTuple):
     out: Path | None
     seed_count: int | None = None  # as --seeds gave it
     notices: Sequence[str] = ()
+    baselines: Mapping[int, Any] = {}  # for each seed's record
 
     @classmethod
     def of(
@@ -66,6 +67,7 @@ class NewRun(NamedTuple):
         out: Path | None = None,
         config: Path | None = None,
         seeds: int | str | None = None,
+        baseline: Any = None,
     ) -> Self:
         """Check all that the user asked for. No file is changed."""
         resolved, count = (
@@ -78,7 +80,10 @@ class NewRun(NamedTuple):
             folder.check_free(out, settings.seed, count)
         built = resolved.agent()
         check_memory(resolved, built, count or 1)
-        return cls(resolved, built, out, count, preflight(resolved))
+        notices, every = preflight(resolved), range(settings.seed, settings.seed + (count or 1))
+        trust = bool(flags.get("trust"))
+        scores = {} if baseline is None else score_baseline(resolved, baseline, every, trust=trust)
+        return cls(resolved, built, out, count, notices, scores)
 
     def events(self) -> Events:
         """Train, and yield each seed's events once they are on disk."""
@@ -88,7 +93,9 @@ class NewRun(NamedTuple):
             folder.claim(root, settings, self.seed_count)
             parts.remember(root, settings, self.config.parts)
             groups = groups_of(self.config, self.agent, root, self.seed_count)
-            yield from in_turn(groups, stop, protocol=protocol, notices=self.notices)
+            yield from in_turn(
+                groups, stop, self.baselines, protocol=protocol, notices=self.notices
+            )
 
 
 class Group(NamedTuple):
@@ -140,7 +147,9 @@ def groups_of(config: RunConfig, agent: AgentAdapter, root: Path, count: int | N
     return [Group(config, agent, x, {seed: x}, process.cores()) for seed, x in folders.items()]
 
 
-def in_turn(groups: Iterable[Group], stop: StopRequest, **metadata: Any) -> Events:
+def in_turn(
+    groups: Iterable[Group], stop: StopRequest, baselines: Mapping[int, Any] = {}, **metadata: Any
+) -> Events:
     """Train one group after another, until a stop is asked for. New folders get `metadata`."""
     for group in groups:
         config = group.config
@@ -148,7 +157,9 @@ def in_turn(groups: Iterable[Group], stop: StopRequest, **metadata: Any) -> Even
         metadata["device"] = pick_device(config.settings.device).device_kind
         for seed, path in group.folders.items():
             if not (path / folder.RECORD).exists():
-                folder.create(path, group.settings_of(seed), **metadata)
+                folder.create(
+                    path, group.settings_of(seed), baseline=baselines.get(seed), **metadata
+                )
         yield from _with_final_state(group, stop)
         yield {seed: Finished(path, stop.cause) for seed, path in group.folders.items()}
         if stop.cause:

@@ -20,10 +20,10 @@ from rlcli.spaces.observations import ObservationPart
 # They change what the weights compute, and no shape would show it.
 INHERITED = (
     *("activation", "input_gain", "frame_differences", "centre_steps", "normalise_input"),
-    *("value_limit", "input_floor"),
+    "value_limit",
 )
 # A checkpoint that does not name these has a network without them, which a preset must not change.
-OPTIONAL_LAYERS = ("layer_norm", "shared_streams", "value_bins", "images")
+OPTIONAL_LAYERS = ("layer_norm", "shared_streams", "value_bins", "images", "input_floor")
 
 
 class Start(NamedTuple):

@@ -30,6 +30,7 @@ class Validation(NamedTuple):
     value: float
     reached: bool
     seconds: float
+    usual: int  # how many of the episodes are those that every epoch plays
 
     @property
     def score(self) -> float:
@@ -62,6 +63,7 @@ class Validator:
             platform=device.platform,
         )
         self.evaluator.player = programs.setdefault("player", self.evaluator.player)
+        self.cap = self.settings.validation_max_steps or ENDLESS_STEPS
         self.states: dict[int, rl.Observation] = {}
 
     def fixed_states(self, seed: int) -> rl.Observation:
@@ -75,6 +77,21 @@ class Validator:
             )
         return self.states[seed]
 
+    def play(self, weights: rl.Weights, seed: int, count: int, known: int = 0) -> list[Episode]:
+        """Play validation's first episodes, which are the same all through a run.
+
+        So many are `known`, and are left out of the result.
+        """
+        first = known if self.game.follows_seed else 0
+        seeds = Stream.VALIDATION.seeds(seed, count)[first:]
+        episodes = self.evaluator.evaluate(jax.device_put(weights, self.device), seeds, self.cap)
+        return episodes[known - first :]
+
+    def start_over(self) -> None:
+        """Have a game that may keep something between episodes start where a new copy does."""
+        if not self.game.follows_seed:
+            self.evaluator.close()
+
     def validate(
         self, weights: rl.Weights, seed: int, epoch: int, *, promising: bool = False
     ) -> Validation:
@@ -84,16 +101,13 @@ class Validator:
         value = self._mean_value(weights, seed)
         target, episodes, reached = settings.stop_at, list[Episode](), False
         if target is None or not promising:
-            seeds = Stream.VALIDATION.seeds(seed, settings.validation_episodes, part=epoch)
-            episodes = self.evaluator.evaluate(
-                weights, seeds, settings.validation_max_steps or ENDLESS_STEPS
-            )
+            episodes = self.play(weights, seed, settings.validation_episodes)
+        usual = len(episodes)
         if target is not None and (promising or fmean(each.score for each in episodes) >= target):
             fresh, reached = self._confirm(weights, target, seed, epoch, seen=len(episodes))
             episodes += fresh
-        if not self.game.follows_seed:  # the next one starts where a new copy does
-            self.evaluator.close()
-        return Validation(episodes, value, reached, perf_counter() - start)
+        self.start_over()
+        return Validation(episodes, value, reached, perf_counter() - start, usual)
 
     def close(self) -> None:
         self.evaluator.close()
@@ -120,7 +134,7 @@ class Validator:
         states, rows = self.fixed_states(seed), self.evaluator.rows
         decide = self.actor.on_host(weights, self.mode)
         carry, zeros = (
-            jax.device_get(self.actor.agent.initial_carry(rows)),
+            jax.device_get(self.actor.initial_carry(rows)),
             np.zeros(rows, np.int32),
         )
         (count,), values = self.game.spec.batch_shape(states), list[float]()

@@ -49,6 +49,7 @@ class DQN:
             torso, settings.hidden, self.actions.combinations, settings.dueling, bins, shared
         )
         self.histogram = rl.Histogram(bins, settings.value_limit) if bins else None
+        self.repeats = rl.RepeatedActions(self.actions, settings.random_repeat)
         self.optimiser = rl.make_optimiser(settings)
 
     def init(self, key: PRNGKeyArray, weights: rl.Weights | None = None) -> DQNState:
@@ -64,11 +65,17 @@ class DQN:
             key=key,
         )
 
+    def training_carry(self, envs: int) -> rl.Carry:
+        return self.repeats.initial_carry(envs)
+
     def epsilon(self, step: ScalarLike) -> Array:
         """Return the share of random actions in training: all in the warm-up, then ever fewer."""
         settings, since = self.settings, step - self.settings.warmup_steps
+        steps: ScalarLike = settings.epsilon_steps
+        if settings.fit_seconds:
+            steps = jnp.minimum(steps, settings.total_steps // 3)
         falling = rl.linear_schedule(
-            settings.epsilon_start, settings.epsilon_end, step=since, steps=settings.epsilon_steps
+            settings.epsilon_start, settings.epsilon_end, step=since, steps=steps
         )
         return jnp.where(jnp.less(since, 0), 1, falling)
 
@@ -104,8 +111,12 @@ class DQN:
         sample: bool,
     ) -> rl.Decision:
         q = self.q(weights, observation) * weights.normaliser.reward_unit
-        action = self.actions.action_of(rl.epsilon_greedy(q, keys, epsilon))
-        return rl.Decision(action, scores=self.actions.best_by_choice(q), value=q.max(axis=-1))
+        if carry:
+            best, mask = self.actions.action_of(q.argmax(axis=-1)), rl.mask_of(observation)
+            action, carry = self.repeats.choose(best, carry, keys, epsilon, mask)
+        else:
+            action = self.actions.action_of(rl.epsilon_greedy(q, keys, epsilon))
+        return rl.Decision(action, self.actions.best_by_choice(q), q.max(axis=-1), carry)
 
     def td_target(self, state: DQNState, minibatch: rl.Transitions) -> Float[Array, "batch"]:
         """Return the n-step reward plus the discounted value of the state after it."""

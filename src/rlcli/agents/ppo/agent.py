@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import optax
 from jaxtyping import Array, Float, Int, PRNGKeyArray, ScalarLike
 
 from rlcli import rl
@@ -20,6 +21,13 @@ class Extras(NamedTuple):
     next_carry: rl.Carry
 
 
+class PPOState(NamedTuple):
+    weights: rl.Weights
+    optimiser_state: optax.OptState
+    key: PRNGKeyArray
+    visits: rl.Visits | None
+
+
 class PPO:
     Settings = PPOSettings
     action_spaces = (rl.DiscreteActions, rl.MultiDiscreteActions, rl.BoxActions)
@@ -28,6 +36,7 @@ class PPO:
     hyperparameters = (
         *rl.COMMON_HYPERPARAMETERS,
         *("gae_lambda", "clip_range", "clip_decay", "value_weight", "entropy_weight"),
+        "entropy_decay",
     )
 
     def __init__(self, settings: PPOSettings, spec: rl.EnvSpec, torso: Torso) -> None:
@@ -37,11 +46,12 @@ class PPO:
         )
         self.optimiser = rl.make_optimiser(settings)
 
-    def init(self, key: PRNGKeyArray, weights: rl.Weights | None = None) -> rl.TrainState:
+    def init(self, key: PRNGKeyArray, weights: rl.Weights | None = None) -> PPOState:
         key, network_key = jax.random.split(key)
         normaliser = rl.Normaliser.from_settings(self.settings, self.spec)
         weights = weights or rl.init_weights(self.network, network_key, normaliser)
-        return rl.TrainState(weights, self.optimiser.init(weights.params), key)
+        visits = rl.Visits.none() if self.settings.novelty else None
+        return PPOState(weights, self.optimiser.init(weights.params), key, visits)
 
     def initial_carry(self, envs: int) -> rl.Carry:
         """Return the LSTM's state at the start of an episode."""
@@ -63,7 +73,13 @@ class PPO:
         value *= weights.normaliser.reward_unit
         return rl.Decision(action, policy.scores(), value, carry, extras)
 
-    def loss(self, weights: rl.Weights, batch: rl.PolicyBatch, clip_range: ScalarLike) -> rl.Loss:
+    def loss(
+        self,
+        weights: rl.Weights,
+        batch: rl.PolicyBatch,
+        clip_range: ScalarLike,
+        entropy_weight: ScalarLike | None = None,
+    ) -> rl.Loss:
         """Return the clipped surrogate loss, plus the critic's, less an entropy bonus (eq. 9)."""
         settings, advantage = self.settings, batch.advantage
         if settings.standardise:
@@ -77,18 +93,28 @@ class PPO:
             ratio=ratio, advantage=advantage, clip_range=clip_range
         )
         loss, figures = rl.actor_critic_loss(
-            settings, batch, policy, value=value, policy_loss=policy_loss
+            settings,
+            batch,
+            policy,
+            value=value,
+            policy_loss=policy_loss,
+            entropy_weight=entropy_weight,
         )
         figures["approx_kl"] = rl.approx_kl(log_ratio).mean(where=batch.valid)
         figures["clip_fraction"] = (abs(ratio - 1) > clip_range).mean(where=batch.valid)
         return loss, weights, figures
 
     def update(
-        self, state: rl.TrainState, rollout: rl.Rollout, step: Int[Array, ""]
-    ) -> tuple[rl.TrainState, rl.Figures]:
+        self, state: PPOState, rollout: rl.Rollout, step: Int[Array, ""]
+    ) -> tuple[PPOState, rl.Figures]:
         """Estimate the rollout's advantages, then learn from it for some epochs of minibatches."""
         settings, (log_prob, value, next_carry) = self.settings, rollout.extras
         state = rl.track_rewards(state, rollout, settings.gamma)
+        if state.visits:
+            visits, bonus = state.visits.add(rollout, normaliser := state.weights.normaliser)
+            weight = rl.final_decay(settings, settings.novelty, 1, step) * normaliser.reward_unit
+            state = state._replace(visits=visits)
+            rollout = rollout._replace(reward=rollout.reward + weight * bonus)
         next_value = self.network.next_values(state.weights, rollout, value, next_carry)
         batch = rl.gae_batch(
             settings, state.weights, rollout, value=value, next_value=next_value, log_prob=log_prob
@@ -97,15 +123,20 @@ class PPO:
         clip_range = rl.linear_decay(
             settings.clip_range, settings.clip_decay, step=step, steps=settings.total_steps
         )
+        entropy_weight = rl.final_decay(
+            settings, settings.entropy_weight, settings.entropy_decay, step
+        )
         time, envs = value.shape
         if settings.is_recurrent:
             take, count, size = take_sequences, envs, max(settings.batch_size // time, 1)
         else:
             take, count, size = take_steps, envs * time, settings.batch_size
 
-        def learn(state: rl.TrainState, index: Array) -> tuple[rl.TrainState, rl.Figures]:
+        def learn(state: PPOState, index: Array) -> tuple[PPOState, rl.Figures]:
             minibatch = take(batch, index)
-            loss = partial(self.loss, batch=minibatch, clip_range=clip_range)
+            loss = partial(
+                self.loss, batch=minibatch, clip_range=clip_range, entropy_weight=entropy_weight
+            )
             return rl.gradient_step(
                 state, loss, self.optimiser, learning_rate, valid=minibatch.valid
             )

@@ -8,7 +8,7 @@ from rlcli.settings.policy import Continuous, RolloutSettings
 
 
 class PPOSettings(Continuous, RolloutSettings):
-    rarely_used: ClassVar = ["clip_decay", "target_kl"]
+    rarely_used: ClassVar = ["clip_decay", "target_kl", "novelty", "entropy_decay"]
 
     batch_size: Positive = setting(64, LEARNING, "TRANSITIONS", "Of one minibatch.", le=65_536)
     update_epochs: Positive = setting(
@@ -19,6 +19,16 @@ class PPOSettings(Continuous, RolloutSettings):
     )
     clip_decay: Fraction = setting(
         0.0, LEARNING, "0..1", "Share of that range that is lost, linearly, by the end of the run."
+    )
+    entropy_decay: Fraction = setting(
+        0.0, LEARNING, "0..1", "Share of the entropy's weight that is lost as the rate decays."
+    )
+    novelty: Real = setting(
+        0.0,
+        LEARNING,
+        "FACTOR",
+        "Bonus for a new state. It fades with visits and with the rate.",
+        ge=0,
     )
     target_kl: Real | None = setting(
         None,

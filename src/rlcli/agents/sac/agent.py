@@ -27,6 +27,7 @@ class SAC:
             torso, *widths, actor_outputs=2, critic_outputs=settings.quantiles or 1
         )
         self.noise = rl.CorrelatedNoise(spec.actions.size, settings.noise_correlation)
+        self.repeats = rl.RepeatedActions(spec.actions, settings.random_repeat)
         self.optimiser = rl.make_optimiser(settings)
 
     def init(self, key: PRNGKeyArray, weights: rl.Weights | None = None) -> rl.ReplayState:
@@ -44,8 +45,8 @@ class SAC:
             key=key,
         )
 
-    def initial_carry(self, envs: int) -> rl.Carry:
-        return self.noise.initial_carry(envs)
+    def training_carry(self, envs: int) -> rl.Carry:
+        return self.noise.initial_carry(envs), self.repeats.initial_carry(envs)
 
     def epsilon(self, step: ScalarLike) -> Array:
         """Return the share of random actions in training: all in the warm-up, then none."""
@@ -75,11 +76,12 @@ class SAC:
         policy = self.policy(network(method="pi"))
         action = policy.mode()
         value = self.value(network(method="q", action=action)) * weights.normaliser.reward_unit
+        last_noise, holds = carry or ((), ())
         if sample:
-            noise, carry = self.noise.draw(carry, keys)
+            noise, last_noise = self.noise.draw(last_noise, keys)
             action, _ = policy.action_of(noise)
-        action = rl.sometimes_random(action, keys, self.spec.actions, epsilon)
-        return rl.Decision(action, policy.mode(), value, carry)
+        action, holds = self.repeats.choose(action, holds, keys, epsilon)
+        return rl.Decision(action, policy.mode(), value, carry and (last_noise, holds))
 
     def td_target(
         self, state: rl.ReplayState, batch: rl.Transitions, noise: Float[Array, "batch actions"]
@@ -92,8 +94,9 @@ class SAC:
             q_next = rl.truncated_quantiles(q_next, dropped=self.settings.dropped_quantiles)
         else:
             q_next = q_next.min(axis=1)
-        soft_value = q_next - self.temperature(state.weights) * log_prob[:, None]
-        return batch.reward[:, None] + batch.discount[:, None] * soft_value
+        if self.settings.entropy_backup:
+            q_next -= self.temperature(state.weights) * log_prob[:, None]
+        return batch.reward[:, None] + batch.discount[:, None] * q_next
 
     def critic_loss(
         self, weights: rl.Weights, batch: rl.Transitions, td_target: Float[Array, "batch targets"]

@@ -11,7 +11,7 @@ from rlcli.settings.replay import EXPLORATION, TwinCriticSettings
 
 
 class SACSettings(TwinCriticSettings):
-    rarely_used: ClassVar = ["dropped_quantiles"]
+    rarely_used: ClassVar = ["dropped_quantiles", "entropy_backup"]
 
     initial_temperature: Real = setting(
         1.0, EXPLORATION, "FACTOR", "The entropy's first weight, which is then learned.", gt=0
@@ -22,6 +22,9 @@ class SACSettings(TwinCriticSettings):
         "NATS",
         "What the temperature holds the entropy at, for each action.",
         le=0.69,
+    )
+    entropy_backup: bool = setting(
+        True, LEARNING, "", "Count future entropy as a reward, which pays for longer episodes."
     )
     quantiles: Count = setting(
         0, NETWORK, "COUNT", "Each critic predicts this many quantiles (TQC), such as 25.", le=500

@@ -25,6 +25,7 @@ class TD3:
         self.settings, self.spec = settings, spec
         self.network = ActorWithCritics(torso, settings.hidden, settings.critic_hidden)
         self.noise = rl.CorrelatedNoise(spec.actions.size, settings.noise_correlation)
+        self.repeats = rl.RepeatedActions(spec.actions, settings.random_repeat)
         self.optimiser = rl.make_optimiser(settings)
 
     def init(self, key: PRNGKeyArray, weights: rl.Weights | None = None) -> rl.ReplayState:
@@ -39,8 +40,8 @@ class TD3:
             key=key,
         )
 
-    def initial_carry(self, envs: int) -> rl.Carry:
-        return self.noise.initial_carry(envs)
+    def training_carry(self, envs: int) -> rl.Carry:
+        return self.noise.initial_carry(envs), self.repeats.initial_carry(envs)
 
     def epsilon(self, step: ScalarLike) -> Array:
         """Return the share of random actions in training: all in the warm-up, then none."""
@@ -69,11 +70,12 @@ class TD3:
     ) -> rl.Decision:
         action = best = self.pi(weights, observation)
         value = self.q(weights, observation, best)[:, 0] * weights.normaliser.reward_unit
+        last_noise, holds = carry or ((), ())
         if sample:
-            noise, carry = self.noise.draw(carry, keys)
+            noise, last_noise = self.noise.draw(last_noise, keys)
             action = jnp.clip(best + self.settings.action_noise * noise, -1, 1)
-        action = rl.sometimes_random(action, keys, self.spec.actions, epsilon)
-        return rl.Decision(action, best, value, carry)
+        action, holds = self.repeats.choose(action, holds, keys, epsilon)
+        return rl.Decision(action, best, value, carry and (last_noise, holds))
 
     def td_target(
         self, state: rl.ReplayState, batch: rl.Transitions, noise: Float[Array, "batch actions"]

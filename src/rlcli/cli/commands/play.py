@@ -7,7 +7,7 @@ import typer
 from typer import Option
 
 from rlcli.cli import flags
-from rlcli.errors import require_extra
+from rlcli.errors import UserError, require_extra
 from rlcli.evaluation.settings import DisplaySettings, InspectSettings, PlaySettings
 
 if TYPE_CHECKING:
@@ -22,6 +22,8 @@ def test(
     overrides: "Parts",
     context: typer.Context,
     checkpoint: flags.Checkpoint = None,
+    policy: flags.Policy = None,
+    baseline: flags.Baseline = None,
     episodes: flags.Episodes = "10",
     seed: flags.Seed = "0",
     max_steps: flags.MaxSteps = None,
@@ -36,15 +38,16 @@ def test(
     ] = None,
     json: flags.Json = False,
 ) -> None:
-    """Score a trained agent on fresh episodes."""
+    """Score a trained agent, or any policy, on fresh episodes."""
     settings = PlaySettings.from_flags(context.params)
     if record is not None:
         require_extra("minari", "--record", "minari", "h5py")
     from rlcli.cli.views.testing import run_test
     from rlcli.evaluation.evaluation import Evaluation
 
-    evaluation = Evaluation.open(checkpoint, settings, overrides)
-    run_test(evaluation, video=video, dataset=record, as_json=json)
+    evaluation = Evaluation.open(_one_of(checkpoint, policy), settings, overrides)
+    other = None if baseline is None else evaluation.beside(baseline, trust=overrides.trust)
+    run_test(evaluation, other, video=video, dataset=record, as_json=json)
 
 
 @flags.with_overrides
@@ -52,6 +55,7 @@ def display(
     overrides: "Parts",
     context: typer.Context,
     checkpoint: flags.Checkpoint = None,
+    policy: flags.Policy = None,
     episodes: flags.Episodes = "3",
     seed: flags.Seed = "0",
     max_steps: flags.MaxSteps = None,
@@ -78,7 +82,7 @@ def display(
     from rlcli.cli.views.displaying import run_display
     from rlcli.evaluation.evaluation import Evaluation
 
-    evaluation = Evaluation.open(checkpoint, settings, overrides)
+    evaluation = Evaluation.open(_one_of(checkpoint, policy), settings, overrides)
     run_display(evaluation, settings, video=video, log=log, best_frame=best_frame, as_json=json)
 
 
@@ -139,3 +143,9 @@ def check(
     report = check_game(game, args, wrapper or ())
     show(report, as_json=json)
     raise typer.Exit(1 if report["problems"] else 0)
+
+
+def _one_of(checkpoint: Path | None, policy: str | None) -> Path | str | None:
+    if checkpoint and policy:
+        raise UserError("--checkpoint and --policy each name what plays.\nMake one the --baseline.")
+    return checkpoint or policy

@@ -44,6 +44,7 @@ def _command_for(agent: str) -> Callable[..., None]:
         config: flags.Config = None,
         out: Out = None,
         seeds: Seeds = None,
+        baseline: flags.Baseline = None,
         trust: flags.Trust = False,
         **settings: Any,
     ) -> None:
@@ -55,7 +56,9 @@ def _command_for(agent: str) -> Callable[..., None]:
         from rlcli.cli.views.training import follow_to_exit
         from rlcli.training.run import NewRun
 
-        run = NewRun.of(agent, chosen | {"trust": trust}, out=out, config=config, seeds=seeds)
+        run = NewRun.of(
+            agent, chosen | {"trust": trust}, out=out, config=config, seeds=seeds, baseline=baseline
+        )
         raise typer.Exit(follow_to_exit(run.events()))
 
     return train

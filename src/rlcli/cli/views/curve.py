@@ -6,6 +6,7 @@ from rich.text import Text
 from rlcli.cli.views.console import number
 
 CURVE_ROWS, BARS = 5, " ▁▂▃▄▅▆▇█"
+LINE = "┄"
 MOST_POINTS = 1_024
 
 
@@ -15,6 +16,7 @@ class Curve:
     def __init__(self) -> None:
         self.points: list[float] = []  # each is the mean of `per_point` scores
         self.per_point = 1
+        self.baseline: float | None = None
         self.total, self.count = 0.0, 0  # of the scores since the last point
 
     def add(self, score: float) -> None:
@@ -32,14 +34,18 @@ class Curve:
         if len(points) < 2 or width < 2:
             return Text()
         means = np.array([part.mean() for part in np.array_split(points, min(width, len(points)))])
-        low, high = means.min(), means.max()
-        eighths = 1 + np.round((means - low) / (high - low or 1) * (8 * CURVE_ROWS - 1)).astype(int)
-        labels = {0: number(low), CURVE_ROWS - 1: number(high)}
-        rows = (
-            Text.assemble(
-                (f"{labels.get(row, ''):>8} ", "dim"),
-                ("".join(BARS[height] for height in np.clip(eighths - 8 * row, 0, 8)), "cyan"),
-            )
-            for row in reversed(range(CURVE_ROWS))
-        )
+        shown = means if self.baseline is None else np.append(means, self.baseline)
+        low, high = min(shown), max(shown)
+        eighths = 1 + np.round(np.subtract(shown, low) / (high - low or 1) * (8 * CURVE_ROWS - 1))
+        labels, rows = {0: number(low), CURVE_ROWS - 1: number(high)}, []
+        for row in reversed(range(CURVE_ROWS)):
+            heights = np.clip(eighths[: len(means)] - 8 * row, 0, 8).astype(int)
+            has_line = self.baseline is not None and (eighths[-1] - 1) // 8 == row
+            rows.append(Text.assemble((f"{labels.get(row, ''):>8} ", "dim")))
+            for height in heights:
+                rows[-1].append(
+                    *((LINE, "yellow") if has_line and not height else (BARS[height], "cyan"))
+                )
+            if has_line:
+                rows[-1].append(f"{LINE} baseline", "yellow")
         return Text("\n").join(rows)

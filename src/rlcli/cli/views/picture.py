@@ -77,7 +77,7 @@ def labels(scene: Scene, game: Game) -> dict[str, str]:
         "step": number(episode.length),
         "score": number(episode.score),
         "reward": number(reward),
-        "state value": f"{float(decision.value):.3f}",
+        "state value": "-" if np.isnan(decision.value) else f"{float(decision.value):.3f}",
         "action": textwrap.shorten(action_name(scene, game), 24, placeholder=" ..."),
         **watched(scene),
     }
@@ -88,7 +88,8 @@ def action_bars(scene: Scene, game: Game) -> list[Bar]:
     decision, values = scene.decision, scores(scene, game)
     actions = game.spec.actions
     if isinstance(actions, BoxActions):
-        shares, taken = np.clip((np.asarray(decision.scores) + 1) / 2, 0, 1), set()
+        low, high = (x.astype(float).ravel() for x in (actions.space.low, actions.space.high))
+        shares, taken = (values - low) / np.where(high > low, high - low, 1), set()
         shown = list(range(len(values)))
     else:
         known, taken = values[values != -np.inf], set(np.ravel(actions.positions(decision.action)))

@@ -1,8 +1,9 @@
 """Draws the learning curves of `rlcli plot`, in the terminal or into a file."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+import numpy as np
 import plotext
 from matplotlib.ticker import MaxNLocator
 from rich.text import Text
@@ -32,14 +33,14 @@ def run_plot(paths: Sequence[Path], out: Path | None, column: str | None, over: 
     else:
         for game, curves in chart.panels.items():
             console.print(f"{game}: {chart.y_label} over {chart.x_label}", style="bold")
-            _print_panel(chart, curves)
+            _print_panel(chart, curves, chart.baselines[game])
     band = "Bands are" if out else "Dots bound"
     console.print(f"Lines are means over seeds. {band} {CONFIDENCE:.0%} bootstrap intervals.")
     for note in notes + left_out:
         errors.print(note, style="yellow")
 
 
-def _print_panel(chart: Chart, curves: Sequence[Curve]) -> None:
+def _print_panel(chart: Chart, curves: Sequence[Curve], baselines: Mapping[str, float]) -> None:
     plotext.terminal.limit(False, False)
     figure, width, legend = plotext.figure, min(max(console.width, NARROWEST), WIDEST), []
     figure.clear()
@@ -53,6 +54,10 @@ def _print_panel(chart: Chart, curves: Sequence[Curve]) -> None:
         bounds = [(curve.x, y) for y in curve.mean[1:] if y is not None]
         faint += [(line, DOT, colour) for line in (bounds if len(curve.x) else curve.seeds)]
         bold.append(((curve.x, curve.mean.value), mark, colour))
+    ends = np.array([0, max(line.x[-1] for curve in curves for line in curve.seeds)])
+    for name, score in baselines.items():
+        legend.append(Text(f"  --- {name}"))
+        faint.append(((ends, np.full(2, score)), "-", "default"))
     lines = [line for line in faint + bold if len(line[0][0])]
     for (x, y), mark, colour in lines:
         marker = plotext.marker(mark, plotext.pixel(colour))

@@ -1,6 +1,6 @@
 """A saved policy and its episodes, as lines and tables."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from statistics import fmean, pstdev
 from typing import Any
@@ -19,12 +19,26 @@ from rlcli.system.paths import shown
 
 def heading(evaluation: Evaluation) -> Text:
     policy, saved = evaluation.policy, evaluation.saved
-    agent, game = plugins.short(saved.settings.agent), plugins.short(policy.game.name)
+    title = f"{plugins.short(evaluation.name)} on {plugins.short(policy.game.name)}"
     return Text.assemble(
-        (f"{agent} on {game}, step {saved.checkpoint.step:,}", "bold"),
-        f"\nCheckpoint: {shown(saved.folder)}\nProtocol: {policy.game.protocol}\n",
-        f"Play: {policy.mode}, {length_limit(evaluation.max_steps, policy.game)}",
+        (f"{title}, step {saved.checkpoint.step:,}" if saved else title, "bold"),
+        f"\nCheckpoint: {shown(saved.folder)}" if saved else "",
+        f"\nProtocol: {policy.game.protocol}\nPlay: {f'{policy.mode}, ' if saved else ''}",
+        length_limit(evaluation.max_steps, policy.game),
     )
+
+
+def against_baseline(baseline: Evaluation, result: Mapping[str, Any]) -> Text:
+    """Say what `paired` found."""
+    name = shown(baseline.saved.folder) if baseline.saved else baseline.name
+    text = Text(f"The baseline {name} scores {number(result['mean'])} on the same episodes.\n")
+    text.append(f"Difference: {number(result['difference'])}", "bold")
+    if result["interval"]:
+        low, high = result["interval"]
+        meaning = "better" if low > 0 else "worse" if high < 0 else "too close to tell"
+        meaning = "the same" if low == high == 0 else meaning
+        text.append(f" (95% interval {number(low)} to {number(high)}): {meaning}.")
+    return text
 
 
 def length_limit(cap: int, game: Game) -> str:

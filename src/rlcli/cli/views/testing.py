@@ -13,17 +13,23 @@ from rich.progress import MofNCompleteColumn, Progress
 from rlcli.cli.views import reports
 from rlcli.cli.views.console import console, errors, print_json
 from rlcli.cli.views.picture import Video, compose
-from rlcli.evaluation.evaluation import Evaluation
+from rlcli.evaluation.evaluation import Evaluation, paired
 from rlcli.rollout.episodes import Episode
 from rlcli.system.process import STOP_SIGNALS
 
 
 def run_test(
-    evaluation: Evaluation, *, video: Path | None, dataset: str | None, as_json: bool
+    evaluation: Evaluation,
+    baseline: Evaluation | None,
+    *,
+    video: Path | None,
+    dataset: str | None,
+    as_json: bool,
 ) -> None:
     recording = Video(video, evaluation.policy.game.steps_per_second) if video else None
     out = errors if as_json else console
     out.print(reports.heading(evaluation))
+    theirs = episodes_with_bar(baseline) if baseline else []  # first: its fault leaves no file
     if dataset is not None:
         from rlcli.export.minari_dataset import record
 
@@ -33,11 +39,14 @@ def run_test(
             _film(evaluation, recording)
     else:
         episodes = _film(evaluation, recording) if recording else episodes_with_bar(evaluation)
+    against = {"baseline": paired(episodes, theirs)} if baseline else {}
     if as_json:
-        print_json(evaluation.report(episodes))
+        print_json(evaluation.report(episodes) | against)
     else:
         console.print(reports.summary(episodes, evaluation, each=True))
     out.print(reports.endings_note(episodes, evaluation), end="")
+    if baseline:
+        out.print(reports.against_baseline(baseline, against["baseline"]))
     if video:
         out.print(f"Video: {video}")
     if dataset:

@@ -28,6 +28,7 @@ from rlcli.training.events import (
     Events,
     Finished,
     Finishing,
+    Planned,
     Progress,
     Ready,
     Started,
@@ -94,7 +95,7 @@ class TrainingView:
     """
 
     def __init__(self, settings: Settings) -> None:
-        self.settings = settings
+        self.settings, self.total = settings, settings.total_steps
         self.start, self.step, self.activity = perf_counter(), 0, "starting"
         self.episodes, self.recent = 0, list[float]()
         self.curve = Curve()
@@ -111,6 +112,10 @@ class TrainingView:
             match event:
                 case Started():
                     self.callbacks.append(event.callbacks)
+                    if baseline := folder.record(event.folder).get("baseline"):
+                        self.curve.baseline = baseline["mean"]
+                case Planned():
+                    self.total = event.steps
                 case Ready():
                     self.step, self.best[seed] = max(self.step, event.step), event.best_score
                     self.episodes += event.episodes
@@ -137,8 +142,10 @@ class TrainingView:
         return self.status
 
     def position(self) -> str:
-        total = self.settings.total_steps
-        text = f"step {self.step:,} of {total:,}"
+        total, settings = self.total, self.settings
+        may_grow = total < settings.steps_limit and self.step <= settings.decay_start * total
+        text = f"step {self.step:,}"
+        text += f" of {total:,}{' or more' * may_grow}" * (not settings.fit_seconds)
         if self.rate:
             per_step = 1 / self.rate + self.validation_seconds / self.settings.epoch_steps
             left = min((total - self.step) * per_step, self._seconds_left())
@@ -153,12 +160,14 @@ class TrainingView:
         )
 
     def draw_curve(self) -> RenderableType:
-        return self.curve.render(width=min(console.width, 80) - 10)
+        return self.curve.render(
+            width=min(console.width, 80) - 10 - 10 * (self.curve.baseline is not None)
+        )
 
     def render(self) -> RenderableType:
         bar = Table.grid(padding=(0, 1))
         width = min(console.width, 80) - 18
-        done = self.step / self.settings.total_steps
+        done = self.step / self.total
         if self.settings.max_seconds:
             done = max(done, 1 - self._seconds_left() / self.settings.max_seconds)
         bar.add_row(ProgressBar(1, done, width=width), f"{done:.0%}", Text(self.activity, "dim"))

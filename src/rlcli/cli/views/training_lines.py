@@ -37,8 +37,7 @@ def opening(started: Mapping[int, Started], record: Mapping[str, Any]) -> Text:
     compiled = "Compiled: training plays the game's JAX version (--no-compiled turns that off)\n"
     return Text.assemble(
         (f"Training {plugins.short(settings.agent)} on {plugins.short(settings.game)}", "bold"),
-        f" for {settings.total_steps:,} steps",
-        f" or {duration(settings.max_seconds)}" if settings.max_seconds else "",
+        f" for {_length(settings)}",
         "" if settings.stop_at is None else f", or until it scores {settings.stop_at:g}",
         f" (preset {settings.preset}, {seeds}, {pick_device(settings.device).device_kind})\n",
         f"Protocol: {config.game.protocol}\n",
@@ -49,6 +48,7 @@ def opening(started: Mapping[int, Started], record: Mapping[str, Any]) -> Text:
         compiled if config.is_compiled else "",
         *((f"{notice}\n", "yellow") for notice in record.get("notices", ())),
         f"Validation: {validation if settings.validation_episodes else 'off'}\n",
+        _baseline(record),
         f"Run: {shown(run)}" if first == last else f"Runs: {shown(run.parent)}",
     )
 
@@ -110,6 +110,10 @@ def closing(
             )
         text.rstrip()
         text.append("\n")
+        text.append("" if others else _baseline(record))
+        if sentence := record.get("verdict_sentence"):
+            is_bad = record["verdict"] in ("fell_back", "no_better_than_random")
+            text.append(f"{sentence}\n", "bold yellow" if is_bad else "bold")
         text.append(f"{record['problem']}\n" if record.get("problem") else "", "bold red")
     episodes = [episode for epoch in last.values() for episode in epoch.episodes]
     for name in config.game.metric_names if episodes else ():
@@ -129,6 +133,10 @@ def closing(
     text.append(f"{where}\nNext:\n")
     if first.interrupted_by:
         text.append(f"  rlcli resume {quoted(folder.root_of(first.folder))}\n", "cyan")
+    records = [folder.record(each.folder) for each in finished.values()]
+    if any(record.get("verdict") == "improving" for record in records):
+        root, steps = folder.root_of(first.folder), 2 * max(record["step"] for record in records)
+        text.append(f"  rlcli resume {quoted(root)} --steps {steps}\n", "cyan")
     for command in ("test", "display"):
         text.append(f"  rlcli {command} --checkpoint {quoted(first.folder)}\n", "cyan")
     text.rstrip()
@@ -146,6 +154,22 @@ def greedy_lags(settings: Settings, epoch: Epoch) -> bool:
         return False
     error = math.hypot(*(pstdev(scores) / len(scores) ** 0.5 for scores in (drawn, greedy)))
     return fmean(drawn) - fmean(greedy) > max(abs(fmean(drawn)) / 4, 3 * error)
+
+
+def _length(settings: Settings) -> str:
+    seconds = duration(settings.max_seconds or 0)
+    if settings.fit_seconds:
+        return f"up to {seconds}" if settings.steps_limit else seconds
+    steps = f"{settings.total_steps:,} steps" + f" or {seconds}" * bool(settings.max_seconds)
+    may_go_on = settings.steps_limit > settings.total_steps and settings.decay_start
+    return f"{steps}, and up to {settings.steps_limit:,} while it improves" if may_go_on else steps
+
+
+def _baseline(record: Mapping[str, Any]) -> str:
+    if not (baseline := record.get("baseline")):
+        return ""
+    episodes = f"validation's {_episodes(baseline['episodes'])}"
+    return f"Baseline: {baseline['policy']} scores {number(baseline['mean'])} on {episodes}.\n"
 
 
 def _listed(names: Iterable[Any]) -> str:

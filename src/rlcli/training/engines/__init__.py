@@ -17,6 +17,9 @@ class Engine(Protocol):
     def advance(self, until: int) -> Sequence[Progress]:
         """Play one rollout or more, but none after the one that reaches step `until`."""
 
+    def plan(self, steps: int) -> None:
+        """Fit the agent's schedules to a run of this length."""
+
     def catch_up(self) -> Sequence[tuple[rl.Weights, Metrics]]:
         """Wait for learning. Return each seed's weights, and the metrics not yet handed over."""
 

@@ -62,7 +62,7 @@ class CompiledEngine:
         self.agent, self.game, self.compiled, self.seeds = agent, game, game.compiled, seeds
         self.rows, self.rollout_size = agent.settings.envs, agent.settings.rollout_size
         self.most_rollouts = max(CALL_STEPS // self.rollout_size, 1)
-        self.step, self.rollouts = 0, 1
+        self.step, self.rollouts, self.hyperparameters = 0, 1, agent.hyperparameters
 
         # Each device takes its share of the seeds, and waits for no other.
         shared_out: Callable[..., Any] = partial(
@@ -83,7 +83,7 @@ class CompiledEngine:
     def advance(self, until: int) -> list[Progress]:
         start = perf_counter()
         count = min(self.rollouts, -((self.step - until) // self.rollout_size))
-        shared = self.agent.hyperparameters, np.int32(self.step), np.int32(count)
+        shared = self.hyperparameters, np.int32(self.step), np.int32(count)
         self.state, records = self._run(self.state, shared)
         records = jax.tree.map(lambda x: np.asarray(x)[:, :count], records)
         fitting = count * CALL_SECONDS / (perf_counter() - start)
@@ -92,6 +92,9 @@ class CompiledEngine:
         check_rewards(self.agent.spec, self.state[0], self.step)
         first, self.step = self.step, self.step + count * self.rollout_size
         return [self._progress(rl.take(records, index), first) for index in range(len(self.seeds))]
+
+    def plan(self, steps: int) -> None:
+        self.hyperparameters = self.agent.planned(steps)
 
     def catch_up(self) -> list[tuple[rl.Weights, Metrics]]:
         weights = jax.tree.map(np.array, self.agent.eval_weights(self.state[0]))
@@ -116,7 +119,7 @@ class CompiledEngine:
         def one_seed(streams: UInt32[Array, "3"]) -> RunState:
             agent_key, game_key, action_key = map(jax.random.key, streams)
             episodes = self.compiled.reset(jax.random.split(game_key, self.rows))
-            now = UnderWay(episodes, self.agent.initial_carry(self.rows), action_key)
+            now = UnderWay(episodes, self.agent.training_carry(self.rows), action_key)
             return self.agent.init(hyperparameters, agent_key, start), now
 
         # Under `vmap`, the QR factorisations of orthogonal layers can deadlock a CPU's threads.
@@ -158,7 +161,7 @@ class CompiledEngine:
 
         steps = step + self.rows * jnp.arange(agent.settings.rollout_steps)
         now, (rollout, endings, values, is_sound) = collect(
-            self.compiled, now, agent.initial_carry(self.rows), decide, steps
+            self.compiled, now, agent.training_carry(self.rows), decide, steps
         )
         agent_state, figures = agent.update(hyperparameters, agent_state, rollout, step)
         metrics, actions = Metrics.of(figures), agent.spec.actions.counts(rollout.action)

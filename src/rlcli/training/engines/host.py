@@ -37,14 +37,12 @@ class HostEngine:
         self.learner = Learner(agent, seed, start, devices)
         rows, self.has_fillers = self.settings.envs, game.has_fillers
         self.envs = game.make_envs(rows, self.settings.workers, devices.busy_cores)
-        self.loop = HostLoop(self.envs, agent.spec, rows, agent.initial_carry(rows))
+        self.loop = HostLoop(self.envs, agent.spec, rows, agent.training_carry(rows))
         self.step, self.fillers, self.can_save = 0, 0, False
         self.goals = cast(GoalRules | None, agent.spec.goals)
         if self.goals:
             self.goals.start(agent.state_shapes, self.settings.rollout_size)
-        self.constants = jax.device_put(
-            (agent.hyperparameters, np.uint32(Stream.ACTIONS.seed(seed))), devices.actor
-        )
+        self.plan(self.settings.steps)
         options = compiler_options() if devices.actor.platform != "cpu" else None
         explore = Packed(partial(_explore, agent), compiler_options=options)
         self.explore = agent.programs.setdefault(("explore", devices), explore)
@@ -65,6 +63,13 @@ class HostEngine:
         reward = float(np.sum([each.score for each in steps]))
         actions = self.agent.spec.actions.counts(rollout.action[valid])
         return [Progress(self.step, episodes, metrics, reward, float(values[valid].sum()), actions)]
+
+    def plan(self, steps: int) -> None:
+        learner, hyperparameters = self.learner, self.agent.planned(steps)
+        learner.wait()
+        learner.hyperparameters = jax.device_put(hyperparameters, learner.devices.learner)
+        constants = hyperparameters, np.uint32(Stream.ACTIONS.seed(self.seed))
+        self.constants = jax.device_put(constants, learner.devices.actor)
 
     def catch_up(self) -> list[tuple[rl.Weights, Metrics]]:
         metrics = self.learner.take_metrics()

@@ -1,0 +1,128 @@
+"""How a run ended up, in one sentence, and the likeliest cause if that is badly."""
+
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from statistics import fmean
+from time import perf_counter
+from typing import Any
+
+from rlcli import rl
+from rlcli.evaluation.baselines import RANDOM, Baseline
+from rlcli.evaluation.evaluator import Evaluator
+from rlcli.rollout.episodes import Gain
+from rlcli.rollout.seeds import Stream
+from rlcli.training.epochs import EpochStats
+from rlcli.training.events import Verdict
+from rlcli.training.trend import Scores, between, still_rises
+from rlcli.training.validation import Validator
+
+LOOKS = (8, 32, 128, 512, 2_048)  # episodes of each policy
+CONFIDENCE, LIKELY = 0.999, 0.8  # at each look: to decide, and to be worth more time
+TIME_SHARE, MORE_SECONDS = 0.03, 10
+OVERWHELMING = 6  # standard errors: more than choosing the best of many validations can give
+LARGE_LOSS, CLEAR_GAIN = 0.25, 0.05  # of all that was gained
+LOW_EXPLAINED = 0.1  # share of the variance
+
+
+def judge(
+    stats: EpochStats,
+    best: rl.Weights,
+    validator: Validator,
+    seed: int,
+    *,
+    has_levelled: bool,
+    seconds: float,
+) -> Verdict:
+    """Judge a run that took so many `seconds`. Without validation, no more episodes are played."""
+    if validator.settings.validation_episodes and stats.validation_curve:
+        curve = stats.validation_curve
+        ours, random, has_learned = _against_random(stats, best, validator, seed, seconds)
+        compared = f"its best policy scores {ours:.5g}, and random play {random:.5g}"
+        peak = max(curve, key=lambda each: each.mean)
+    elif len(curve := stats.training_curve) > 1:
+        peak = max(curve[1:], key=lambda each: each.mean)
+        random, late = curve[0].mean, between(curve, 0.5, 1) or curve[-1]
+        has_learned = late.exceeds(curve[0], errors=3) or peak.exceeds(curve[0], OVERWHELMING)
+        compared = f"its later episodes score {late.mean:.5g}, and its first {random:.5g}"
+    else:
+        return Verdict(
+            "no_better_than_random",
+            "No better than random, as far as can be told: too few episodes ended.",
+        )
+
+    if not has_learned:
+        return Verdict(
+            "no_better_than_random", f"No better than random: {compared}; {_cause(stats)}."
+        )
+    if peak.exceeds(curve[-1], errors=3, margin=LARGE_LOSS * (peak.mean - random)):
+        fall = f"from {peak.mean:.5g} at step {peak.step:,.0f} to {curve[-1].mean:.5g}"
+        return Verdict("fell_back", f"Fell back {fall}; {_cause(stats)}.")
+    curves = stats.training_curve, stats.validation_curve
+    if not has_levelled and any(still_rises(each, CLEAR_GAIN) for each in curves):
+        return Verdict("improving", f"Still improving: {compared}.")
+    return Verdict("levelled_off", f"Levelled off: {compared}.")
+
+
+def _against_random(
+    stats: EpochStats, best: rl.Weights, validator: Validator, seed: int, run_seconds: float
+) -> tuple[float, float, bool]:
+    """Return the best policy's score, that of random play, and whether the first is higher.
+
+    Its validation was picked for being high, so unless that is far ahead, it plays fresh episodes.
+    """
+    game, start, own = validator.game, perf_counter(), validator.evaluator
+    baseline = Baseline.of(RANDOM, game)
+    chance = Evaluator(
+        baseline.actor,
+        baseline.mode,
+        game,
+        compiled=bool(own.player and game.compiled and not game.compiled.is_port),
+        training_envs=validator.settings.envs,
+        stop=own.stop,
+    )
+    seeds = Stream.VERDICT.seeds(seed, LOOKS[-1])
+
+    def player(evaluator: Evaluator, weights: Any) -> Callable[[int], Sequence[float]]:
+        scores: list[float] = []
+
+        def first(count: int) -> Sequence[float]:
+            if wanted := seeds[len(scores) : count]:
+                scores.extend(x.score for x in evaluator.evaluate(weights, wanted, validator.cap))
+            return scores
+
+        return first
+
+    ours, random = player(own, best), player(chance, baseline.weights)
+    with closing(chance):
+        known = Scores.of(random(LOOKS[0]))
+        if len(stats.best.scores) > 1:
+            validated = Scores.of(stats.best.scores)
+            if validated.exceeds(known, OVERWHELMING):
+                return validated.mean, known.mean, True
+        for count in LOOKS:
+            began, gain = perf_counter(), Gain.of(ours(count), random(count))
+            is_higher = gain.lower_bound(CONFIDENCE) > 0
+            allowed = TIME_SHARE * run_seconds + MORE_SECONDS * (gain.lower_bound(LIKELY) > 0)
+            after_next = perf_counter() - start + 3 * (perf_counter() - began)
+            if is_higher or after_next > allowed:
+                break
+    return fmean(ours(0)), fmean(random(0)), is_higher
+
+
+def _cause(stats: EpochStats) -> str:
+    """Return the likeliest cause that the run's own figures show."""
+    training, validations = Scores.pooled(stats.training_curve), stats.validation_curve
+    late = between(stats.training_curve, 0.75, 1)
+    if training is None:
+        return "too few episodes ended in training"
+    if training.mean == training.variance == 0:
+        return "no reward was ever seen"
+    if training.variance**0.5 <= 1e-6 * abs(training.mean):
+        return f"every episode of training scored {training.mean:.5g}, so no reward told them apart"
+    if stats.entropy_gone_at is not None and stats.entropy_gone_at <= stats.step / 2:
+        return f"its entropy was gone by step {stats.entropy_gone_at:,}, so it stopped exploring"
+    if late and validations and late.exceeds(validations[-1], 3, abs(late.mean) / 4):
+        return f"training scores {late.mean:.5g}, so the policy needs its random actions"
+    if stats.explained is not None and stats.explained < LOW_EXPLAINED:
+        return "its values explain nothing, so returns may be luck or depend on what it cannot see"
+    return "its figures show no cause"
