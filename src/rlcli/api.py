@@ -8,13 +8,14 @@ from collections import deque
 from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from rlcli.errors import UserError, unknown
 from rlcli.evaluation.evaluation import Evaluation, paired
 from rlcli.evaluation.loading import SavedPolicy
 from rlcli.evaluation.policy import Policy
 from rlcli.evaluation.settings import PlaySettings
+from rlcli.experiments.race import Race
 from rlcli.experiments.tuning.layout import refuse_part_of_search
 from rlcli.plugins.importing import refuse_while_importing
 from rlcli.runs.parts import Parts
@@ -47,6 +48,13 @@ def train(
     raises `KeyboardInterrupt`.
     """
     refuse_while_importing()
+    if agent == "auto":
+        if config is not None or seeds is not None:
+            raise UserError("auto chooses the settings of one run.\nLeave out config and seeds.")
+        race = Race(
+            {"game": game, **settings}, None if out is None else Path(out).absolute(), baseline
+        )
+        return _as_given(_race(race, progress_bar), out)
     run = NewRun.of(
         agent,
         {"game": game, **settings},
@@ -162,3 +170,18 @@ def _to_the_end(events: Events, progress_bar: bool) -> Finished:
         last = event
     last.signal_again()
     return last
+
+
+def _race(race: Race, progress_bar: bool) -> Path:
+    if progress_bar:
+        from rlcli.cli.views.racing import follow
+
+        follow(race).signal_again()
+        return race.root
+    deque(race.standings(), maxlen=0)
+    if race.interrupted:
+        race.interrupted.signal_again()
+    else:
+        for events in deque(race.rest(), maxlen=1):
+            cast(Finished, next(iter(events.values()))).signal_again()
+    return race.root

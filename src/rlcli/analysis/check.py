@@ -2,8 +2,8 @@
 
 import re
 import warnings
-from collections.abc import Mapping, Sequence
-from contextlib import closing
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from typing import Any
 
 import jax
@@ -19,6 +19,7 @@ from rlcli.games.lookup import game_as_given
 from rlcli.plugins.tracebacks import FAULTS
 from rlcli.rollout.random_play import RandomPlay, SeenPart, Survey
 from rlcli.settings.common import Settings
+from rlcli.spaces.actions import check_bounds
 from rlcli.spaces.masks import mask_of
 from rlcli.spaces.observations import part_name
 from rlcli.training.preflight import scale_notices, second_copy_error
@@ -33,12 +34,12 @@ def check_game(given: Any, args: Mapping[str, Any], wrappers: Sequence[Any]) -> 
     played = Survey.of(game, steps=STEPS, seconds=SECONDS)
     notices, problems = list[str](), list[str]()
 
-    usual = Settings(agent="", game=game.name, normalise_input=True)  # as the presets have it
+    usual = Settings(agent="", game=game.name, normalise_input=True, input_floor=0)  # as a preset
     for seen in played.parts:
-        try:
+        with _noted_in(problems):
             notices += scale_notices(seen, usual)
-        except UserError as error:
-            problems.append(str(error))
+    with _noted_in(problems):
+        check_bounds(game.action_space)
     with closing(RandomPlay(game)) as play:
         alone = _digest(play.begin(seed=0))
         uses_globals = any(copy.own and copy.own.have_drawn() for copy in play.envs.copies.values())
@@ -58,11 +59,9 @@ def check_game(given: Any, args: Mapping[str, Any], wrappers: Sequence[Any]) -> 
             "Two copies share their state: playing one changes the other's episode.\n"
             "Keep all of it on self, or train with --workers set to the number of --envs."
         )
-    try:
+    picture = None
+    with _noted_in(problems):
         picture = _picture_shape(game)
-    except UserError as error:
-        picture = None
-        problems.append(str(error))
 
     masks, rewards = mask_of(played.steps.observation), played.steps.reward.tolist()
     return {
@@ -86,6 +85,14 @@ def check_game(given: Any, args: Mapping[str, Any], wrappers: Sequence[Any]) -> 
         "notices": notices,
         "problems": problems,
     }
+
+
+@contextmanager
+def _noted_in(problems: list[str]) -> Iterator[None]:
+    try:
+        yield
+    except UserError as error:
+        problems.append(str(error))
 
 
 def _describe(seen: SeenPart) -> dict[str, Any]:

@@ -63,7 +63,8 @@ def agent_commands(
         def get_command(self, ctx: Any, cmd_name: str) -> Any:
             if cmd_name.endswith(".py"):
                 raise UserError(f"Name the agent's class too, as in {cmd_name}:MyAgent.")
-            return build(cmd_name) if cmd_name in AGENTS or plugins.is_name(cmd_name) else None
+            is_agent = cmd_name in AGENTS or plugins.is_name(cmd_name)
+            return build(cmd_name) if is_agent else self.commands.get(cmd_name)
 
     app = typer.Typer(cls=Agents, no_args_is_help=True, **help_texts)
     for each in AGENTS.values():  # only for the list in the help, and to answer a misspelt name

@@ -19,7 +19,7 @@ from rlcli.settings.common import Settings
 from rlcli.settings.fields import as_flag_value
 from rlcli.settings.layers import as_list
 from rlcli.system.paths import home
-from rlcli.training.config import resolve
+from rlcli.training.config import BEGAN_WITH, resolve
 from rlcli.training.memory import check_memory
 
 POLL_SECONDS = 0.25
@@ -105,8 +105,13 @@ def _as_stored(values: Mapping[str, Any], received: UntrustedRun) -> dict[str, A
 def _jobs_of(point: GridPoint, seeds: int, out: Path, here: bool) -> Iterator[Job]:
     values = point.values
     begun = next((out / point.folder_name).glob(f"seed-*/{folder.RECORD}"), None)
-    kept = migrations.earlier_defaults(folder.stored_settings(begun.parent)) if begun else {}
-    resolved = resolve(str(values["agent"]), kept | dict(values))
+    stored, model = (
+        folder.stored_settings(begun.parent) if begun else {},
+        find_agent(str(values["agent"])).settings,
+    )
+    resolved = resolve(
+        str(values["agent"]), {**values, BEGAN_WITH: migrations.earlier_defaults(stored, model)}
+    )
     settings = resolved.settings
     numbers = range(settings.seed, settings.seed + seeds)
     homes = {seed: folder.of_seed(out / point.folder_name, seed) for seed in numbers}

@@ -1,10 +1,11 @@
-"""The options of `run` and `tune`. Each definition gives the flag, its help and its check."""
+"""The options of `run`, `tune` and `auto`. A definition gives the flag, its help and its check."""
 
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import model_validator
+from pydantic import create_model, model_validator
 
+from rlcli.settings.common import RUN, Settings
 from rlcli.settings.fields import Count, Model, Positive, Real, setting
 
 WHERE, SEARCH = "Where the runs train", "Search"
@@ -56,3 +57,23 @@ class Request(Model):
     space: Path | None
     budget: Budget
     deadline: float | None = None  # as `time.time()` gives it
+
+
+_AS_FOR_A_RUN: dict[str, Any] = {
+    name: (Settings.model_fields[name].annotation, Settings.model_fields[name])
+    for name in (
+        *("seed", "workers", "action_masks", "metrics", "track", "compiled", "device"),
+        *("validation_max_steps", "stop_at", "game_args", "validation_game_args"),
+    )
+}
+AutoSettings: Any = create_model(  # what `rlcli train auto` takes; it chooses the rest
+    "AutoSettings",
+    __base__=Model,
+    max_seconds=(Real, setting(300.0, RUN, "SECONDS", "For the race and its winner.", gt=0)),
+    envs=(
+        Positive | None,
+        setting(None, RUN, "COUNT", "The most copies of the game at any time.", le=1024),
+    ),
+    **_AS_FOR_A_RUN,
+)
+AutoSettings.without_flag = ("game_args", "validation_game_args")

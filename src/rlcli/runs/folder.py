@@ -108,7 +108,7 @@ def create(folder: Path, settings: Settings, **metadata: Any) -> None:
             "saved_step": None,
             "exact": True,
             **metadata,
-            "command": _command_line(),
+            "command": command_line(),
             "versions": versions(),
         }
         write_record(folder / RECORD, record)
@@ -221,7 +221,7 @@ def _write_settings(folder: Path, settings: Settings) -> None:
     write_whole(folder / CONFIG, tomli_w.dumps(settings.model_dump(mode="json", exclude_none=True)))
 
 
-def _command_line() -> list[str]:
+def command_line() -> list[str]:
     program = Path(sys.argv[0])
     return [program.parent.name if program.stem == "__main__" else program.name, *sys.argv[1:]]
 

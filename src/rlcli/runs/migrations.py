@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from rlcli.games.infos import as_text
+from rlcli.settings.common import Settings
 
 DROPPED_FROM_STATE = {"agent.step", "learned"}  # the engine's metadata and the figures hold these
 
@@ -144,9 +145,9 @@ def run_record(stored: Mapping[str, Any], results: Path) -> dict[str, Any]:
     return dict(stored)
 
 
-def earlier_defaults(stored: Mapping[str, Any]) -> dict[str, Any]:
-    """Return what a search or an experiment of format 2 began with, where a default has changed."""
-    if "game_as_is" in stored:
+def earlier_defaults(stored: Mapping[str, Any], model: type[Settings]) -> dict[str, Any]:
+    """Return the settings of a search or an experiment of format 2, whose presets differed."""
+    if not stored or "game_as_is" in stored:
         return {}
-    changed = stored.keys() & {"action_masks", "double", "images", "validation_max_steps"}
-    return settings({key: stored[key] for key in changed}, known=())
+    had = {each.name: each.default for each in model.settings()} | {"game_as_is": True}
+    return had | {k: v for k, v in settings(stored, had).items() if k in had and k != "seed"}

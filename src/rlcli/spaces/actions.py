@@ -14,6 +14,8 @@ from rlcli.errors import UserError
 from rlcli.spaces.masks import random_allowed
 from rlcli.spaces.multi_discrete import MultiDiscreteActions, check_jax_holds
 
+WIDEST = np.float64(1e9)  # of a continuous action's range
+
 
 class DiscreteActions:
     """An agent picks an index below `size`, and the game gets it plus the space's `start`."""
@@ -119,6 +121,16 @@ def _rounded_up(bound: np.ndarray, dtype: Any) -> np.ndarray:
 
 
 ActionSpec = DiscreteActions | MultiDiscreteActions | BoxActions
+
+
+def check_bounds(space: Space[Any]) -> None:
+    """Refuse bounds that stand for "none". An agent explores the whole range that they give."""
+    if isinstance(space, Box) and (space.high / 2 - space.low / 2 > WIDEST / 2).any():
+        raise UserError(
+            f"The action bounds {space.low.min():g} to {space.high.max():g} are too far apart "
+            "to be real ones, and an agent explores all that lies between them.\n"
+            "Give the action space the range in which good actions lie."
+        )
 
 
 def action_spec(space: Space[Any]) -> ActionSpec:

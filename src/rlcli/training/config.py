@@ -31,17 +31,19 @@ from rlcli.runs.parts import Parts, check_stored
 from rlcli.settings import layers
 from rlcli.settings.columns import column_of
 from rlcli.settings.common import Settings
+from rlcli.spaces.actions import check_bounds
 from rlcli.spaces.goals import has_goals
 from rlcli.spaces.observations import usual_images
 from rlcli.system.devices import keep_compiled_programs, refuse_64_bits, start_only
 from rlcli.system.paths import home
+from rlcli.training import remedies
 from rlcli.training.callbacks import load_callbacks, reaches_envs
 from rlcli.training.start import Start
 
 UNENDING_STEPS = 2_000  # of a validation, in a game that was not seen to end
-SHORT_EPISODE, LONG_EPISODE, FEW_INPUTS = 60, 500, 6
+SHORT_EPISODE, LONG_EPISODE, FEW_INPUTS = 150, 500, 6
+BEGAN_WITH = "began with"  # a key of the flags: settings that take the place of the preset's
 MOST_STEPS = 1_900_000_000  # that the counters hold
-SMALLEST_DEVIATION = 1e-4  # by which Gymnasium's NormalizeObservation divides
 
 
 class RunConfig(NamedTuple):
@@ -97,7 +99,7 @@ def resolve(agent: Any, flags: layers.Values, config: Path | None = None) -> Run
     kind = find_agent(agent)
     remedy = f"`rlcli train {plugins.short(kind.name)} --help` lists the settings."
     flags = dict(flags)
-    trust = bool(flags.pop("trust", False))
+    trust, began_with = bool(flags.pop("trust", False)), flags.pop(BEGAN_WITH, {})
     chosen = layers.merge(layers.checked(kind.settings, flags, remedy))
     if config:
         given = _parts(agent, chosen)._replace(trust=trust)
@@ -116,7 +118,7 @@ def resolve(agent: Any, flags: layers.Values, config: Path | None = None) -> Run
     }
 
     # The preset has a say in the game, whose spaces then have a say in the preset.
-    first = kind.settings.parse(_over_preset(chosen | names, kind, found, traits=()))
+    first = kind.settings.parse(_over_preset(began_with | chosen | names, kind, found, traits=()))
     for tracker in first.track:
         require_extra(tracker, f"--track {tracker}", tracker)
     start = None if first.init_from is None else Start.open(home() / first.init_from)
@@ -127,7 +129,8 @@ def resolve(agent: Any, flags: layers.Values, config: Path | None = None) -> Run
     _check_actions(kind, game)
     _check_best_by(first, game)
     inherited = start.inherited(kind.settings.model_fields) if start else {}
-    values: dict[str, Any] = inherited | _shown_by(game, kind, first, callbacks) | chosen | names
+    values: dict[str, Any] = inherited | _shown_by(game, kind, first, callbacks) | began_with
+    values |= chosen | names
     values |= {"game_args": game.args, "metrics": metrics}
     usual = usual_images(game.observation_space) if first.images == "all" else first.images
     game.observe_as(images=values.setdefault("images", usual), masked=False)
@@ -136,6 +139,11 @@ def resolve(agent: Any, flags: layers.Values, config: Path | None = None) -> Run
         _over_preset(values, kind, found, traits) | {"game_args": game.args}
     )
     game.observe_as(images=settings.images, masked=settings.action_masks)
+    needed = dict(remedies.for_length(settings, game))
+    if isinstance(game, GymGame) and game.is_users and not game.compiled:
+        needed |= remedies.for_units(settings, game)
+    allowed = (needed.keys() & kind.settings.model_fields) - {*chosen, *inherited, *began_with}
+    settings = settings.changed(**{key: needed[key] for key in allowed})
 
     validation_game = game
     if changes := layers.underscored(settings.validation_game_args):
@@ -161,7 +169,7 @@ def _shown_by(
     obeys = preset.action_masks and getattr(kind.load(), "takes_masks", False)
     values: dict[str, Any] = {"action_masks": obeys and game.has_mask}
     if "observation" in game.normalisers:
-        values |= {"normalise_input": True, "input_floor": SMALLEST_DEVIATION}
+        values |= {"normalise_input": True, "input_floor": 0}
         if any(x.kind == "image" and x.full_scale == 1 for x in jax.tree.leaves(game.spec.parts)):
             values["images"] = "none"  # only vectors are normalised
     if "reward" in game.normalisers:
@@ -246,14 +254,13 @@ def _check_best_by(settings: Settings, game: Game) -> None:
 def _traits(game: Game, settings: Settings) -> list[str]:
     """Return the words that presets know for a game's episodes, spaces and simulator."""
     length, parts = _episode_steps(game), jax.tree.leaves(game.spec.parts)
-    traits = {
-        "short": length and length <= SHORT_EPISODE,
+    traits = {  # a later one's table lies over an earlier one's
         "long": length and length >= LONG_EPISODE,
-        "small": sum(math.prod(x.shape) * sum(x.choices or [1]) for x in parts) <= FEW_INPUTS,
-        "mujoco": game.simulator
-        == "mujoco",  # before images, so that they keep their smaller replay
-        "images": any(part.kind == "image" for part in parts),
         "continuous": game.spec.actions.continuous,
+        "short": length and length <= SHORT_EPISODE,
+        "small": sum(math.prod(x.shape) * sum(x.choices or [1]) for x in parts) <= FEW_INPUTS,
+        "mujoco": game.simulator == "mujoco",
+        "images": any(part.kind == "image" for part in parts),
         "goals": has_goals(game.observation_space),
         "lstm": settings.is_recurrent,
     }
@@ -261,6 +268,7 @@ def _traits(game: Game, settings: Settings) -> list[str]:
 
 
 def _check_actions(kind: AgentKind, game: Game) -> None:
+    check_bounds(game.action_space)
     if not kind.takes(game.spec.actions):
         needed = " or ".join(each.description for each in kind.load().action_spaces)
         if (most := kind.most_combinations) and not game.spec.actions.continuous:

@@ -19,10 +19,11 @@ from rlcli.settings.common import Settings
 from rlcli.training.best import Best
 from rlcli.training.events import Epoch, Progress, Ready
 from rlcli.training.metrics import Metrics
-from rlcli.training.trend import Scores, has_risen, has_settled, still_rises
+from rlcli.training.trend import Scores, has_risen, still_rises
 from rlcli.training.validation import Validation
 
 LOW_ENTROPY = 0.05
+SMALL_GAIN = 0.01  # of all that a run has gained
 POINTS = 4  # of the training curve, for each epoch
 PATIENCE = 3  # times its steps, for a run that has found nothing
 
@@ -186,8 +187,8 @@ class EpochStats:
         """Return whether a score still rises, or none has yet and there is patience left."""
         curves = self.training_curve, self.validation_curve
         is_searching = self.step < PATIENCE * settings.steps and not any(map(has_risen, curves))
-        # Training's scores also rise as exploration fades, which validation's do not.
-        return is_searching or (any(map(still_rises, curves)) and not has_settled(curves[1]))
+        share = SMALL_GAIN * max(self.step / settings.steps, 1)  # more time must bring more
+        return is_searching or still_rises(*curves, share)
 
     def _extend_curves(self, validation: Validation | None) -> None:
         scores = [episode.score for episode in self.episodes]

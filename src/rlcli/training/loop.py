@@ -117,6 +117,7 @@ class Loop:
             yield from self._after_epoch(epochs)
         yield from self._save()
         yield dict.fromkeys(self.stats, Validating(self.engine.step))
+        self.engine.close()  # a verdict needs two copies of the game, and a licence may allow few
         with suppress(Stopped):
             yield {seed: self._verdict(seed) for seed in self.stats}
 

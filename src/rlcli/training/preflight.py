@@ -37,8 +37,7 @@ def preflight(config: RunConfig) -> list[str]:
         raise UserError(f"{game.name} is a batch already.\nLeave out --workers.")
     if settings.total_steps <= (warmup := settings.steps_before_learning):
         notices.append(
-            f"The run ends within its warm-up of {warmup:,} steps, so it learns nothing. "
-            "Raise --steps, or lower --warmup-steps."
+            f"The run ends within its warm-up of {warmup:,} steps, so it learns nothing."
         )
     kinds = {part.kind for part in jax.tree.leaves(game.spec.parts)}
     if config.chosen.get("normalise_input") and settings.normalise_input and "vector" not in kinds:
@@ -84,7 +83,7 @@ def second_copy_error(game: Game) -> UserError | None:
 
 
 def scale_notices(seen: SeenPart, settings: Settings) -> Iterator[str]:
-    """Yield a notice if a part's numbers are too large or too small for the network to learn."""
+    """Yield a notice if 32 bits, or the settings that the user chose, lose a part's numbers."""
     if seen.part.dtype != "float32" or not seen.values.size:
         return
     values, is_image = seen.values.astype(float), seen.part.kind == "image"
@@ -94,9 +93,8 @@ def scale_notices(seen: SeenPart, settings: Settings) -> Iterator[str]:
             "Scale it down, in the game or in a --wrapper."
         )
     is_normalised = settings.normalise_input and not is_image
-    remedy = "--images none --normalise-input" if is_image else "--normalise-input"
-    if largest / seen.part.full_scale > LARGE and not is_normalised:
-        yield f"{seen.name} reaches {largest:.2g}, which a network learns badly from. Add {remedy}."
+    if largest / seen.part.full_scale > LARGE and not (is_normalised or is_image):
+        yield f"{seen.name} reaches {largest:.2g}, which a network learns badly from unscaled."
 
     deviations = values.std(axis=0)
     sizes = abs(values).max(axis=0)
@@ -106,16 +104,9 @@ def scale_notices(seen: SeenPart, settings: Settings) -> Iterator[str]:
             f"A number in {seen.name} stays near {size:.2g}, where 32 bits lose changes of less "
             f"than {np.spacing(np.float32(size)):.0g}. If they matter, subtract its offset."
         )
-    deviations = deviations[~is_rounding]
-    if deviations.size:
-        deviation = deviations.max() if is_image else deviations.min()
-        unit = 10 * settings.input_floor if is_normalised else seen.part.full_scale
-        if deviation / unit < SMALL:
-            remedy = "" if is_normalised else f"{remedy} "
-            yield (
-                f"Numbers in {seen.name} vary by only {deviation:.1g}, which the network hardly "
-                f"sees. If they matter, add {remedy}--input-floor {deviation / 2:.1g}."
-            )
+    unit = 10 * settings.input_floor if is_normalised else seen.part.full_scale
+    if (least := deviations[~is_rounding].min(initial=np.inf)) < SMALL * unit and not is_image:
+        yield f"Numbers in {seen.name} vary by only {least:.1g}, which these settings hardly show."
 
 
 def _check_copies(settings: Settings, game: Game) -> None:

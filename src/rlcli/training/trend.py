@@ -6,7 +6,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-SMALL_GAIN = 0.02  # of all that a run has gained
+STEADY_EPOCHS = 4
+BEFORE, RECENT = (0.4, 0.7), (0.7, 1)  # the shares of a run that are compared
 
 
 class Scores(NamedTuple):
@@ -50,19 +51,26 @@ def has_risen(curve: Sequence[Scores]) -> bool:
     return len(curve) > 1 and (between(curve, 0.5, 1) or curve[-1]).exceeds(curve[0], errors=3)
 
 
-def still_rises(curve: Sequence[Scores], small_gain: float = SMALL_GAIN) -> bool:
-    """Return whether the last quarter of a curve lies above the quarter before it."""
-    if len(curve) < 2:
+def still_rises(training: Sequence[Scores], validation: Sequence[Scores], share: float) -> bool:
+    """Return whether a run has lately gained this `share` of all that it has gained.
+
+    Training's many episodes show a small gain sooner. But they also gain as exploration fades, so
+    they do not count where validation is steady enough to show that there is none.
+    """
+    if not (curves := [each for each in (training, validation) if len(each) > 1]):
         return False
-    recent = between(curve, 0.75, 1) or curve[-1]
-    before = between(curve, 0.5, 0.75) or between(curve, 0, 0.75) or curve[0]
-    return recent.exceeds(before, errors=1.5, margin=small_gain * (recent.mean - curve[0].mean))
+    enough = share * (max(_halves(x)[1].mean for x in curves) - min(x[0].mean for x in curves))
+    if len(validation) >= STEADY_EPOCHS:
+        # Each epoch plays the same episodes, so only the scatter of their means is noise.
+        before, recent = _halves([each._replace(count=1, variance=0) for each in validation])
+        if recent.exceeds(before, errors=1, margin=enough):
+            return True
+        if abs(recent.mean - before.mean) + math.hypot(recent.error, before.error) <= enough:
+            return False
+    return any(late.exceeds(early, errors=1, margin=enough) for early, late in map(_halves, curves))
 
 
-def has_settled(curve: Sequence[Scores]) -> bool:
-    """Return whether a curve has risen, and shows that it has since gained little or nothing."""
-    recent, before = between(curve, 0.75, 1), between(curve, 0.5, 0.75)
-    if not (recent and before and has_risen(curve)):
-        return False
-    most = recent.mean - before.mean + 2 * math.hypot(recent.error, before.error)
-    return 0 <= most < SMALL_GAIN * (recent.mean - curve[0].mean)
+def _halves(curve: Sequence[Scores]) -> tuple[Scores, Scores]:
+    """Return the recent part of a curve, after the part before it."""
+    before = between(curve, *BEFORE) or between(curve, 0, RECENT[0]) or curve[0]
+    return before, between(curve, *RECENT) or curve[-1]

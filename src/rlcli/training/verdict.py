@@ -58,7 +58,7 @@ def judge(
         fall = f"from {peak.mean:.5g} at step {peak.step:,.0f} to {curve[-1].mean:.5g}"
         return Verdict("fell_back", f"Fell back {fall}; {_cause(stats)}.")
     curves = stats.training_curve, stats.validation_curve
-    if not has_levelled and any(still_rises(each, CLEAR_GAIN) for each in curves):
+    if not has_levelled and still_rises(*curves, CLEAR_GAIN):
         return Verdict("improving", f"Still improving: {compared}.")
     return Verdict("levelled_off", f"Levelled off: {compared}.")
 

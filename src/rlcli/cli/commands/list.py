@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from rlcli.games.game import Game
 
 SCOPES = {"any": "any game", "atari": "Atari", "mujoco": "MuJoCo", "goals": "goal games"}
-SCOPES |= dict.fromkeys(("gymnasium", "images", "continuous"), "")
+SCOPES |= dict.fromkeys(("gymnasium", "images", "continuous", "short", "long", "small"), "")
 
 
 def list_(

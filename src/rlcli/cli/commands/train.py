@@ -1,6 +1,7 @@
 """`rlcli train AGENT`."""
 
 from collections.abc import Callable
+from inspect import Signature, signature
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,6 +10,8 @@ from typer import Option
 
 from rlcli.cli import flags
 from rlcli.cli.agent_commands import agent_commands
+from rlcli.cli.command import Command
+from rlcli.experiments.settings import AutoSettings
 from rlcli.system import process
 
 MOST_USED = (  # an agent has about a dozen of them
@@ -18,6 +21,7 @@ MOST_USED = (  # an agent has about a dozen of them
 EXAMPLES = """\b
 Examples:
   rlcli train dddqn --game Pong --stop-at 18
+  rlcli train auto --game mine.py:Plant --baseline mine.py:rule
   rlcli train ppo --game LunarLander-v3 --seeds 3 --out runs/lander
   rlcli train sac --game HalfCheetah-v5 --steps 500000
   rlcli train ppo --game maze.py:Maze --game-arg size=8
@@ -70,3 +74,32 @@ app = agent_commands(
     help="Train an agent on a game: one of these, or your own as file.py:Name.",
     epilog=EXAMPLES,
 )
+
+
+def _auto(
+    game: flags.Game = None,
+    game_arg: flags.GameArgs = None,
+    validation_game_arg: flags.ValidationGameArgs = None,
+    wrapper: flags.Wrappers = None,
+    torso: flags.Torso = None,
+    callback: flags.Callbacks = None,
+    out: Out = None,
+    baseline: flags.Baseline = None,
+    trust: flags.Trust = False,
+    **settings: Any,
+) -> None:
+    """Race several agents and recipes on the game, and train the one that leads."""
+    chosen = flags.run_values(game, game_arg, wrapper, torso, callback, None, validation_game_arg)
+    from rlcli.cli.views import racing
+    from rlcli.cli.views.stopping import answering_signals
+    from rlcli.cli.views.training import exit_code
+    from rlcli.experiments.race import Race
+
+    race = Race(chosen | settings | {"trust": trust}, out, baseline)
+    with answering_signals():
+        raise typer.Exit(exit_code([racing.follow(race)]))
+
+
+*_own, _ = signature(_auto).parameters.values()
+vars(_auto)["__signature__"] = Signature([*_own, *flags.flags_of(AutoSettings, {}, {})])
+app.command("auto", cls=Command)(_auto)

@@ -80,9 +80,12 @@ def follow(training: Generator[Mapping[int, Any]]) -> list[Finished]:
 
 
 def follow_to_exit(training: Events) -> int:
-    """Return the shell's code for a signal, or 1 if a callback found a problem with a result."""
     with answering_signals():
-        finished = follow(training)
+        return exit_code(follow(training))
+
+
+def exit_code(finished: list[Finished]) -> int:
+    """Return the shell's code for a signal, or 1 if a callback found a problem with a result."""
     if cause := finished[-1].interrupted_by:
         return 128 + cause
     return int(any(folder.record(each.folder).get("problem") for each in finished))

@@ -17,7 +17,7 @@ from rlcli.runs import folder, migrations
 from rlcli.runs.durable import write_whole
 from rlcli.settings.common import Settings
 from rlcli.system.paths import home
-from rlcli.training.config import RunConfig, resolve
+from rlcli.training.config import BEGAN_WITH, RunConfig, resolve
 
 DEFAULT = 0  # the number of the trial that has the preset's values
 EPOCHS, VALIDATION_EPISODES = 5, 10  # the fewest that a trial has, unless the user says otherwise
@@ -26,6 +26,7 @@ FOR_TRIALS = ("epoch_steps", "validation_episodes", "checkpoint_epochs")
 # from these offsets. A search has far fewer trials than the first.
 BLOCK, OFFSETS = 12_000, {FINALISTS: 10_000, HELD_OUT: 11_000}
 BLOCKS = 2_000_000_000 // BLOCK  # that the range of a run's seed holds
+FIXED_LENGTH = {"steps_limit": 0}  # trials are compared at equal steps
 FIRST_SEED = "the first seed"
 
 
@@ -42,13 +43,16 @@ class Search(NamedTuple):
     @classmethod
     def of(cls, request: Request, out: Path | None) -> Self:
         """Check the settings and the space. No file is changed."""
+        request = request.model_copy(update={"flags": request.flags | FIXED_LENGTH})
         resolved = resolve(request.agent, request.flags, request.config)
         out = out or home() / folder.RUNS / f"{folder.name_for(resolved.settings)}-search"
-        began_with = (
-            migrations.earlier_defaults(stored) if (stored := layout.stored_identity(out)) else {}
+        kept = migrations.earlier_defaults(
+            layout.stored_identity(out) or {}, resolved.kind.settings
         )
-        if kept := {key: began_with[key] for key in began_with.keys() - resolved.chosen.keys()}:
-            return cls.of(request.model_copy(update={"flags": request.flags | kept}), out)
+        if kept and BEGAN_WITH not in request.flags:
+            return cls.of(
+                request.model_copy(update={"flags": request.flags | {BEGAN_WITH: kept}}), out
+            )
         settings, given = resolved.settings, resolved.chosen
         epoch_steps = min(settings.epoch_steps, -(-settings.steps // EPOCHS))
         wanted = epoch_steps, max(settings.validation_episodes, VALIDATION_EPISODES), 0

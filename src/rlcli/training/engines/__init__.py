@@ -29,4 +29,5 @@ class Engine(Protocol):
     def restore(self, saved: Snapshot) -> bool:
         """Take up a snapshot. Return whether the environments are exactly as they were."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Free its environments and arrays, unless it has already."""

@@ -109,7 +109,7 @@ class CompiledEngine:
         return True
 
     def close(self) -> None:
-        del self.state
+        vars(self).pop("state", None)
 
     def _init(
         self, seeds: UInt32[Array, "seed 3"], shared: tuple[Hyperparameters, Any]

@@ -2,6 +2,7 @@
 
 import math
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack
 from functools import partial
 from itertools import count
 from typing import Any, cast
@@ -37,6 +38,9 @@ class HostEngine:
         self.learner = Learner(agent, seed, start, devices)
         rows, self.has_fillers = self.settings.envs, game.has_fillers
         self.envs = game.make_envs(rows, self.settings.workers, devices.busy_cores)
+        self.held = ExitStack()
+        self.held.callback(self.envs.close)
+        self.held.callback(self.learner.thread.shutdown)
         self.loop = HostLoop(self.envs, agent.spec, rows, agent.training_carry(rows))
         self.step, self.fillers, self.can_save = 0, 0, False
         self.goals = cast(GoalRules | None, agent.spec.goals)
@@ -107,8 +111,7 @@ class HostEngine:
         return self.loop.envs is self.envs
 
     def close(self) -> None:
-        self.learner.thread.shutdown()
-        self.envs.close()
+        self.held.close()
 
     def fresh_seeds(self) -> list[int]:
         return Stream.ENVIRONMENTS.seeds(self.seed, self.settings.envs, part=self.step)
