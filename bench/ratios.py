@@ -20,7 +20,8 @@ from statistics import median
 
 import programs
 from programs import Measured, Work
-from rlcli.cli.views.console import duration, number
+from rlcli.cli.views.console import duration
+from rlcli.settings.fields import number
 from rlcli.system.process import cores
 
 SB3, ZOO = "Stable-Baselines3", "--preset=zoo"

@@ -108,10 +108,11 @@ class Baseline(NamedTuple):
     @classmethod
     def of(cls, given: Any, game: Game) -> Self:
         """Make it from `random`, the path of an ONNX file, or a function or its name."""
-        if isinstance(given, str) and given == RANDOM:
+        game, is_random = copy(game), isinstance(given, str) and given == RANDOM
+        masked = game.spec.masked if is_random else game.has_mask
+        game.observe_as(images=game.spec.images, masked=masked)
+        if is_random:
             return cls(RANDOM, Actor(RandomAgent(game.spec)), game)  # type: ignore[arg-type]
-        game = copy(game)
-        game.observe_as(images=game.spec.images, masked=game.has_mask)
         if game.spec.actions.continuous:
             game.spec.actions = UnscaledActions(game.spec.actions.space)  # type: ignore[arg-type]
         if is_onnx(given):

@@ -28,10 +28,11 @@ from rlcli.runs.states import SavedState
 from rlcli.runs.table import read_columns
 from rlcli.settings import layers
 from rlcli.settings.common import Settings
+from rlcli.settings.fields import number
 from rlcli.system import process
 from rlcli.system.devices import visible_gpus
 from rlcli.system.signals import StopRequest, stop_on_signal
-from rlcli.training.config import MOST_STEPS, RunConfig, resolve
+from rlcli.training.config import MOST_STEPS, RunConfig, resolve, traits_of
 from rlcli.training.events import Epoch, Events, Finished, Progress
 from rlcli.training.memory import check_memory
 from rlcli.training.preflight import preflight, score_baseline
@@ -102,7 +103,9 @@ class Race:
     def __init__(self, flags: layers.Values, out: Path | None, baseline: Any = None) -> None:
         self.start, self.out = perf_counter(), out
         given = {key: value for key, value in flags.items() if value is not None}
-        own = AutoSettings.parse({k: v for k, v in given.items() if k not in (*PARTS, "trust")})
+        own: Any = AutoSettings.parse(
+            {k: v for k, v in given.items() if k not in (*PARTS, "trust")}
+        )
         if out:
             folder.check_free(out)
         self.budget, self.track = own.max_seconds, own.track
@@ -262,10 +265,11 @@ def _recipes(given: layers.Values, own: Any) -> tuple[RunConfig, dict[str, RunCo
     flags.setdefault("validation_episodes", min(episodes, VALIDATION_EPISODES))
     is_batch = game.compiled or game.resets_itself
     speed = math.inf if is_batch else Survey.of(game, steps=100, seconds=1).steps_per_second
-    cost = "slow" if speed * SLOW_STEP < 1 else "quick"
+    traits = {"slow" if speed * SLOW_STEP < 1 else "quick", *traits_of(game, plain.settings)}
     text = (files("rlcli.experiments") / "recipes.toml").read_text("utf-8")
     for name, recipe in tomllib.loads(text).items():
-        if AGENTS[recipe["agent"]].takes(game.spec.actions) and recipe.get("steps", cost) == cost:
+        suits = traits.isdisjoint(recipe.get("not_for", ()))
+        if suits and AGENTS[recipe["agent"]].takes(game.spec.actions):
             configs[name] = resolve(recipe["agent"], recipe.get("settings", {}) | flags)
     return configs["ppo"], configs
 
@@ -276,8 +280,10 @@ def _reason(winner: Racer, others: Sequence[Racer]) -> str:
     if not others or (second := others[0].score()) == -math.inf:
         return f"{winner.name} has no rival with a score."
     if (score := winner.score()) == second:
-        return f"{winner.name} ties with {others[0].name} at {score:.5g}, and is the more usual."
-    return f"{winner.name} leads: it scores {score:.5g}, and {others[0].name} {second:.5g}."
+        return (
+            f"{winner.name} ties with {others[0].name} at {number(score)}, and is the more usual."
+        )
+    return f"{winner.name} leads: it scores {number(score)}, and {others[0].name} {number(second)}."
 
 
 def _end_turn(racer: Racer, problem: str) -> None:

@@ -110,3 +110,12 @@ def as_flag_value(value: Any) -> str:
     if isinstance(value, list | tuple):
         return ",".join(map(str, value))
     return json.dumps(value) if isinstance(value, bool) else str(value)
+
+
+def number(value: float | None, decimals: int = 2) -> str:
+    """Return a figure as people read it, or a dash where there is none."""
+    if value is None:
+        return "-"
+    if abs(value) >= 1000 or value == round(value):
+        return f"{round(value):,}"
+    return f"{value:.{decimals}f}" if abs(value) >= 1 else f"{value:.3g}"

@@ -134,7 +134,7 @@ def resolve(agent: Any, flags: layers.Values, config: Path | None = None) -> Run
     values |= {"game_args": game.args, "metrics": metrics}
     usual = usual_images(game.observation_space) if first.images == "all" else first.images
     game.observe_as(images=values.setdefault("images", usual), masked=False)
-    traits = _traits(game, first) if found.cls.family == Game.family else ()
+    traits = traits_of(game, first) if found.cls.family == Game.family else ()
     settings = kind.settings.parse(
         _over_preset(values, kind, found, traits) | {"game_args": game.args}
     )
@@ -251,7 +251,7 @@ def _check_best_by(settings: Settings, game: Game) -> None:
         raise unknown("metric", name, game.metric_names)
 
 
-def _traits(game: Game, settings: Settings) -> list[str]:
+def traits_of(game: Game, settings: Settings) -> list[str]:
     """Return the words that presets know for a game's episodes, spaces and simulator."""
     length, parts = _episode_steps(game), jax.tree.leaves(game.spec.parts)
     traits = {  # a later one's table lies over an earlier one's

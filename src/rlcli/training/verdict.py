@@ -11,6 +11,7 @@ from rlcli.evaluation.baselines import RANDOM, Baseline
 from rlcli.evaluation.evaluator import Evaluator
 from rlcli.rollout.episodes import Gain
 from rlcli.rollout.seeds import Stream
+from rlcli.settings.fields import number
 from rlcli.training.epochs import EpochStats
 from rlcli.training.events import Verdict
 from rlcli.training.trend import Scores, between, still_rises
@@ -37,13 +38,13 @@ def judge(
     if validator.settings.validation_episodes and stats.validation_curve:
         curve = stats.validation_curve
         ours, random, has_learned = _against_random(stats, best, validator, seed, seconds)
-        compared = f"its best policy scores {ours:.5g}, and random play {random:.5g}"
+        compared = f"its best policy scores {number(ours)}, and random play {number(random)}"
         peak = max(curve, key=lambda each: each.mean)
     elif len(curve := stats.training_curve) > 1:
         peak = max(curve[1:], key=lambda each: each.mean)
         random, late = curve[0].mean, between(curve, 0.5, 1) or curve[-1]
         has_learned = late.exceeds(curve[0], errors=3) or peak.exceeds(curve[0], OVERWHELMING)
-        compared = f"its later episodes score {late.mean:.5g}, and its first {random:.5g}"
+        compared = f"its later episodes score {number(late.mean)}, and its first {number(random)}"
     else:
         return Verdict(
             "no_better_than_random",
@@ -55,7 +56,7 @@ def judge(
             "no_better_than_random", f"No better than random: {compared}; {_cause(stats)}."
         )
     if peak.exceeds(curve[-1], errors=3, margin=LARGE_LOSS * (peak.mean - random)):
-        fall = f"from {peak.mean:.5g} at step {peak.step:,.0f} to {curve[-1].mean:.5g}"
+        fall = f"from {number(peak.mean)} at step {peak.step:,.0f} to {number(curve[-1].mean)}"
         return Verdict("fell_back", f"Fell back {fall}; {_cause(stats)}.")
     curves = stats.training_curve, stats.validation_curve
     if not has_levelled and still_rises(*curves, CLEAR_GAIN):
@@ -118,11 +119,11 @@ def _cause(stats: EpochStats) -> str:
     if training.mean == training.variance == 0:
         return "no reward was ever seen"
     if training.variance**0.5 <= 1e-6 * abs(training.mean):
-        return f"every episode of training scored {training.mean:.5g}, so no reward told them apart"
+        return f"every episode of training scored {number(training.mean)}, so no reward told them apart"
     if stats.entropy_gone_at is not None and stats.entropy_gone_at <= stats.step / 2:
         return f"its entropy was gone by step {stats.entropy_gone_at:,}, so it stopped exploring"
     if late and validations and late.exceeds(validations[-1], 3, abs(late.mean) / 4):
-        return f"training scores {late.mean:.5g}, so the policy needs its random actions"
+        return f"training scores {number(late.mean)}, so the policy needs its random actions"
     if stats.explained is not None and stats.explained < LOW_EXPLAINED:
         return "its values explain nothing, so returns may be luck or depend on what it cannot see"
     return "its figures show no cause"

@@ -7,10 +7,10 @@ from rich.columns import Columns
 
 from rlcli import plugins
 from rlcli.agents.registry import AGENTS
-from rlcli.cli.views.console import console, number, table
+from rlcli.cli.views.console import console, table
 from rlcli.errors import UserError
 from rlcli.settings import layers
-from rlcli.settings.fields import Model, as_flag_value
+from rlcli.settings.fields import Model, as_flag_value, number
 
 if TYPE_CHECKING:
     from rlcli.games.game import Game

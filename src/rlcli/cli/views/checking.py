@@ -6,7 +6,8 @@ from typing import Any
 from rich.table import Table
 
 from rlcli import plugins
-from rlcli.cli.views.console import console, number, print_json, table
+from rlcli.cli.views.console import console, print_json, table
+from rlcli.settings.fields import number
 
 
 def show(report: Mapping[str, Any], *, as_json: bool) -> None:

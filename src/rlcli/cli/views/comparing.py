@@ -20,11 +20,12 @@ from rlcli.analysis.comparison import (
 )
 from rlcli.analysis.results import find_configurations
 from rlcli.analysis.statistics import CONFIDENCE, Estimate
-from rlcli.cli.views.console import console, errors, number, print_json, print_result, table
+from rlcli.cli.views.console import console, errors, print_json, print_result, table
 from rlcli.cli.views.testing import episode_bar
 from rlcli.evaluation.settings import CompareSettings
 from rlcli.runs.parts import Parts
 from rlcli.settings.columns import as_text
+from rlcli.settings.fields import number
 
 
 def run_compare(paths: Sequence[Path], settings: CompareSettings, given: Parts, form: str) -> None:

@@ -83,15 +83,6 @@ def table(*headings: str, numbers: bool = False) -> Table:
     return Table(*columns, box=box.SIMPLE, pad_edge=False, collapse_padding=numbers)
 
 
-def number(value: float | None, decimals: int = 2) -> str:
-    """Return a figure as people read it, or a dash where there is none."""
-    if value is None:
-        return "-"
-    if abs(value) >= 1000 or value == round(value):
-        return f"{round(value):,}"
-    return f"{value:.{decimals}f}" if abs(value) >= 1 else f"{value:.3g}"
-
-
 def duration(seconds: float) -> str:
     minutes, seconds = divmod(round(seconds), 60)
     hours, minutes = divmod(minutes, 60)

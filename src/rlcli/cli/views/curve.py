@@ -3,7 +3,7 @@
 import numpy as np
 from rich.text import Text
 
-from rlcli.cli.views.console import number
+from rlcli.settings.fields import number
 
 CURVE_ROWS, BARS = 5, " ▁▂▃▄▅▆▇█"
 LINE = "┄"

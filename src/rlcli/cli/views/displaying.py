@@ -19,7 +19,7 @@ from rich.table import Table
 
 from rlcli import plugins
 from rlcli.cli.views import reports
-from rlcli.cli.views.console import console, errors, number, print_json
+from rlcli.cli.views.console import console, errors, print_json
 from rlcli.cli.views.picture import (
     Video,
     action_bars,
@@ -38,6 +38,7 @@ from rlcli.games.game import Game
 from rlcli.rollout.episodes import Episode, Scene
 from rlcli.runs.durable import appending, check_writable
 from rlcli.runs.table import Table as CsvTable
+from rlcli.settings.fields import number
 from rlcli.system.signals import stop_on_signal
 
 os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")

@@ -17,10 +17,10 @@ import imageio_ffmpeg
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
-from rlcli.cli.views.console import number
 from rlcli.games.game import Game
 from rlcli.rollout.episodes import Scene
 from rlcli.runs.durable import check_writable, saving
+from rlcli.settings.fields import number
 from rlcli.spaces.actions import BoxActions
 
 MOST_BARS = 18

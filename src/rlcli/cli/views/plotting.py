@@ -12,8 +12,9 @@ from rlcli.analysis.curves import Chart, Curve, chart_of
 from rlcli.analysis.figures import FORMATS, draw_chart
 from rlcli.analysis.results import find_configurations
 from rlcli.analysis.statistics import CONFIDENCE
-from rlcli.cli.views.console import console, errors, number
+from rlcli.cli.views.console import console, errors
 from rlcli.runs.durable import check_writable
+from rlcli.settings.fields import number
 
 COLOURS = ("cyan", "yellow", "magenta", "green", "red", "blue")
 MARKS = "•x+o*#"  # they tell curves apart where there is no colour

@@ -8,10 +8,11 @@ from rich.text import Text
 
 from rlcli import plugins
 from rlcli.cli.views import running, training, training_lines
-from rlcli.cli.views.console import console, duration, number, table
+from rlcli.cli.views.console import console, duration, table
 from rlcli.experiments.race import Race, Standing
 from rlcli.runs import folder
 from rlcli.runs.parts import settings_of
+from rlcli.settings.fields import number
 from rlcli.training.events import Finished
 
 STYLES = {"racing": "cyan", "won": "bold green", "failed": "bold red", "dropped": "dim"}

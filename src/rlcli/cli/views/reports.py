@@ -10,10 +10,11 @@ from rich.table import Table
 from rich.text import Text
 
 from rlcli import plugins
-from rlcli.cli.views.console import console, number, table
+from rlcli.cli.views.console import console, table
 from rlcli.evaluation.evaluation import Evaluation
 from rlcli.games.game import Game
 from rlcli.rollout.episodes import Episode, Statistic, of_known
+from rlcli.settings.fields import number
 from rlcli.system.paths import shown
 
 

@@ -12,11 +12,12 @@ from rich.live import Live
 from rich.text import Text
 
 from rlcli import plugins
-from rlcli.cli.views.console import console, errors, is_live, number, quoted, table
+from rlcli.cli.views.console import console, errors, is_live, quoted, table
 from rlcli.cli.views.stopping import answering_signals
 from rlcli.experiments.schedule import RunStatus, Schedule, State, run_all
 from rlcli.experiments.settings import Resources
 from rlcli.experiments.worker import WORKER, Cluster, Processes
+from rlcli.settings.fields import number
 from rlcli.system.devices import visible_gpus
 from rlcli.system.paths import shown
 from rlcli.system.process import cores

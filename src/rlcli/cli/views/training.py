@@ -15,12 +15,13 @@ from rich.table import Table
 from rich.text import Text
 
 from rlcli.cli.views import training_lines as lines
-from rlcli.cli.views.console import console, duration, is_live, number
+from rlcli.cli.views.console import console, duration, is_live
 from rlcli.cli.views.curve import Curve
 from rlcli.cli.views.stopping import answering_signals
 from rlcli.rollout.episodes import of_known
 from rlcli.runs import folder
 from rlcli.settings.common import Settings
+from rlcli.settings.fields import number
 from rlcli.training.callbacks import Callbacks
 from rlcli.training.events import (
     Epoch,

@@ -8,12 +8,13 @@ from typing import Any
 from rich.text import Text
 
 from rlcli import plugins
-from rlcli.cli.views.console import duration, number, quoted
+from rlcli.cli.views.console import duration, quoted
 from rlcli.cli.views.reports import length_limit
 from rlcli.evaluation.actor import EvalMode
 from rlcli.rollout.episodes import mean_score, of_known
 from rlcli.runs import folder
 from rlcli.settings import PolicySettings, Settings
+from rlcli.settings.fields import number
 from rlcli.system.devices import pick_device
 from rlcli.system.paths import shown
 from rlcli.training.config import RunConfig

@@ -19,7 +19,7 @@ from rlcli import plugins
 from rlcli.analysis.figures import COLOURS, STYLE, legend_below, panels_of, save
 from rlcli.analysis.results import value_label
 from rlcli.analysis.statistics import ENOUGH_SEEDS
-from rlcli.cli.views.console import console, number, quoted, table
+from rlcli.cli.views.console import console, quoted, table
 from rlcli.cli.views.running import follow, workers_for
 from rlcli.cli.views.stopping import answering_signals
 from rlcli.errors import UserError
@@ -30,6 +30,7 @@ from rlcli.experiments.tuning.search import DEFAULT, Search
 from rlcli.experiments.tuning.study import present_digests
 from rlcli.experiments.tuning.verdict import Finalist, beats, importances_of, read_stage
 from rlcli.experiments.worker import problem_of
+from rlcli.settings.fields import number
 from rlcli.system.paths import shown
 from rlcli.system.signals import stop_on_signal
 from rlcli.training.memory import check_memory
