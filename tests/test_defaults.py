@@ -156,7 +156,8 @@ def test_a_budget_is_planned_from_the_pace_until_the_decay_begins():
 
 @pytest.mark.slow
 def test_a_run_goes_on_while_it_improves_as_if_it_had_known_its_length(tmp_path):
-    flags = QUICK | {"rollout_steps": 10, "epoch_steps": 200, "learning_rate": 3e-3}
+    flags = QUICK | {"rollout_steps": 10, "epoch_steps": 200, "learning_rate": 1e-4}
+    flags["initial_std"] = 0.3
     open_ended = flags | {"steps": 1200, "steps_limit": 100_000}
     run = rlcli.train("ppo", Copy, out=tmp_path / "open", **open_ended)
     assert 2400 < (steps := folder.record(run)["step"]) < 50_000

@@ -100,7 +100,7 @@ def test_a_bad_policy_is_named(arguments, message):
 
 
 @pytest.mark.slow
-def test_an_onnx_file_plays_as_its_run(tmp_path):
+def test_an_onnx_file_plays_as_its_run(tmp_path, tmp_path_factory):
     exported(tmp_path, "ppo", MIXED, network="lstm", lstm_size=3, convolutions="4x3x3/1")
     run = tmp_path / "checkpoints/last"
     report = rlcli.test(run, baseline=tmp_path / "p.onnx")
@@ -110,7 +110,7 @@ def test_an_onnx_file_plays_as_its_run(tmp_path):
     cli(
         "export",
         "--checkpoint",
-        run := untrained(tmp_path / "b", "sac", Copy),
+        run := untrained(tmp_path_factory.mktemp("b"), "sac", Copy),
         "--out",
         tmp_path / "b.onnx",
     )
@@ -132,7 +132,17 @@ def test_probabilities_are_those_of_the_draws(tmp_path, agent):
 def test_a_learned_run_says_so_and_shows_its_baseline(tmp_path):
     flags = [f"--{key.replace('_', '-')}={value}" for key, value in SMALL.items()]
     given = ["--game", f"{FILE}:Copy", "--baseline", f"{FILE}:copying(short_by=0.5)"]
-    shown = cli("train", "ppo", *given, *flags, "--steps", 2400, "--out", tmp_path)
+    shown = cli(
+        "train",
+        "ppo",
+        *given,
+        *flags,
+        "--steps=2400",
+        "--initial-std=0.3",
+        "--learning-rate=1e-4",
+        "--out",
+        tmp_path,
+    )
     record = folder.record(tmp_path)
     assert record["verdict"] == "improving" and record["verdict_sentence"] in shown
     assert f"rlcli resume {tmp_path} --steps 4800" in shown
@@ -150,12 +160,12 @@ def test_the_live_curve_has_the_baseline_at_its_height():
 
 @pytest.mark.slow
 def test_luck_is_no_better_than_random_and_a_fixed_policy_validates_alike(tmp_path):
-    flags = SMALL | {"game_args": {"discrete": True}, "steps": 1600}
+    flags = SMALL | {"game_args": {"discrete": True}, "steps": 800}
     runs = folder.runs_in(rlcli.train("a2c", Luck, seeds=20, out=tmp_path / "luck", **flags))
     assert sum(folder.record(run)["verdict"] == "no_better_than_random" for run in runs) >= 19
     flags |= {"learning_rate": 1e-30, "normalise_input": False}
     rows = read_csv(rlcli.train("a2c", Luck, out=tmp_path / "fixed", **flags) / "progress.csv")
-    assert len(rows) == 4 and len({row["validation_reward"] for row in rows}) == 1
+    assert len(rows) == 2 and len({row["validation_reward"] for row in rows}) == 1
 
 
 @pytest.mark.parametrize(

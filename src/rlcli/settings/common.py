@@ -198,6 +198,11 @@ class Settings(NetworkSettings):
         return 0
 
     @property
+    def steps_of_annealing(self) -> int:
+        """How long the share of random actions takes to fall."""
+        return 0
+
+    @property
     def samples_in_test(self) -> bool:
         """Whether validation, test and display draw their actions."""
         return False

@@ -53,6 +53,8 @@ def for_length(settings: Settings, game: Game) -> Changes:
             yield "warmup_steps", steps // 20
     elif warmup >= steps:
         yield "warmup_steps", steps // 10
+    if settings.preset == "default" and settings.steps_of_annealing > steps // 2:
+        yield "epsilon_steps", steps // 2 + 1
     rollout_steps = max(steps // (FEWEST_ROLLOUTS * settings.envs), SHORTEST_ROLLOUT)
     if settings.preset == "default" and rollout_steps < settings.rollout_steps:
         yield "rollout_steps", rollout_steps // SHORTEST_ROLLOUT * SHORTEST_ROLLOUT

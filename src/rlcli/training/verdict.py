@@ -119,7 +119,7 @@ def _cause(stats: EpochStats) -> str:
     if training.mean == training.variance == 0:
         return "no reward was ever seen"
     if training.variance**0.5 <= 1e-6 * abs(training.mean):
-        return f"every episode of training scored {number(training.mean)}, so no reward told them apart"
+        return f"every episode of training scored {number(training.mean)}, so none stood out"
     if stats.entropy_gone_at is not None and stats.entropy_gone_at <= stats.step / 2:
         return f"its entropy was gone by step {stats.entropy_gone_at:,}, so it stopped exploring"
     if late and validations and late.exceeds(validations[-1], 3, abs(late.mean) / 4):

@@ -71,11 +71,8 @@ class DQN:
     def epsilon(self, step: ScalarLike) -> Array:
         """Return the share of random actions in training: all in the warm-up, then ever fewer."""
         settings, since = self.settings, step - self.settings.warmup_steps
-        steps: ScalarLike = settings.epsilon_steps
-        if settings.fit_seconds:
-            steps = jnp.minimum(steps, settings.total_steps // 3)
         falling = rl.linear_schedule(
-            settings.epsilon_start, settings.epsilon_end, step=since, steps=steps
+            settings.epsilon_start, settings.epsilon_end, step=since, steps=settings.epsilon_steps
         )
         return jnp.where(jnp.less(since, 0), 1, falling)
 

@@ -61,6 +61,10 @@ class DQNSettings(ReplaySettings):
     )
 
     @property
+    def steps_of_annealing(self) -> int:
+        return self.epsilon_steps
+
+    @property
     def longest_n_step(self) -> int:
         return max(self.n_step, self.n_step_start) if self.anneal_steps else self.n_step
 
