@@ -80,6 +80,7 @@ ZOO: dict[tuple[str, str], dict[str, Any]] = {
         "n_steps": 64,
         "batch_size": 128,
         "n_epochs": 10,
+        "gamma": 0.96,
         "learning_rate": decaying(1e-3),
     },
     ("sac", "HalfCheetah-v5"): {"learning_starts": 10_000},
@@ -96,6 +97,7 @@ def baselines(
     seed: int = 0,
     warmup_steps: int | None = None,
     max_seconds: float = float("inf"),
+    defaults: bool = False,
 ) -> dict[str, Any]:
     """Stable-Baselines3, or SBX, which has its interface."""
     from gymnasium.wrappers import RescaleAction
@@ -116,9 +118,8 @@ def baselines(
 
     algorithm = getattr(importlib.import_module(peer), agent.upper())
     imported = time.time()
-    settings = ZOO[agent, "own" if name else game] | (
-        {"learning_starts": warmup_steps} if warmup_steps else {}
-    )
+    settings = {} if defaults else dict(ZOO[agent, "own" if name else game])
+    settings |= {"learning_starts": warmup_steps} if warmup_steps else {}
     envs = make(settings.pop("envs", 1), seed)
     policy = "CnnPolicy" if game == "Pong" else "MlpPolicy"
     model = algorithm(policy, envs, seed=seed, **settings)

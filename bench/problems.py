@@ -46,7 +46,7 @@ class Problem(gymnasium.Env):
 
 
 class Rooms(Problem):
-    """Sparse: only the far corner of three rooms pays. Random play gets there once in 1,000."""
+    """Sparse: only the far corner of three rooms pays."""
 
     observation_space, action_space, steps = Box(0, 16, (2,)), Discrete(4), 120
 
@@ -97,3 +97,58 @@ class Adverts(Problem):
 
     def look(self) -> Any:
         return self.visitor
+
+
+class Vault(Problem):
+    """Sparse: fetch a key from one end of a hall, and open the vault at the other."""
+
+    observation_space, action_space, steps = Box(0, 12, (3,)), Discrete(5), 200
+
+    def start(self) -> None:
+        self.place, self.has_key = self.np_random.integers(4, 9, size=2), False
+
+    def move(self, action: int) -> tuple[float, bool]:
+        self.place = np.clip(self.place + ((1, 0), (-1, 0), (0, 1), (0, -1), (0, 0))[action], 0, 12)
+        self.has_key |= action == 4 and self.place.sum() <= 1
+        opens = self.has_key and action == 4 and self.place.sum() >= 23
+        return opens, opens
+
+    def look(self) -> Any:
+        return *self.place, self.has_key
+
+
+class Boiler(Problem):
+    """Long, in odd units: hold a pressure in pascals with a slow burner. Costs are tiny."""
+
+    observation_space, action_space, steps = Box(-np.inf, np.inf, (3,)), Box(0, 5e4, (1,)), 1_000
+
+    def start(self) -> None:
+        self.pressure, self.heat, self.load = self.np_random.uniform(4.5e5, 5.5e5), 2e4, 2e4
+
+    def move(self, action: np.ndarray) -> tuple[float, bool]:
+        self.heat += 0.1 * (float(action[0]) - self.heat)
+        self.load += 0.01 * (2e4 - self.load) + self.np_random.normal(0, 700)
+        self.pressure += 0.1 * (self.heat - self.load) - 0.002 * (self.pressure - 5e5)
+        return -1e-10 * abs(self.pressure - 5e5), False
+
+    def look(self) -> Any:
+        return self.pressure, self.heat, self.load
+
+
+class Putt(Problem):
+    """Sparse and noisy: in gusts of wind, bring a ball to rest at a hole. Pushing costs."""
+
+    observation_space, action_space, steps = Box(-np.inf, np.inf, (4,)), Box(-1, 1, (2,)), 100
+
+    def start(self) -> None:
+        angle = self.np_random.uniform(0, 2 * np.pi)
+        self.place, self.speed = np.array([np.cos(angle), np.sin(angle)]), np.zeros(2)
+
+    def move(self, action: np.ndarray) -> tuple[float, bool]:
+        self.speed = 0.9 * self.speed + 0.01 * action + self.np_random.normal(0, 0.003, 2)
+        self.place = np.clip(self.place + self.speed, -1.5, 1.5)
+        is_in = np.hypot(*self.place) < 0.12 and np.hypot(*self.speed) < 0.04
+        return is_in - 0.001 * action @ action, is_in
+
+    def look(self) -> Any:
+        return *self.place, *self.speed

@@ -35,6 +35,11 @@ class Shop(gymnasium.Env):
         return observation, profit, False, self.day == DAYS, {}
 
 
+def top_up(observation: np.ndarray, level: float = 420) -> np.ndarray:
+    """A rule of thumb: order what brings the stock and the open orders up to a level."""
+    return np.clip([level - observation[:-1].sum()], 0, 250)
+
+
 class Shops(VectorEnv):
     """The same for many shops at once."""
 

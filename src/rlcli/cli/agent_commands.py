@@ -47,7 +47,7 @@ def agent_commands(
     def build(name: str) -> Any:
         kind = find_agent(name)
         note = "In brackets: the default preset's values."
-        note += " `rlcli list presets` names tuned games." * kind.is_built_in
+        note += " Many of them adapt to the game." * kind.is_built_in
         note += " `--help-all` adds the settings that few runs need."
         members = {"most_used": most_used, "model": kind.settings}
         command_class = type(name, (AgentCommand,), members)

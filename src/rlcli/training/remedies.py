@@ -8,6 +8,7 @@ from typing import Any
 
 import jax
 
+from rlcli.games.adapters.gym import GymGame
 from rlcli.games.game import Game
 from rlcli.rollout.random_play import Survey
 from rlcli.settings.common import Settings
@@ -41,7 +42,8 @@ def for_units(settings: Settings, game: Game) -> Changes:
 def for_length(settings: Settings, game: Game) -> Changes:
     """Leave room to learn in a run of few steps, or of few seconds on a slow game."""
     steps, warmup = settings.total_steps, settings.steps_before_learning
-    if settings.fit_seconds and settings.max_seconds and not (game.compiled or game.resets_itself):
+    is_python = isinstance(game, GymGame) and not (game.compiled or game.resets_itself)
+    if settings.fit_seconds and settings.max_seconds and is_python:
         speed = Survey.of(game, steps=STEPS, seconds=SECONDS).steps_per_second
         steps = int(speed * max(settings.workers, 1) * settings.max_seconds)
         if (epoch_steps := steps // FEWEST_EPOCHS + 1) < settings.epoch_steps:
