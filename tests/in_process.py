@@ -28,9 +28,12 @@ def cli(*arguments):
 @contextmanager
 def working_in(folder):
     """Work in a folder as a new process would, and then forget the test's own modules."""
-    before = set(sys.modules)
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
+        for name, module in list(sys.modules.items()):  # those that other tests have left
+            if "/pytest-of-" in str(getattr(module, "__dict__", {}).get("__file__")):
+                patch.delitem(sys.modules, name)
+        before = set(sys.modules)
         patch.setattr(sys, "path", [each for each in sys.path if each not in ("", ".")])
         patch.setattr(sys, "dont_write_bytecode", True)
         try:

@@ -37,9 +37,10 @@ TOGGLE = Path(__file__).parent / "circuits/toggle.blif"
 EXAMPLES = {
     **{"any": "CartPole-v1", "gymnasium": "FrozenLake-v1", "atari": "Breakout"},
     **{"images": "Avoid", "continuous": "MountainCarContinuous-v0"},
+    **{"short": "FrozenLake-v1", "long": "CartPole-v1", "small": "MountainCar-v0"},
     **{"mujoco": "Hopper-v5", "goals": "test_hindsight:Point"},
 }
-NOT_INSTALLED = {"highway-fast-v0": "CartPole-v1", "FetchReach-v4": "Pendulum-v1"}  # and stand-ins
+NOT_INSTALLED = {"highway-fast-v0": "CartPole-v1"}  # and its stand-in
 
 
 @pytest.mark.slow
@@ -50,6 +51,7 @@ def test_every_table_of_every_preset_makes_a_run(agent):
     examples = EXAMPLES
     if agent in CONTINUOUS_AGENTS:
         examples = EXAMPLES | {"any": "Pendulum-v1", "images": "CarRacing-v3"}
+        examples |= {"short": "Reacher-v5", "long": "BipedalWalker-v3", "small": "Pendulum-v1"}
     for name, preset in AGENTS[agent].presets.items():
         for scope in preset.keys() - {"summary"}:
             flags = {

@@ -89,12 +89,12 @@ def notices(game, **flags):
 
 
 @pytest.mark.slow
-def test_a_table_of_large_and_tiny_numbers_is_learned_by_the_notices_advice(tmp_path):
+def test_a_table_of_large_and_tiny_numbers_is_learned(tmp_path):
     game = partial(Shown, (2, 2, 3), size=1e-5, noise=1e5)
-    assert "add --input-floor 2e-06" in notices(game)
-    assert not notices(game, input_floor=2e-6)
+    assert not notices(game)
+    assert "vary by only" in notices(game, input_floor=0.1)
     flags = {"steps": 2000, "envs": 4, "rollout_steps": 8, "learning_rate": 0.02, "gamma": 0}
-    run = rlcli.train("a2c", game, out=tmp_path, input_floor=2e-6, **SHORT | flags)
+    run = rlcli.train("a2c", game, out=tmp_path, **SHORT | flags)
     assert rlcli.test(run)["mean"] == 3
     assert rlcli.load(run).act(game().reset(seed=0)[0]) in (0, 1)
 
@@ -117,9 +117,9 @@ def test_a_small_unbounded_array_is_no_image_unless_a_run_says_so(shape, flags, 
 def test_a_scale_that_cannot_be_learned_is_named():
     with pytest.raises(UserError, match=r"observation reaches 2e\+20"):
         notices(partial(Shown, size=1e20))
-    assert "Add --normalise-input" in notices(partial(Shown, noise=1e6), normalise_input=False)
+    assert "learns badly" in notices(partial(Shown, noise=1e6), normalise_input=False)
     picture = partial(Shown, (32, 32, 3), noise=1e6)
-    assert "--images none --normalise-input" in notices(picture)
+    assert resolve("a2c", {"game": picture}).settings.input_gain < 1e-4
     assert "does nothing here" in notices(picture, normalise_input=True)
     assert not notices(picture, images="none") + notices(partial(Shown, noise=1e6))
 

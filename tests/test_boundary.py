@@ -227,9 +227,9 @@ def test_a_mask_is_found_wherever_it_is(tmp_path, game):
 
 def test_a_long_game_that_ends_by_itself_is_validated_whole(tmp_path):
     run = rlcli.train(
-        "a2c", partial(Wage, 12_000), out=tmp_path, **SHORT | {"validation_episodes": 1}
+        "a2c", partial(Wage, 10_500), out=tmp_path, **SHORT | {"validation_episodes": 1}
     )
-    assert folder.record(run)["best_validation_reward"] == 12_000
+    assert folder.record(run)["best_validation_reward"] == 10_500
 
 
 AWKWARD = """

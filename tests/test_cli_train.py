@@ -121,7 +121,7 @@ def test_a_refusal_is_short_and_changes_nothing(tmp_path, arguments, message):
 def test_a_run_is_never_overwritten(run, home):
     before = contents(run)
     process = rlcli("train", "dddqn", "--game", "Pong", "--out", run, cwd=home, status=2)
-    assert f"{run} already holds a run" in process.stderr
+    assert f"{run.relative_to(home)} already holds a run" in process.stderr
     assert contents(run) == before
 
 

@@ -128,9 +128,10 @@ def test_a_robot_seen_through_a_camera_has_the_small_replay_of_images():
 
 
 def test_a_run_that_ends_within_its_warm_up_is_told_so():
-    (notice,) = NewRun.of("sac", {"game": "Pendulum-v1", "steps": 400}).notices
+    flags = {"game": "Pendulum-v1", "warmup_steps": 500}
+    (notice,) = NewRun.of("sac", flags | {"steps": 300}).notices
     assert "ends within its warm-up of 500 steps" in notice
-    assert not NewRun.of("sac", {"game": "Pendulum-v1", "steps": 600}).notices
+    assert not NewRun.of("sac", flags | {"steps": 600}).notices
 
 
 @pytest.fixture(scope="module")

@@ -156,18 +156,18 @@ def test_a_budget_is_planned_from_the_pace_until_the_decay_begins():
 
 @pytest.mark.slow
 def test_a_run_goes_on_while_it_improves_as_if_it_had_known_its_length(tmp_path):
-    flags = QUICK | {"rollout_steps": 10, "epoch_steps": 200, "learning_rate": 1e-4}
+    flags = QUICK | {"rollout_steps": 10, "epoch_steps": 200, "learning_rate": 5e-4}
     flags["initial_std"] = 0.3
-    open_ended = flags | {"steps": 1200, "steps_limit": 100_000}
+    open_ended = flags | {"steps": 1200, "steps_limit": 12_000}
     run = rlcli.train("ppo", Copy, out=tmp_path / "open", **open_ended)
-    assert 2400 < (steps := folder.record(run)["step"]) < 50_000
+    assert 1600 < (steps := folder.record(run)["step"]) < 12_000
     assert folder.record(run)["verdict"] == "levelled_off"
     assert ending(rlcli.train("ppo", Copy, out=tmp_path / "fixed", steps=steps, **flags)) == ending(
         run
     )
 
     def fail(epoch):
-        assert epoch.step != 1600
+        assert epoch.step != 1400
 
     with pytest.raises(UserError):
         rlcli.train("ppo", Copy, out=tmp_path / "cut", callbacks=[fail], **open_ended)

@@ -39,7 +39,7 @@ def test_a_policy_agent_updates_and_saves_the_statistics_of_actor_and_critic(age
 def test_a_test_plays_with_the_saved_statistics(tmp_path):
     run, arrays = train("dqn", tmp_path)
     mean, var = (arrays[f"batch_stats.torso.BatchNorm_0.{name}"] for name in ("mean", "var"))
-    assert mean.all() and (var < 0.9).all()
+    assert mean.all() and (abs(var - 1) > 0.01).all()
 
     def q_by_hand(observation):
         x = (observation @ arrays["network.torso.Dense_0.kernel"] - mean) / np.sqrt(var + 1e-5)

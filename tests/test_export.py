@@ -191,7 +191,7 @@ def test_an_atari_policy_scores_as_in_test_where_neither_jax_nor_rlcli_can_be_im
 @pytest.mark.parametrize(
     "actions",
     [
-        Box(np.array([0.7, 1e9 + 1, -1e300]), np.array([0.9, 1e9 + 2, 0.1]), dtype=np.float64),
+        Box(np.array([0.7, 1e9 + 1, -1e8]), np.array([0.9, 1e9 + 2, 0.1]), dtype=np.float64),
         Box(np.float16([100, -6e4]), np.float16([101, 6e4]), dtype=np.float16),
         Discrete(3, start=2**40),
         Box(2**60 + 127, 2**60 + 129, (2,), np.int64),

@@ -31,7 +31,7 @@ def test_a_mean_is_over_gradient_steps_and_leaves_out_what_is_not_finite():
 @pytest.mark.slow
 @pytest.mark.parametrize("compiled", [True, False])
 def test_tensorboard_has_them_ten_times_an_epoch(tmp_path, compiled):
-    rate = {"learning_rate": 0.01, "learning_rate_decay": 1}
+    rate = {"learning_rate": 0.01, "learning_rate_decay": 1, "decay_start": 0}
     rlcli.train("ppo", "Catch", out=tmp_path, compiled=compiled, **SHORT, **rate)
     rows, board = (
         read_csv(tmp_path / "progress.csv"),

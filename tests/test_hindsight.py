@@ -162,7 +162,9 @@ def played(game, steps=600, **flags):
     with closing(group_of(plan).engine()) as engine:
         if plan.config.is_compiled:
             decide = partial(agent.explore, {}, state.weights)
-            play = partial(collect, engine.compiled, rl.take(engine.state[1], 0), ())
+            play = partial(
+                collect, engine.compiled, rl.take(engine.state[1], 0), agent.training_carry(2)
+            )
             times = 2 * np.arange(steps // 2)
             rollout = play(lambda x, carry, at: decide(x, carry, key, at), times)[1].rollout
         else:

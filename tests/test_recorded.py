@@ -62,5 +62,7 @@ def test_an_agent_makes_the_recorded_updates(case):
     found, wanted = named(weights), policy_arrays(stored, step=0, envs=ENVS)
     assert found.keys() == wanted.keys()
     for key in wanted:
-        if not key.startswith(NOT_IN_FORMAT_1):
+        if key == "normaliser.reward_scale":  # which was the unit itself
+            np.testing.assert_allclose(weights.normaliser.reward_unit, wanted[key] or 1, **CLOSE)
+        elif not key.startswith(NOT_IN_FORMAT_1):
             np.testing.assert_allclose(found[key], wanted[key], err_msg=key, **CLOSE)

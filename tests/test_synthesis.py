@@ -222,6 +222,7 @@ def test_it_is_found_by_its_short_name_and_as_an_outsider_is(name):
 
 def test_presets_give_each_agent_only_the_settings_that_it_has():
     length = {"steps": 100_000, "max_seconds": 105, "epoch_steps": 1_000, "validation_episodes": 0}
+    length |= {"steps_limit": 0, "decay_start": 0, "input_floor": 0.1}
     own, dqn, ppo = (Synthesis.preset(agent, "default") for agent in ("my:Agent", "dqn", "ppo"))
     assert own == length | {"game_args": dqn["game_args"]}
     assert dqn.items() >= (length | {"envs": 4, "n_step": 3}).items() and "test_sample" not in dqn

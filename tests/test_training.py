@@ -156,19 +156,21 @@ def test_a_lucky_validation_does_not_stop_the_run():
     with closing(
         Validator(plan.agent, game, jax.devices()[0], Event(), compiled=False)
     ) as validator:
-        validations = [validator.validate((), 0, epoch) for epoch in range(20)]
+        validations = [validator.validate((), seed, 1) for seed in range(6)]
     assert any(validation.episodes[0].score == 20 for validation in validations)
     assert not any(validation.reached for validation in validations)
 
 
 @pytest.mark.parametrize(("seen", "fresh"), [(1, 4), (4, 16)])
 def test_a_hopeless_confirmation_is_given_up(seen, fresh):
-    pay = iter([20] * (400 + seen) + [0] * 30)  # 400 find the fixed states
-    game = Probe(lambda *_: Outcome(0, next(pay), terminated=True))
+    pay = []
+    game = Probe(lambda *_: Outcome(0, pay.pop() if pay else 0, terminated=True))
     plan = plan_for(game, stop_at=18, validation_episodes=seen, stop_episodes=30, agent=Counter)
     with closing(
         Validator(plan.agent, game, jax.devices()[0], Event(), compiled=False)
     ) as validator:
+        validator.fixed_states(0)
+        pay += [20] * seen
         validation = validator.validate((), 0, 1)
     assert [episode.score for episode in validation.episodes] == [20] * seen + [0] * fresh
 

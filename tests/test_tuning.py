@@ -238,7 +238,7 @@ def test_the_winners_score_comes_from_seeds_that_did_not_choose_it(
             finished_run(run, search.default, {50: 0, 100: mean + error, 200: 142})
     _conclude(search, study, *(read_stage(search, study, x) for x in (FINALISTS, HELD_OUT)))
     shown = " ".join(capsys.readouterr().out.split())
-    assert "default 1 4 0.99 2 3 77 0.5" in shown
+    assert "default 1 4 0.995 2 3 77 0.5" in shown
     assert f"default 5 4 to 6 2 {held_out} {held_out - 1} to {held_out + 1}" in shown
     assert verdict in shown
 

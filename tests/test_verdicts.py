@@ -11,7 +11,7 @@ from pytest import approx
 
 import rlcli
 from helpers import read_csv
-from in_process import cli
+from in_process import SHORT, SHORT_FLAGS, cli
 from rlcli import UserError
 from rlcli.cli.views.curve import Curve
 from rlcli.evaluation.evaluation import paired
@@ -204,3 +204,12 @@ def test_a_lucky_policy_loses_the_play_off_within_its_share_of_the_steps():
 
     assert wins("lucky", "good", step=50)  # there is no time for one
     assert not wins("lucky", "good", step=5000) and wins("good", "lucky", step=5000)
+
+
+@pytest.mark.slow
+def test_reinforce_takes_a_baseline_policy_beside_its_own_switch(tmp_path):
+    given = ["--game", f"{FILE}:Copy", "--game-arg", "discrete=true", *SHORT_FLAGS]
+    cli("train", "pg", "--baseline", "random", "--baseline", *given, "--out", tmp_path)
+    assert folder.record(tmp_path)["baseline"]["policy"] == "random"
+    run = rlcli.train("pg", "FrozenLake-v1", baseline=False, out=tmp_path / "b", **SHORT)
+    assert "baseline = false" in (run / "config.toml").read_text()

@@ -48,6 +48,8 @@ def train(
     raises `KeyboardInterrupt`.
     """
     refuse_while_importing()
+    if isinstance(baseline, bool | int | float):  # no policy, but a setting such as REINFORCE's
+        settings, baseline = settings | {"baseline": baseline}, None
     if agent == "auto":
         if config is not None or seeds is not None:
             raise UserError("auto chooses the settings of one run.\nLeave out config and seeds.")

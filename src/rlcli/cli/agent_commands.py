@@ -21,6 +21,8 @@ class AgentCommand(Command):
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         ctx.meta["help_all"] = "--help-all" in args
+        if (field := self.model.model_fields.get("baseline")) and field.annotation is bool:
+            args = list(map(_with_policy, args, [*args[1:], "--"]))
         return super().parse_args(ctx, ["--help"] if ctx.meta["help_all"] else args)
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
@@ -30,6 +32,12 @@ class AgentCommand(Command):
         for param in self.params:
             param.hidden = param.name in hidden  # type: ignore[attr-defined]
         super().format_options(ctx, formatter)
+
+
+def _with_policy(word: str, following: str) -> str:
+    """An agent's own switch `--baseline`, as REINFORCE has, takes no value. A policy is one."""
+    has_value = word.startswith("--baseline=") or (word == "--baseline" and following[:1] != "-")
+    return word.replace("--baseline", "--baseline-policy", 1) if has_value else word
 
 
 def agent_commands(

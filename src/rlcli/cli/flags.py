@@ -66,9 +66,9 @@ Policy = Annotated[
         "--policy", metavar="POLICY", help=f"Play this one: {POLICIES}. All but a run need --game."
     ),
 ]
-Baseline = Annotated[
-    str | None, Option(metavar="POLICY", help=f"Another on the same episodes: {POLICIES}.")
-]
+_BASELINE: Any = {"metavar": "POLICY", "help": f"Another on the same episodes: {POLICIES}."}
+Baseline = Annotated[str | None, Option("--baseline", **_BASELINE)]
+BaselinePolicy = Annotated[str | None, Option("--baseline-policy", **_BASELINE)]
 Episodes = Annotated[str, Option(metavar="COUNT", help="Whole episodes to play.")]
 Seed = Annotated[
     str,

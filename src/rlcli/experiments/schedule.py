@@ -99,7 +99,7 @@ def _as_stored(values: Mapping[str, Any], received: UntrustedRun) -> dict[str, A
             f"{cause}\nThe file lies in the run {received.folders[-1]}, and so is read as that "
             "run is. If you trust it, move it out of there."
         ) from error
-    return migrations.renamed(values, find_agent(str(values["agent"])).settings.model_fields)
+    return migrations.config_file(values, find_agent(str(values["agent"])).settings)
 
 
 def _jobs_of(point: GridPoint, seeds: int, out: Path, here: bool) -> Iterator[Job]:

@@ -151,3 +151,10 @@ def earlier_defaults(stored: Mapping[str, Any], model: type[Settings]) -> dict[s
         return {}
     had = {each.name: each.default for each in model.settings()} | {"game_as_is": True}
     return had | {k: v for k, v in settings(stored, had).items() if k in had and k != "seed"}
+
+
+def config_file(stored: Mapping[str, Any], model: type[Settings]) -> dict[str, Any]:
+    """Return a run's `config.toml` so that it repeats the run: no preset adds a newer setting."""
+    values = renamed(stored, model.model_fields)
+    had = earlier_defaults(values, model) if "save_seconds" in values else {}  # it is whole
+    return {key: had[key] for key in had.keys() - {"game_as_is"} if had[key] is not None} | values

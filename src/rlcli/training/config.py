@@ -133,7 +133,7 @@ def resolve(agent: Any, flags: layers.Values, config: Path | None = None) -> Run
     values |= chosen | names
     values |= {"game_args": game.args, "metrics": metrics}
     usual = usual_images(game.observation_space) if first.images == "all" else first.images
-    game.observe_as(images=values.setdefault("images", usual), masked=False)
+    game.observe_as(images=values.setdefault("images", usual), masked=game.has_mask)
     traits = traits_of(game, first) if found.cls.family == Game.family else ()
     settings = kind.settings.parse(
         _over_preset(values, kind, found, traits) | {"game_args": game.args}
@@ -194,7 +194,10 @@ def _episode_steps(game: Game) -> int | None:
     """
     if game.max_steps:
         return game.max_steps
-    episode = first_ending(game, steps=LONG_EPISODE, most_steps=LONG_EPISODE, seconds=0)
+    try:
+        episode = first_ending(game, steps=LONG_EPISODE, most_steps=LONG_EPISODE, seconds=0)
+    except UserError:  # the run meets that fault too, and has saved by then
+        return None
     return (episode.length if episode.truncated else None) if episode else LONG_EPISODE
 
 
@@ -210,7 +213,7 @@ def _read_config(path: Path, kind: AgentKind, remedy: str, given: Parts) -> dict
         raise UserError(f"{path} is for the agent {meant}, not for {kind.name}.")
     runs = folder.runs_around(path).folders
     if runs or (path.parent / folder.EXPERIMENT_LOCK).exists():  # such as a search's best.toml
-        values = migrations.renamed(values, kind.settings.model_fields)
+        values = migrations.config_file(values, kind.settings)
     values = layers.checked(kind.settings, values, f"It stands in {path}. {remedy}")
     if runs:
         check_stored(values, folder.received(*runs, trust=given.trust), given)

@@ -17,7 +17,7 @@ from rlcli.training.events import Verdict
 from rlcli.training.trend import Scores, between, still_rises
 from rlcli.training.validation import Validator
 
-LOOKS = (8, 32, 128, 512, 2_048)  # episodes of each policy
+LOOKS = 5  # each at four times as many episodes
 CONFIDENCE, LIKELY = 0.999, 0.8  # at each look: to decide, and to be worth more time
 TIME_SHARE, MORE_SECONDS = 0.03, 10
 OVERWHELMING = 6  # standard errors: more than choosing the best of many validations can give
@@ -69,7 +69,8 @@ def _against_random(
 ) -> tuple[float, float, bool]:
     """Return the best policy's score, that of random play, and whether the first is higher.
 
-    Its validation was picked for being high, so unless that is far ahead, it plays fresh episodes.
+    Its validation was picked for being high. So it plays fresh episodes, unless that is far ahead
+    or training too has plainly risen.
     """
     game, start, own = validator.game, perf_counter(), validator.evaluator
     baseline = Baseline.of(RANDOM, game)
@@ -81,7 +82,9 @@ def _against_random(
         training_envs=validator.settings.envs,
         stop=own.stop,
     )
-    seeds = Stream.VERDICT.seeds(seed, LOOKS[-1])
+    # A game whose validation has few episodes is one whose episodes are costly.
+    looks = [min(max(validator.settings.validation_episodes, 2), 8) * 4**n for n in range(LOOKS)]
+    seeds = Stream.VERDICT.seeds(seed, looks[-1])
 
     def player(evaluator: Evaluator, weights: Any) -> Callable[[int], Sequence[float]]:
         scores: list[float] = []
@@ -95,12 +98,15 @@ def _against_random(
 
     ours, random = player(own, best), player(chance, baseline.weights)
     with closing(chance):
-        known = Scores.of(random(LOOKS[0]))
-        if len(stats.best.scores) > 1:
-            validated = Scores.of(stats.best.scores)
-            if validated.exceeds(known, OVERWHELMING):
+        known, training = Scores.of(random(looks[0])), stats.training_curve
+        if stats.best.scores:
+            validated, late = Scores.of(stats.best.scores), between(training, 0.5, 1)
+            has_risen = late and training[0].count > 3 and late.exceeds(training[0], OVERWHELMING)
+            if (has_risen or validated.count > 3) and validated.exceeds(
+                known, 1 if has_risen else OVERWHELMING
+            ):
                 return validated.mean, known.mean, True
-        for count in LOOKS:
+        for count in looks:
             began, gain = perf_counter(), Gain.of(ours(count), random(count))
             is_higher = gain.lower_bound(CONFIDENCE) > 0
             allowed = TIME_SHARE * run_seconds + MORE_SECONDS * (gain.lower_bound(LIKELY) > 0)

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import typer
 from typer import Option
 
+from rlcli.agents.registry import find_agent
 from rlcli.cli import flags
 from rlcli.cli.agent_commands import agent_commands
 from rlcli.cli.command import Command
@@ -48,7 +49,7 @@ def _command_for(agent: str) -> Callable[..., None]:
         config: flags.Config = None,
         out: Out = None,
         seeds: Seeds = None,
-        baseline: flags.Baseline = None,
+        baseline_policy: flags.Baseline = None,
         trust: flags.Trust = False,
         **settings: Any,
     ) -> None:
@@ -61,10 +62,17 @@ def _command_for(agent: str) -> Callable[..., None]:
         from rlcli.training.run import NewRun
 
         run = NewRun.of(
-            agent, chosen | {"trust": trust}, out=out, config=config, seeds=seeds, baseline=baseline
+            agent,
+            chosen | {"trust": trust},
+            out=out,
+            config=config,
+            seeds=seeds,
+            baseline=baseline_policy,
         )
         raise typer.Exit(follow_to_exit(run.events()))
 
+    if "baseline" in find_agent(agent).settings.model_fields:
+        train.__annotations__["baseline_policy"] = flags.BaselinePolicy
     return train
 
 

@@ -116,7 +116,7 @@ class TrainingView:
             match event:
                 case Started():
                     self.callbacks.append(event.callbacks)
-                    if baseline := folder.record(event.folder).get("baseline"):
+                    if baseline := folder.record_if_begun(event.folder).get("baseline"):
                         self.curve.baseline = baseline["mean"]
                 case Planned():
                     self.total = event.steps
