@@ -106,6 +106,8 @@ def _against_random(
                 known, 1 if has_risen else OVERWHELMING
             ):
                 return validated.mean, known.mean, True
+            if perf_counter() - start > max(TIME_SHARE * run_seconds, MORE_SECONDS / 2):
+                return validated.mean, known.mean, validated.exceeds(known, errors=3)
         for count in looks:
             began, gain = perf_counter(), Gain.of(ours(count), random(count))
             is_higher = gain.lower_bound(CONFIDENCE) > 0
