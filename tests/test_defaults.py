@@ -84,6 +84,13 @@ def test_a_remedy_is_applied_unless_the_user_chose_otherwise():
     assert not settings("td3", preset="zoo").normalise_input
     slow = settings("sac", max_seconds=20, game_args={"pause": 0.01})  # 2,000 steps at most
     assert slow.warmup_steps <= 100 and slow.epoch_steps <= 170
+    assert settings("ppo", max_seconds=20, game_args={"pause": 0.01}).rollout_size <= 40
+
+
+def test_steps_beside_a_runs_config_are_its_length(tmp_path):
+    (config := tmp_path / "config.toml").write_text("steps = 9000\nsteps_limit = 90000")
+    assert resolve("ppo", {"game": Copy}, config).settings.steps_limit == 90_000
+    assert resolve("ppo", {"game": Copy, "steps": 50}, config).settings.steps_limit == 0
 
 
 def test_random_actions_are_held_for_their_share_of_the_steps():

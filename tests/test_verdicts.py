@@ -150,6 +150,9 @@ def test_a_learned_run_says_so_and_shows_its_baseline(tmp_path):
     assert "--- baseline small_games.py:copying(short_by=0.5)" in cli("plot", tmp_path)
     cli("plot", tmp_path, "--out", tmp_path / "a.svg")
     assert "baseline small_games.py" in (tmp_path / "a.svg").read_text()
+    more = SMALL | {"steps": 800, "validation_episodes": 0, "learning_rate": 1e-30}
+    more |= {"init_from": tmp_path, "initial_std": 0.3, "out": tmp_path / "more"}
+    assert folder.record(rlcli.train("ppo", f"{FILE}:Copy", **more))["verdict"] == "levelled_off"
 
 
 def test_the_live_curve_has_the_baseline_at_its_height():
@@ -181,7 +184,7 @@ def test_luck_is_no_better_than_random_and_a_fixed_policy_validates_alike(tmp_pa
 def test_each_verdict_and_its_cause(means, figures, kind, words):
     curve = [Scores(step, 50, mean, float(any(means))) for step, mean in enumerate(means, 1)]
     stats = EpochStats(step=6, training_curve=curve, **figures)
-    validator = SimpleNamespace(settings=SimpleNamespace(validation_episodes=0))
+    validator = SimpleNamespace(settings=SimpleNamespace(validation_episodes=0, init_from=None))
     verdict = judge(stats, None, validator, 0, has_levelled=False, seconds=1)
     assert verdict.kind == kind and words in verdict.sentence
 
@@ -213,3 +216,11 @@ def test_reinforce_takes_a_baseline_policy_beside_its_own_switch(tmp_path):
     assert folder.record(tmp_path)["baseline"]["policy"] == "random"
     run = rlcli.train("pg", "FrozenLake-v1", baseline=False, out=tmp_path / "b", **SHORT)
     assert "baseline = false" in (run / "config.toml").read_text()
+
+
+def test_ties_do_not_add_up_to_a_worse_policy():
+    best, noise = Best([10.0] * 4), np.array([1, -1, 1, -1])
+    for epoch in range(1, 20):
+        scores = (np.array(best.scores) - 0.4 + noise * (-1) ** epoch).tolist()
+        best.loses_to(Validation(episodes(scores), 0, False, 0, 4), ((), ()), None, 0, step=0)
+    assert np.mean(best.scores) == approx(9.6)

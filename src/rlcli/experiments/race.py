@@ -32,7 +32,7 @@ from rlcli.settings.fields import number
 from rlcli.system import process
 from rlcli.system.devices import visible_gpus
 from rlcli.system.signals import StopRequest, stop_on_signal
-from rlcli.training.config import MOST_STEPS, RunConfig, resolve, traits_of
+from rlcli.training.config import MOST_STEPS, RunConfig, resolve
 from rlcli.training.events import Epoch, Events, Finished, Progress
 from rlcli.training.memory import check_memory
 from rlcli.training.preflight import preflight, score_baseline
@@ -109,15 +109,22 @@ class Race:
         if out:
             folder.check_free(out)
         self.budget, self.track = own.max_seconds, own.track
-        self.config, configs = _recipes(given, own)
-        rooms = [check_memory(each, each.agent()) for each in configs.values()]
         # Another process can be given only names, and each racer has as many copies as are allowed.
         names = [x for key in PARTS for x in layers.as_list(given.get(key, []))]
         is_alone = own.envs or own.workers or not all(isinstance(x, str) for x in names)
-        self.jobs = 1 if is_alone else min(process.cores(), *rooms)
-        count = int(FIRST_ROUND * self.budget * self.jobs / SHORTEST_TURN)
-        count = max(min(count, max(USUAL_RECIPES, self.jobs)), FEWEST_RECIPES)
-        self.racers = [Racer(name, each.settings) for name, each in configs.items()][:count]
+        self.jobs, self.racers = 1 if is_alone else process.cores(), list[Racer]()
+        for name, config in _recipes(given, own):
+            try:
+                self.jobs = min(self.jobs, check_memory(config, config.agent()))
+            except UserError:  # such as a replay that does not fit
+                if name == "ppo":
+                    raise
+                continue
+            self.config = config
+            self.racers.append(Racer(name, config.settings))
+            turns = int(FIRST_ROUND * self.budget * self.jobs / SHORTEST_TURN)
+            if len(self.racers) >= max(min(turns, max(USUAL_RECIPES, self.jobs)), FEWEST_RECIPES):
+                break
         self.overrides = {key: given[key] for key in PARTS if key in given} | {
             "callbacks": given.get("callbacks", [])
         }
@@ -251,27 +258,28 @@ class Race:
         return self.budget - (perf_counter() - self.start)
 
 
-def _recipes(given: layers.Values, own: Any) -> tuple[RunConfig, dict[str, RunConfig]]:
-    """Return a run of ppo, which takes any game, and by name the recipes that suit this one."""
+def _recipes(given: layers.Values, own: Any) -> Iterator[tuple[str, RunConfig]]:
+    """Yield the recipes that suit the game, with their names."""
     open_ended = {"max_seconds": own.max_seconds, "fit_seconds": True, "steps_limit": MOST_STEPS}
     flags = {key: value for key, value in given.items() if key != "track"} | open_ended
     if own.envs == 1:
         flags["validation_episodes"] = 0
     plain = resolve("ppo", flags)
-    game, configs = plain.game, {}
+    game = plain.game
     if own.envs and own.envs > 1:  # validation needs a copy, or a batch of its own
         flags["envs"] = own.envs // 2 if game.resets_itself else own.envs - 1
     episodes = plain.settings.validation_episodes
     flags.setdefault("validation_episodes", min(episodes, VALIDATION_EPISODES))
     is_batch = game.compiled or game.resets_itself
     speed = math.inf if is_batch else Survey.of(game, steps=100, seconds=1).steps_per_second
-    traits = {"slow" if speed * SLOW_STEP < 1 else "quick", *traits_of(game, plain.settings)}
+    traits = {"slow" if speed * SLOW_STEP < 1 else "quick", *plain.traits}
+    flags["validation_max_steps"] = plain.settings.validation_max_steps
     text = (files("rlcli.experiments") / "recipes.toml").read_text("utf-8")
     for name, recipe in tomllib.loads(text).items():
         suits = traits.isdisjoint(recipe.get("not_for", ()))
         if suits and AGENTS[recipe["agent"]].takes(game.spec.actions):
-            configs[name] = resolve(recipe["agent"], recipe.get("settings", {}) | flags)
-    return configs["ppo"], configs
+            values = recipe.get("settings", {}) | flags
+            yield name, resolve(recipe["agent"], values, traits=plain.traits)
 
 
 def _reason(winner: Racer, others: Sequence[Racer]) -> str:
@@ -310,7 +318,7 @@ def _turn(run: Path, overrides: layers.Values) -> Iterator[Any]:
                 if now + (now - last) / 2 - start > overrides["seconds"]:
                     return
                 last = now
-            elif isinstance(event, Progress) and now - start > 1.5 * overrides["seconds"]:
+            elif isinstance(event, Progress) and now - start > 2.5 * overrides["seconds"]:
                 return
 
 

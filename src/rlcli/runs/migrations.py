@@ -154,7 +154,10 @@ def earlier_defaults(stored: Mapping[str, Any], model: type[Settings]) -> dict[s
 
 
 def config_file(stored: Mapping[str, Any], model: type[Settings]) -> dict[str, Any]:
-    """Return a run's `config.toml` so that it repeats the run: no preset adds a newer setting."""
+    """Return a run's `config.toml` so that it repeats the run: no preset adds a newer setting.
+
+    Another file in a run, which does not name every setting, is left to the preset.
+    """
     values = renamed(stored, model.model_fields)
-    had = earlier_defaults(values, model) if "save_seconds" in values else {}  # it is whole
+    had = earlier_defaults(values, model) if values.keys() >= {"preset", "rmsprop_start"} else {}
     return {key: had[key] for key in had.keys() - {"game_as_is"} if had[key] is not None} | values

@@ -9,7 +9,7 @@ from rlcli.rollout.episodes import Gain
 from rlcli.training.validation import Validation, Validator
 
 PLAYOFF_SHARE = 0.07  # of a run's steps, which take less than a tenth of its time
-CLEAR, TIED = 2, 1  # standard errors of a difference
+CLEAR, TIED = 2, 0.9  # standard errors of a difference
 MOST_EPISODES = 1_000
 
 
@@ -18,6 +18,7 @@ class Best:
     """The best policy so far. `scores` are those of validation's first episodes, in their order."""
 
     scores: list[float] = field(default_factory=list)
+    conceded: float = 0  # how far ties have let it fall below an earlier best
     playoff_steps: int = 0  # that all play-offs have taken
 
     def loses_to(
@@ -50,6 +51,6 @@ class Best:
                     self.playoff_steps += int(count * fmean(episode.length for episode in more))
                     known += [episode.score for episode in more]
             gain = Gain.of(scores, self.scores)
-        if wins := gain.mean >= -TIED * gain.error:
-            self.scores = scores
+        if wins := gain.mean >= min(self.conceded - TIED * gain.error, 0):
+            self.scores, self.conceded = scores, max(self.conceded - gain.mean, 0)
         return wins

@@ -43,6 +43,7 @@ from rlcli.training.start import Start
 UNENDING_STEPS = 2_000  # of a validation, in a game that was not seen to end
 SHORT_EPISODE, LONG_EPISODE, FEW_INPUTS = 150, 500, 6
 BEGAN_WITH = "began with"  # a key of the flags: settings that take the place of the preset's
+PROBE_SHARE = 0.02  # of a budget of seconds, for a random episode
 MOST_STEPS = 1_900_000_000  # that the counters hold
 
 
@@ -61,6 +62,7 @@ class RunConfig(NamedTuple):
     callbacks: Sequence[Plugin]
     parts: Parts
     chosen: layers.Values = MappingProxyType({})
+    traits: Sequence[str] = ()  # the words for the game, for which presets have tables
 
     @property
     def is_compiled(self) -> bool:
@@ -93,8 +95,16 @@ class RunConfig(NamedTuple):
         return agent
 
 
-def resolve(agent: Any, flags: layers.Values, config: Path | None = None) -> RunConfig:
-    """Lay the flags over the `config` file and the preset. A flag that is None was not given."""
+def resolve(
+    agent: Any,
+    flags: layers.Values,
+    config: Path | None = None,
+    traits: Sequence[str] | None = None,
+) -> RunConfig:
+    """Lay the flags over the `config` file and the preset. A flag that is None was not given.
+
+    `traits` are the game's, if an earlier `RunConfig` has them.
+    """
     keep_compiled_programs()
     kind = find_agent(agent)
     remedy = f"`rlcli train {plugins.short(kind.name)} --help` lists the settings."
@@ -103,7 +113,8 @@ def resolve(agent: Any, flags: layers.Values, config: Path | None = None) -> Run
     chosen = layers.merge(layers.checked(kind.settings, flags, remedy))
     if config:
         given = _parts(agent, chosen)._replace(trust=trust)
-        chosen = layers.merge(_read_config(config, kind, remedy, given), chosen)
+        fixed = {"steps_limit": 0, "fit_seconds": False} if "steps" in chosen else {}
+        chosen = layers.merge(_read_config(config, kind, remedy, given), fixed, chosen)
     start_only(chosen.get("device"))
     if "game" not in chosen:
         raise UserError("Name a game, as in --game Pong.\n`rlcli list games` lists them all.")
@@ -134,7 +145,9 @@ def resolve(agent: Any, flags: layers.Values, config: Path | None = None) -> Run
     values |= {"game_args": game.args, "metrics": metrics}
     usual = usual_images(game.observation_space) if first.images == "all" else first.images
     game.observe_as(images=values.setdefault("images", usual), masked=game.has_mask)
-    traits = traits_of(game, first) if found.cls.family == Game.family else ()
+    if traits is None:
+        traits = _traits(game, first) if found.cls.family == Game.family else ()
+    traits = [*traits, *["lstm"] * (first.is_recurrent and found.cls.family == Game.family)]
     settings = kind.settings.parse(
         _over_preset(values, kind, found, traits) | {"game_args": game.args}
     )
@@ -159,7 +172,9 @@ def resolve(agent: Any, flags: layers.Values, config: Path | None = None) -> Run
     if settings.validation_episodes and not settings.validation_max_steps:
         settings = settings.changed(validation_max_steps=_whole_episode(validation_game, settings))
     parts = _parts(agent, chosen)._replace(game_args=None, callbacks=callbacks)
-    return RunConfig(settings, kind, game, validation_game, torso, start, callbacks, parts, chosen)
+    return RunConfig(
+        settings, kind, game, validation_game, torso, start, callbacks, parts, chosen, traits
+    )
 
 
 def _shown_by(
@@ -183,22 +198,29 @@ def _whole_episode(game: Game, settings: Settings) -> int:
     """Return a length that cuts no episode of a game that ends by itself, as random play shows."""
     if game.max_steps:
         return game.max_steps
-    episode = first_ending(game, steps=20_000, most_steps=max(settings.steps, 20_000), seconds=5)
+    most = max(settings.steps, 20_000)
+    steps, seconds = (0, _probe_seconds(settings)) if settings.fit_seconds else (20_000, 5)
+    episode = first_ending(game, steps=steps, most_steps=most, seconds=seconds)
     return max(ENDLESS_STEPS, 4 * episode.length) if episode else UNENDING_STEPS
 
 
-def _episode_steps(game: Game) -> int | None:
+def _episode_steps(game: Game, settings: Settings) -> int | None:
     """Return the game's time limit, or what random play shows of one that it does not declare.
 
     A game that random play loses early says nothing of how long a good episode lasts.
     """
     if game.max_steps:
         return game.max_steps
+    steps, seconds = 0 if settings.fit_seconds else LONG_EPISODE, _probe_seconds(settings)
     try:
-        episode = first_ending(game, steps=LONG_EPISODE, most_steps=LONG_EPISODE, seconds=0)
+        episode = first_ending(game, steps=steps, most_steps=LONG_EPISODE, seconds=seconds)
     except UserError:  # the run meets that fault too, and has saved by then
         return None
     return (episode.length if episode.truncated else None) if episode else LONG_EPISODE
+
+
+def _probe_seconds(settings: Settings) -> float:
+    return min(PROBE_SHARE * (settings.max_seconds or 0), 5)
 
 
 def _parts(agent: Any, values: layers.Values) -> Parts:
@@ -254,9 +276,9 @@ def _check_best_by(settings: Settings, game: Game) -> None:
         raise unknown("metric", name, game.metric_names)
 
 
-def traits_of(game: Game, settings: Settings) -> list[str]:
+def _traits(game: Game, settings: Settings) -> list[str]:
     """Return the words that presets know for a game's episodes, spaces and simulator."""
-    length, parts = _episode_steps(game), jax.tree.leaves(game.spec.parts)
+    length, parts = _episode_steps(game, settings), jax.tree.leaves(game.spec.parts)
     traits = {  # a later one's table lies over an earlier one's
         "long": length and length >= LONG_EPISODE,
         "continuous": game.spec.actions.continuous,
@@ -265,7 +287,6 @@ def traits_of(game: Game, settings: Settings) -> list[str]:
         "mujoco": game.simulator == "mujoco",
         "images": any(part.kind == "image" for part in parts),
         "goals": has_goals(game.observation_space),
-        "lstm": settings.is_recurrent,
     }
     return [trait for trait, applies in traits.items() if applies]
 

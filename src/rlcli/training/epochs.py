@@ -74,6 +74,7 @@ class EpochStats:
     best_metric: float | None = None  # that of --best-by, in the same validation
     reached: bool = False
     ended_by_callback: bool = False
+    began_at: int = 0  # the step of the curves' start, since a run of format 2 kept none
     training_curve: list[Scores] = field(default_factory=list)
     validation_curve: list[Scores] = field(default_factory=list)
     best: Best = field(default_factory=Best)
@@ -94,6 +95,7 @@ class EpochStats:
         episodes = [Episode(*each) for each in fields["episodes"]]
         forecast = Forecast(**fields.get("forecast", {"since_step": fields["step"]}))
         values = {**fields, "episodes": episodes, "forecast": forecast}
+        values.setdefault("began_at", fields["step"])
         values["best"] = Best(**fields.get("best", {}))
         for name in fields.keys() & {"training_curve", "validation_curve"}:
             values[name] = [Scores(*each) for each in fields[name]]

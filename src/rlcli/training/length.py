@@ -21,6 +21,8 @@ class Length:
         self.settings = settings
         self.wanted = self.total = settings.total_steps
         self.has_levelled = False
+        if self.is_due(0, settings.epoch_steps):  # it is judged only as an epoch ends
+            self.put_off(settings.epoch_steps)
         self.since: tuple[int, float] | None = None  # a step after compiling, and its time
 
     def as_json(self) -> dict[str, Any]:
@@ -38,7 +40,9 @@ class Length:
     def is_due(self, step: int, next_step: int) -> bool:
         """Return whether the decay would begin by `next_step`, and could still be put off."""
         is_open = self.total == self.wanted < self.settings.steps_limit and not self.has_levelled
-        return is_open and step <= self._decay_step() < next_step + self.settings.rollout_size
+        return (
+            is_open and max(step, 1) <= self._decay_step() < next_step + self.settings.rollout_size
+        )
 
     def put_off(self, next_step: int) -> None:
         self.wanted = self.total = min(

@@ -16,6 +16,7 @@ from rlcli.settings.common import Settings
 STEPS, SECONDS = 100, 0.5  # of random play
 USUAL_IMAGE, USUAL_VECTOR = (0.01, 100), (0.001, 1_000)  # how far a network's inputs may spread
 FEWEST_ROLLOUTS, SHORTEST_ROLLOUT = 50, 64
+FEW_STEPS = 10_000  # too few to share among many environments
 FEWEST_EPOCHS, FEWEST_VALIDATION_EPISODES = 12, 2
 Changes = Iterator[tuple[str, Any]]
 
@@ -41,7 +42,7 @@ def for_units(settings: Settings, game: Game) -> Changes:
 
 def for_length(settings: Settings, game: Game) -> Changes:
     """Leave room to learn in a run of few steps, or of few seconds on a slow game."""
-    steps, warmup = settings.total_steps, settings.steps_before_learning
+    steps, warmup, is_slow = settings.total_steps, settings.steps_before_learning, False
     is_python = isinstance(game, GymGame) and not (game.compiled or game.resets_itself)
     if settings.fit_seconds and settings.max_seconds and is_python:
         speed = Survey.of(game, steps=STEPS, seconds=SECONDS).steps_per_second
@@ -51,6 +52,10 @@ def for_length(settings: Settings, game: Game) -> Changes:
             episodes = settings.validation_episodes * epoch_steps // settings.epoch_steps
             fewest = min(FEWEST_VALIDATION_EPISODES, settings.validation_episodes)
             yield "validation_episodes", max(episodes, fewest)
+        is_slow = steps < FEW_STEPS
+        is_judged = settings.stop_at is not None or settings.best_by
+        if (game.max_steps or 0) * FEWEST_VALIDATION_EPISODES > epoch_steps and not is_judged:
+            yield "validation_episodes", 0  # it would take longer than the training
         if warmup > steps // 20:
             yield "warmup_steps", steps // 20
     elif warmup >= steps:
@@ -58,5 +63,8 @@ def for_length(settings: Settings, game: Game) -> Changes:
     if settings.preset == "default" and settings.steps_of_annealing > steps // 2:
         yield "epsilon_steps", steps // 2 + 1
     rollout_steps = max(steps // (FEWEST_ROLLOUTS * settings.envs), SHORTEST_ROLLOUT)
-    if settings.preset == "default" and rollout_steps < settings.rollout_steps:
+    if is_slow and settings.rollout_size > (size := steps // FEWEST_ROLLOUTS):
+        yield "envs", (envs := min(settings.envs, max(settings.workers, 2)))
+        yield "rollout_steps", min(settings.rollout_steps, max(size // envs, 8))
+    elif settings.preset == "default" and rollout_steps < settings.rollout_steps:
         yield "rollout_steps", rollout_steps // SHORTEST_ROLLOUT * SHORTEST_ROLLOUT

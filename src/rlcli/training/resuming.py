@@ -17,7 +17,7 @@ from rlcli.system.paths import home
 from rlcli.system.process import processor
 from rlcli.system.signals import stop_on_signal
 from rlcli.training.callbacks import load_callbacks, restore_callbacks
-from rlcli.training.config import RunConfig
+from rlcli.training.config import MOST_STEPS, RunConfig
 from rlcli.training.epochs import EpochStats
 from rlcli.training.events import Events, Ready
 from rlcli.training.memory import check_memory
@@ -134,6 +134,10 @@ def _lengthened(
     lifted: dict[str, Any] = {"max_seconds": None}
     if "steps" in length:
         lifted |= {"steps_limit": 0, "fit_seconds": False}
+    elif any(
+        "race" in each and each["state"] == "finished" for each in records
+    ):  # its length was only ever given in seconds
+        lifted |= {"steps": MOST_STEPS, "steps_limit": 0, "fit_seconds": True}
     if sum(bool(record.get("reached")) for record in records) == seeds:
         lifted["stop_at"] = None
     settings = settings.changed(**lifted | length)

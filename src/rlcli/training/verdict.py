@@ -17,6 +17,7 @@ from rlcli.training.events import Verdict
 from rlcli.training.trend import Scores, between, still_rises
 from rlcli.training.validation import Validator
 
+NOTHING: Any = ()  # the weights of random play
 LOOKS = 5  # each at four times as many episodes
 CONFIDENCE, LIKELY = 0.999, 0.8  # at each look: to decide, and to be worth more time
 TIME_SHARE, MORE_SECONDS = 0.03, 10
@@ -34,12 +35,21 @@ def judge(
     has_levelled: bool,
     seconds: float,
 ) -> Verdict:
-    """Judge a run that took so many `seconds`. Without validation, no more episodes are played."""
-    if validator.settings.validation_episodes and stats.validation_curve:
+    """Judge a run that took so many `seconds`. Without validation, it goes by training's."""
+    settings = validator.settings
+    if settings.validation_episodes and stats.validation_curve:
         curve = stats.validation_curve
         ours, random, has_learned = _against_random(stats, best, validator, seed, seconds)
         compared = f"its best policy scores {number(ours)}, and random play {number(random)}"
         peak = max(curve, key=lambda each: each.mean)
+    elif stats.training_curve and (settings.init_from or stats.began_at):
+        curve = stats.training_curve  # whose start is not that of random play
+        peak, late = max(curve, key=lambda each: each.mean), between(curve, 0.5, 1) or curve[-1]
+        with closing(_random_player(validator)) as chance:
+            episodes = chance.evaluate(NOTHING, Stream.VERDICT.seeds(seed, 8), validator.cap)
+        known = Scores.of([episode.score for episode in episodes])
+        random, has_learned = known.mean, late.exceeds(known, errors=3)
+        compared = f"its later episodes score {number(late.mean)}, and random play {number(random)}"
     elif len(curve := stats.training_curve) > 1:
         peak = max(curve[1:], key=lambda each: each.mean)
         random, late = curve[0].mean, between(curve, 0.5, 1) or curve[-1]
@@ -64,6 +74,19 @@ def judge(
     return Verdict("levelled_off", f"Levelled off: {compared}.")
 
 
+def _random_player(validator: Validator) -> Evaluator:
+    game, own = validator.game, validator.evaluator
+    baseline = Baseline.of(RANDOM, game)
+    return Evaluator(
+        baseline.actor,
+        baseline.mode,
+        game,
+        compiled=bool(own.player and game.compiled and not game.compiled.is_port),
+        training_envs=validator.settings.envs,
+        stop=own.stop,
+    )
+
+
 def _against_random(
     stats: EpochStats, best: rl.Weights, validator: Validator, seed: int, run_seconds: float
 ) -> tuple[float, float, bool]:
@@ -72,16 +95,7 @@ def _against_random(
     Its validation was picked for being high. So it plays fresh episodes, unless that is far ahead
     or training too has plainly risen.
     """
-    game, start, own = validator.game, perf_counter(), validator.evaluator
-    baseline = Baseline.of(RANDOM, game)
-    chance = Evaluator(
-        baseline.actor,
-        baseline.mode,
-        game,
-        compiled=bool(own.player and game.compiled and not game.compiled.is_port),
-        training_envs=validator.settings.envs,
-        stop=own.stop,
-    )
+    start, own, chance = perf_counter(), validator.evaluator, _random_player(validator)
     # A game whose validation has few episodes is one whose episodes are costly.
     looks = [min(max(validator.settings.validation_episodes, 2), 8) * 4**n for n in range(LOOKS)]
     seeds = Stream.VERDICT.seeds(seed, looks[-1])
@@ -96,7 +110,7 @@ def _against_random(
 
         return first
 
-    ours, random = player(own, best), player(chance, baseline.weights)
+    ours, random = player(own, best), player(chance, NOTHING)
     with closing(chance):
         known, training = Scores.of(random(looks[0])), stats.training_curve
         if stats.best.scores:

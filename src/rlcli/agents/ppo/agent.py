@@ -120,9 +120,7 @@ class PPO:
             settings, state.weights, rollout, value=value, next_value=next_value, log_prob=log_prob
         )
         learning_rate = rl.learning_rate(settings, step)
-        clip_range = rl.linear_decay(
-            settings.clip_range, settings.clip_decay, step=step, steps=settings.total_steps
-        )
+        clip_range = rl.final_decay(settings, settings.clip_range, settings.clip_decay, step)
         entropy_weight = rl.final_decay(
             settings, settings.entropy_weight, settings.entropy_decay, step
         )
