@@ -24,7 +24,7 @@ list overrides an earlier one:
 
 1. `any`;
 2. `atari` or `gymnasium`;
-3. for Gymnasium, `long`, `continuous`, `short`, `small`, `mujoco`, `images`, `goals` and `lstm`,
+3. for Gymnasium, `long`, `small`, `continuous`, `short`, `mujoco`, `images`, `goals` and `lstm`,
    where they [describe the run](defaults.md#what-follows-from-the-game);
 4. the game's name;
 5. the game's name with one of those words, as in `FlappyBird images`."""

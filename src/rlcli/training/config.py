@@ -281,9 +281,9 @@ def _traits(game: Game, settings: Settings) -> list[str]:
     length, parts = _episode_steps(game, settings), jax.tree.leaves(game.spec.parts)
     traits = {  # a later one's table lies over an earlier one's
         "long": length and length >= LONG_EPISODE,
+        "small": sum(math.prod(x.shape) * sum(x.choices or [1]) for x in parts) <= FEW_INPUTS,
         "continuous": game.spec.actions.continuous,
         "short": length and length <= SHORT_EPISODE,
-        "small": sum(math.prod(x.shape) * sum(x.choices or [1]) for x in parts) <= FEW_INPUTS,
         "mujoco": game.simulator == "mujoco",
         "images": any(part.kind == "image" for part in parts),
         "goals": has_goals(game.observation_space),
