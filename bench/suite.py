@@ -1,10 +1,11 @@
-"""The defaults on problems that no preset is named after.
+"""What agents score, and how soon: by default on problems that no preset is named after.
 
-    python bench/suite.py [--seeds 1 2 3] [--together 2] [--peer] [AGENT:GAME...] [-- FLAG...]
+    python bench/suite.py [--seeds 1 2 3] [--together 2] [--table NAME] [AGENT:GAME...] [-- FLAG...]
 
-Each run has no flag but its seed, and its best checkpoint plays 100 test episodes. A game is one
-of the table's, or any that `--game` takes. With `--together`, runs share out the cores. With
-`--peer`, Stable-Baselines3's defaults then train for as many seconds, and play 30 episodes.
+Each run has no flag but its seed, and its best checkpoint plays fresh test episodes. A game is one
+of the table's, or any that `--game` takes. With `--together`, runs share out the cores. `--table`
+stores the rows in bench/results/. With `--peer`, Stable-Baselines3's defaults train in our place,
+for the median of the seconds that the table `suite` has for us.
 """
 
 import argparse
@@ -13,6 +14,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -20,8 +22,9 @@ from queue import SimpleQueue
 from statistics import median
 
 from programs import PEERS
+from record import record, rows_of
 from rlcli.experiments.worker import split_cores
-from rlcli.system.process import own_cores
+from rlcli.system.process import cores, own_cores
 
 # Each has its name in problems.py, the score at which it is solved, and its agents.
 GAMES = {
@@ -43,43 +46,68 @@ GAMES = {
 }
 
 
-def measure(agent: str, game: str, seed: str, flags: list[str]) -> dict:
+def measure(agent: str, game: str, seed: str) -> dict:
     """Train and test on a free share of the cores."""
-    name, cores = f"problems:{GAMES[game][0]}" if game in GAMES else game, free.get()
+    name, share = f"problems:{GAMES[game][0]}" if game in GAMES else game, free.get()
 
     def python(*arguments: object) -> bytes:
-        pinned = ["taskset", "-c", ",".join(map(str, cores))] * bool(cores)
+        pinned = ["taskset", "-c", ",".join(map(str, share))] * bool(share)
         return subprocess.check_output([*pinned, *map(str, arguments)], cwd=Path(__file__).parent)
 
-    rlcli, result = partial(python, sys.executable, "-m", "rlcli"), {}
     try:
-        with tempfile.TemporaryDirectory() as run:
-            start = time.perf_counter()
-            shown = rlcli("train", agent, "--game", name, "--seed", seed, "--out", run, *flags)
-            seconds, record = time.perf_counter() - start, Path(run, "run.json").read_bytes()
-            score = json.loads(rlcli("test", "--checkpoint", run, "--episodes=100", "--json"))
         if given.peer:
-            # Its DQN explores for a tenth of the steps, so these must be about those that fit.
-            work = {"steps": int(seconds * 3_000 * (1 if "dqn" in agent else 10)), "episodes": 30}
-            work |= {"max_seconds": seconds, "seed": int(seed), "defaults": True}
-            theirs = ["stable_baselines3", agent.removeprefix("dd"), name, json.dumps(work)]
-            result["peer"] = json.loads(python(PEERS.absolute(), "peer.py", *theirs))["score"]
+            return of_peer(partial(python, PEERS.absolute(), "peer.py"), agent, game, name, seed)
+        return of_rlcli(partial(python, sys.executable, "-m", "rlcli"), agent, name, seed)
     finally:
-        free.put(cores)
+        free.put(share)
+
+
+def of_rlcli(rlcli: Callable[..., bytes], agent: str, name: str, seed: str) -> dict:
+    with tempfile.TemporaryDirectory() as run:
+        start = time.perf_counter()
+        shown = rlcli("train", agent, "--game", name, "--seed", seed, "--out", run, *flags)
+        seconds, summary = time.perf_counter() - start, Path(run, "run.json").read_bytes()
+        test = rlcli("test", "--checkpoint", run, f"--episodes={given.episodes}", "--json")
     print(shown.decode(), file=sys.stderr)
-    return json.loads(record) | result | {"score": score["mean"], "seconds": seconds}
+    return json.loads(summary) | {"score": json.loads(test)["mean"], "seconds": seconds}
 
 
-def row(agent: str, game: str, runs: list[dict]) -> str:
-    def each(key: str, form: str) -> str:
-        return ", ".join(format(run.get(key, ""), form) for run in runs)
+def of_peer(peer: Callable[..., bytes], agent: str, game: str, name: str, seed: str) -> dict:
+    (ours,) = (x for x in rows_of("suite") if (x["game"], x["agent"]) == (game, agent))
+    seconds = median(map(float, ours["seconds"].split(",")))
+    # Its DQN explores for a tenth of the steps, so these must be about those that fit.
+    work = {"steps": int(seconds * 1_000 * (1 if "dqn" in agent else 10)), "defaults": True}
+    work |= {"max_seconds": seconds, "seed": int(seed), "episodes": given.episodes}
+    result = json.loads(peer("stable_baselines3", agent.removeprefix("dd"), name, json.dumps(work)))
+    return {"score": result["score"], "step": result["marks"][-1][1], "seconds": seconds}
+
+
+def report(agent: str, game: str, runs: list[dict]) -> None:
+    def each(key: str, form: str = "") -> str:
+        return ", ".join(format(run[key], form) for run in runs if run.get(key) is not None)
 
     middle = median(run["score"] for run in runs)
-    solved = ("yes" if middle >= GAMES[game][1] else "no") if game in GAMES else ""
-    scores = each("score", ".5g")
-    cells = game, f"`{agent}`", scores, solved, each("step", "_"), each("seconds", ".0f")
-    more = each("peer", ".5g") if given.peer else each("agent", "")
-    return f"| {' | '.join(cells)} | {each('verdict', '')} | {more} |"
+    figures = {
+        "scores": each("score", ".5g"),
+        "solved": ("yes" if middle >= GAMES[game][1] else "no") if game in GAMES else "",
+        "steps": each("step", "_"),
+        "seconds": each("seconds", ".0f"),
+        "verdicts": each("verdict"),
+        "winners": each("agent") if agent == "auto" else "",
+    }
+    options = ["--peer"] * given.peer + [f"--episodes={given.episodes}"] * (given.episodes != 100)
+    command = ["python bench/suite.py", *options, f"{agent}:{game}", *["--"] * bool(flags), *flags]
+    if not given.table:
+        print(game, agent, *figures.values(), sep=" | ", flush=True)
+        return
+    record(
+        given.table,
+        {"game": game, "agent": agent, "flags": " ".join(flags)},
+        figures,
+        command=" ".join(command),
+        seeds=", ".join(given.seeds),
+        cores=max(cores() // given.together, 1),
+    )
 
 
 if __name__ == "__main__":
@@ -88,7 +116,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("runs", nargs="*", metavar="AGENT:GAME")
     parser.add_argument("--seeds", nargs="+", default=["101", "102", "103"])
+    parser.add_argument("--episodes", type=int, default=100, help="of the test")
     parser.add_argument("--together", type=int, default=1, help="runs at a time")
+    parser.add_argument("--table")
     parser.add_argument("--peer", action="store_true")
     given = parser.parse_args(own)
     every = [f"{agent}:{game}" for game in GAMES for agent in GAMES[game][2].split()]
@@ -97,6 +127,6 @@ if __name__ == "__main__":
         free.put(share)
     with ThreadPoolExecutor(given.together) as pool:
         pairs = [each.split(":", 1) for each in given.runs or every]
-        jobs = [[pool.submit(measure, *x, seed, flags) for seed in given.seeds] for x in pairs]
+        jobs = [[pool.submit(measure, *x, seed) for seed in given.seeds] for x in pairs]
         for pair, futures in zip(pairs, jobs, strict=True):
-            print(row(*pair, [each.result() for each in futures]), flush=True)
+            report(*pair, [each.result() for each in futures])
