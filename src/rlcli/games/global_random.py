@@ -13,43 +13,41 @@ UNUSED = 624  # the position of a Mersenne Twister that has just been seeded
 @contextmanager
 def seeded_globals(seed: int) -> Iterator[None]:
     """Seed them, and afterwards put them back: the user's own script may be drawing from them."""
-    outer = _state()
+    outer = random.getstate(), np.random.get_state()
     random.seed(seed)
     np.random.seed(seed)
     try:
         yield
     finally:
-        _set_state(outer)
+        random.setstate(outer[0])
+        np.random.set_state(outer[1])
 
 
 class OwnGenerators:
     """One environment's state of them, so that its draws do not depend on the others'."""
 
     def __init__(self, seed: int) -> None:
+        self.bits = np.random.MT19937(0)
         self.seed(seed)
 
     def seed(self, seed: int) -> None:
-        with seeded_globals(seed):
-            self.state = _state()
+        self.state = random.Random(seed).getstate()
+        np.random.RandomState(self.bits).seed(seed)
 
     def call(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        """Call a function while the global generators are this environment's."""
-        outer = _state()
-        _set_state(self.state)
+        """Call a function while the global generators are this environment's.
+
+        NumPy's is swapped as an object: to copy its state takes as long as many games' steps.
+        """
+        outer_state, outer_bits = random.getstate(), np.random.get_bit_generator()
+        random.setstate(self.state)
+        np.random.set_bit_generator(self.bits)
         try:
             return function(*args, **kwargs)
         finally:
-            self.state = _state()
-            _set_state(outer)
+            self.state = random.getstate()
+            random.setstate(outer_state)
+            np.random.set_bit_generator(outer_bits)
 
     def have_drawn(self) -> bool:
-        return {self.state[0][1][-1], self.state[1][2]} != {UNUSED}
-
-
-def _state() -> tuple[Any, Any]:
-    return random.getstate(), np.random.get_state()
-
-
-def _set_state(state: tuple[Any, Any]) -> None:
-    random.setstate(state[0])
-    np.random.set_state(state[1])
+        return {self.state[1][-1], self.bits.state["state"]["pos"]} != {UNUSED}
