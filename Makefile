@@ -15,7 +15,7 @@ install: .venv/installed
 	@touch $@
 
 .venv/installed: .venv/core
-	$(INSTALL) '.[box2d,minari,mlflow,mujoco,onnx,pgx,ray,synthesis,tune,wandb,dev]'
+	$(INSTALL) '.[box2d,minari,mlflow,mujoco,onnx,pettingzoo,pgx,ray,synthesis,tune,wandb,dev]'
 	@touch $@
 
 pong: .venv/core

@@ -16,7 +16,7 @@ def rows_of(table: str) -> list[dict[str, str]]:
 
 
 def record(
-    table: str,
+    table: str | None,
     key: Mapping[str, str],
     figures: Mapping[str, str],
     *,
@@ -24,11 +24,13 @@ def record(
     seeds: str,
     cores: int | None = None,
 ) -> None:
-    """Print a row, and store it in place of any with the same `key`."""
+    """Print a row, and store it in any `table`, in place of one with the same `key`."""
+    print(f"| {' | '.join([*key.values(), *figures.values()])} |", flush=True)
+    if table is None:
+        return
     commit = subprocess.check_output(["git", "log", "-1", "--format=%h"], text=True).strip()
     row = {**key, **figures, "seeds": seeds, "command": command, "commit": commit}
     row |= {"processor": process.processor(), "cores": str(cores or process.cores())}
-    print(f"| {' | '.join([*key.values(), *figures.values()])} |", flush=True)
     rows = {tuple(each[name] for name in key): each for each in [*rows_of(table), row]}
     RESULTS.mkdir(exist_ok=True)
     with (RESULTS / f"{table}.csv").open("w", encoding="utf-8", newline="") as file:

@@ -97,9 +97,6 @@ def report(agent: str, game: str, runs: list[dict]) -> None:
     }
     options = ["--peer"] * given.peer + [f"--episodes={given.episodes}"] * (given.episodes != 100)
     command = ["python bench/suite.py", *options, f"{agent}:{game}", *["--"] * bool(flags), *flags]
-    if not given.table:
-        print(game, agent, *figures.values(), sep=" | ", flush=True)
-        return
     record(
         given.table,
         {"game": game, "agent": agent, "flags": " ".join(flags)},

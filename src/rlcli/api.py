@@ -95,14 +95,15 @@ def resume(
 
 
 @at_home()
-def load(path: StrPath, **parts: Any) -> Policy:
+def load(path: StrPath, player: str | int | None = None, **parts: Any) -> Policy:
     """Open a checkpoint, or the best one of a run.
 
     `agent=`, `game=`, `wrappers=` and `torso=` give a part again that has moved, or that no name
     can bring back, such as a function. `game_args=` changes some of the stored game arguments.
-    `trust=True` lets the run name a file that you never have.
+    `trust=True` lets the run name a file that you never have. In a game for several, `player=`
+    names the one for whom the policy acts.
     """
-    return SavedPolicy(_path(path), _parts(parts)).policy()
+    return SavedPolicy(_path(path), _parts(parts)).policy().of_player(player)
 
 
 @at_home()
@@ -112,6 +113,7 @@ def test(
     *,
     policy: Any = None,
     baseline: Any = None,
+    opponent: Any = None,
     seed: int = 0,
     max_steps: int | None = None,
     epsilon: float | None = None,
@@ -121,7 +123,7 @@ def test(
 ) -> dict[str, Any]:
     """Score a checkpoint, or a run's best, and return the object that `rlcli test --json` prints.
 
-    A `policy` or a `baseline` is a run, "random", an ONNX file, or a function of an observation.
+    A `policy`, a `baseline` or an `opponent` is a run, "random", an ONNX file, or a function.
     `deterministic` is `--greedy` if True and `--sample` if False. `parts` are as for `load`.
     """
     values = {"episodes": episodes, "seed": seed, "max_steps": max_steps, "epsilon": epsilon}
@@ -130,6 +132,7 @@ def test(
         raise UserError("Give a run, or else policy= and game=.")
     given = _parts(parts)
     evaluation = Evaluation.open(policy if run is None else _path(run), settings, given)
+    evaluation = evaluation.against(opponent, trust=given.trust)
     other = None if baseline is None else evaluation.beside(baseline, trust=given.trust)
     play: Any = Evaluation.episodes
     if progress_bar:

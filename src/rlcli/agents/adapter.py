@@ -12,6 +12,7 @@ import numpy as np
 from jaxtyping import Array, Int, PRNGKeyArray, ScalarLike
 
 from rlcli import rl
+from rlcli.agents.players import AllPlayers
 from rlcli.agents.registry import AgentKind
 from rlcli.errors import UserError
 from rlcli.networks import Torso
@@ -46,7 +47,7 @@ class AgentAdapter:
                 name: _as_number(name, getattr(settings, name))
                 for name in getattr(self.cls, "hyperparameters", ())
             }
-            self.agent = self.cls(settings, self.spec, torso)
+            self.agent = self._built(settings)
 
     def retuned(self, settings: Settings) -> Self:
         """Return it for settings that differ only in the seed and in `hyperparameters`."""
@@ -132,7 +133,11 @@ class AgentAdapter:
         return state
 
     def _traced(self, hyperparameters: Hyperparameters) -> Any:
-        return self.cls(self.settings.model_copy(update=hyperparameters), self.spec, self.torso)
+        return self._built(self.settings.model_copy(update=hyperparameters))
+
+    def _built(self, settings: Settings) -> Any:
+        agent = self.cls(settings, self.spec, self.torso)
+        return AllPlayers(agent, settings, self.spec) if settings.sides else agent
 
 
 @contextmanager

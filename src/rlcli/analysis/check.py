@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from gymnasium.utils.env_checker import check_env
 
-from rlcli.agents.registry import AGENTS
+from rlcli.agents.registry import AGENTS, AgentKind
 from rlcli.errors import UserError
 from rlcli.games.adapters.gym import GymGame
 from rlcli.games.game import Game
@@ -70,7 +70,8 @@ def check_game(given: Any, args: Mapping[str, Any], wrappers: Sequence[Any]) -> 
         "observation": list(map(_describe, played.parts)),
         "left_out": list(map(part_name, game.constants)),
         "action_space": str(game.action_space),
-        "agents": [name for name, kind in AGENTS.items() if kind.takes(game.spec.actions)],
+        "agents": [name for name, kind in AGENTS.items() if _can_play(kind, game)],
+        "players": list(_players(game)),
         "allowed_share": None if masks is None else float(masks.mean()),
         "steps": len(rewards),
         "episodes": int(played.steps.done.sum()),
@@ -93,6 +94,24 @@ def _noted_in(problems: list[str]) -> Iterator[None]:
         yield
     except UserError as error:
         problems.append(str(error))
+
+
+def _can_play(kind: AgentKind, game: Game) -> bool:
+    usual = kind.settings.model_construct()
+    return kind.takes(game.spec.actions) and not (game.players and usual.learns_whole_episodes)
+
+
+def _players(game: Game) -> Iterator[dict[str, Any]]:
+    if not (players := game.players):
+        return
+    for number, name in enumerate(players.names):
+        yield {
+            "name": name,
+            "side": game.sides[number],
+            "policy": players.policies[number],
+            "observation_space": str(players.observation_spaces[number]),
+            "action_space": str(players.action_spaces[number]),
+        }
 
 
 def _describe(seen: SeenPart) -> dict[str, Any]:
@@ -136,7 +155,7 @@ def _digest_beside_another(game: Game) -> list[bytes]:
 
 def _ask_gymnasium(game: Game) -> list[str] | None:
     """Return the complaints of Gymnasium's own checker, or None for a game that is rlcli's."""
-    if type(game) is not GymGame or (game.compiled and not game.compiled.is_port):
+    if type(game) is not GymGame or game.players or (game.compiled and not game.compiled.is_port):
         return None
     complaints = []
     with (

@@ -81,6 +81,8 @@ def inspect(saved: SavedPolicy, settings: InspectSettings) -> Inspection:
     stored, given = saved.checkpoint.arrays, saved.run.given
     agent, game = map(plugins.short, (saved.settings.agent, saved.settings.game))
     title = f"{agent} on {game}, step {saved.checkpoint.step:,}"
+    if (players := saved.policy().spec.players) and any(players.policies):
+        raise UserError("`inspect` shows one network, and these players have several.")
     try:
         evaluation = Evaluation.of(saved, settings)
         batch, step = _play_to(evaluation, settings.step)
@@ -102,7 +104,8 @@ def _play_to(evaluation: Evaluation, last: int) -> tuple[rl.Observation, int]:
     with closing(evaluation.scenes(for_screen=False)) as scenes:
         scene = next(each for each in scenes if each.over or each.episode.length > last)
     assert scene.inputs
-    observation, evaluation.policy.carry = scene.inputs
+    observation, carry = scene.inputs
+    evaluation.policy.carry = carry[0] if evaluation.policy.game.has_opponents else carry
     return observation, scene.episode.length - 1
 
 

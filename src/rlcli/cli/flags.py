@@ -69,6 +69,10 @@ Policy = Annotated[
 _BASELINE: Any = {"metavar": "POLICY", "help": f"Another on the same episodes: {POLICIES}."}
 Baseline = Annotated[str | None, Option("--baseline", **_BASELINE)]
 BaselinePolicy = Annotated[str | None, Option("--baseline-policy", **_BASELINE)]
+Opponent = Annotated[
+    str | None,
+    Option(metavar="POLICY", help=f"The other side of a game for several: {POLICIES}. (random)"),
+]
 Episodes = Annotated[str, Option(metavar="COUNT", help="Whole episodes to play.")]
 Seed = Annotated[
     str,

@@ -13,6 +13,8 @@ from rlcli.games.batch import TestEnvs
 from rlcli.settings.common import Settings
 from rlcli.system.packing import Packed
 
+VARIED_EPSILON = 0.05
+
 
 class EvalMode(NamedTuple):
     """How a policy plays in validation, `test` and `display`."""
@@ -23,6 +25,11 @@ class EvalMode(NamedTuple):
     @classmethod
     def of(cls, settings: Settings) -> Self:
         return cls(settings.test_epsilon, settings.samples_in_test)
+
+    @classmethod
+    def varied(cls, agent: AgentAdapter) -> Self:
+        """Return a mode in which two policies do not play one game again and again."""
+        return cls(VARIED_EPSILON) if agent.value_based else cls(sample=True)
 
     def __str__(self) -> str:
         words = ["sampling"] * self.sample + [f"epsilon {self.epsilon:g}"] * bool(self.epsilon)

@@ -21,7 +21,8 @@ from rlcli.plugins.tracebacks import user_code
 from rlcli.spaces.observations import map_parts, observed_spaces
 
 RANDOM = "random"
-Choose = Callable[[Any, Any], Any]  # from one observation and its mask, if any, to an action
+# From one observation, its mask and its player, if it has those, to an action.
+Choose = Callable[[Any, Any, Any], Any]
 
 
 class RandomAgent(NamedTuple):
@@ -46,7 +47,7 @@ class FunctionActor:
     """Asks a user's code, one environment at a time. `begin` gives each episode its function."""
 
     def __init__(self, name: str, spec: rl.EnvSpec, begin: Callable[[], Choose]) -> None:
-        self.name, self.actions, self.begin = name, spec.actions, begin
+        self.name, self.spec, self.actions, self.begin = name, spec, spec.actions, begin
         self.shape = jax.eval_shape(spec.actions.zeros).shape
 
     def initial_carry(self, rows: int) -> rl.Carry:
@@ -54,39 +55,52 @@ class FunctionActor:
         return np.zeros(rows, bool)
 
     def on_host(self, _: Any, mode: EvalMode, envs: TestEnvs) -> Callable[..., rl.Decision]:
-        functions: dict[int, Choose] = {}
+        functions: dict[int, dict[int | None, Choose]] = {}  # of each row, by player
 
         def decide(observation: rl.Observation, has_begun: np.ndarray, *_: Any) -> Any:
             masks, actions = rl.mask_of(observation), list[np.ndarray]()
             for row in range(len(has_begun)):
-                seen, _info = envs.given(row)
-                with user_code(self.name, "on an observation"):
-                    functions[row] = functions[row] if has_begun[row] else self.begin()
-                    action = functions[row](seen, None if masks is None else masks[row])
-                actions.append(self._checked(action))
+                functions[row] = functions[row] if has_begun[row] else {}
+                mask = None if masks is None else masks[row]
+                actions.append(self._ask(functions[row], envs.given(row)[0], mask))
             batch = np.array(actions)
             scores = batch if self.actions.continuous else np.zeros((len(batch), self.actions.size))
             return rl.Decision(batch, scores, np.full(len(batch), np.nan), np.ones_like(has_begun))  # type: ignore[arg-type]
 
         return decide
 
-    def _checked(self, given: Any) -> np.ndarray:
-        """Return an action in the agents' form. Raise `UserError` unless its space holds it."""
-        actions: Any = self.actions
-        try:
-            exact = np.reshape(given, actions.space.shape)
-            with np.errstate(all="ignore"):
-                action = exact.astype(actions.space.dtype)
-            fits = exact.dtype.kind in "biuf" and (actions.continuous or (action == exact).all())
-        except (TypeError, ValueError, OverflowError):
-            fits = False
-        if not (fits and actions.space.contains(action)):
-            raise UserError(
-                f"{self.name} returned {given!r}, which is not an action of {actions.space}."
-            )
-        if actions.continuous:
-            return action.ravel()
-        return (action.astype(int).ravel() - actions.start).reshape(self.shape)
+    def _ask(self, functions: dict[int | None, Choose], seen: Any, mask: Any) -> np.ndarray:
+        """Return the function's action in the agents' form."""
+        player, who, own = None, self.name, self.actions
+        if players := self.spec.players:
+            player, seen = players.split(seen)
+            who, own = f"{self.name}, as {players.names[player]},", players.actions[player]
+            mask = None if mask is None else mask[: own.size]
+        with user_code(who, "on an observation"):
+            functions[player] = functions.get(player) or self.begin()
+            given = functions[player](seen, mask, player)
+        action = _checked(given, own, who)
+        if own.continuous:
+            return np.pad(own.from_env(action), (0, self.actions.size - own.size))  # type: ignore[union-attr]
+        action = (action.astype(int).ravel() - own.start).reshape(self.shape)  # type: ignore[union-attr]
+        if players and mask is not None and not mask[own.positions(action)].all():  # type: ignore[union-attr]
+            legal = ", ".join(np.array(own.names())[mask])
+            raise UserError(f"{who} made the illegal move {given}.\nThe legal ones were {legal}.")
+        return action
+
+
+def _checked(given: Any, actions: Any, who: str) -> np.ndarray:
+    """Raise `UserError` unless the space holds an action."""
+    try:
+        exact = np.reshape(given, actions.space.shape)
+        with np.errstate(all="ignore"):
+            action = exact.astype(actions.space.dtype)
+        fits = exact.dtype.kind in "biuf" and (actions.continuous or (action == exact).all())
+    except (TypeError, ValueError, OverflowError):
+        fits = False
+    if not (fits and actions.space.contains(action)):
+        raise UserError(f"{who} returned {given!r}, which is not an action of {actions.space}.")
+    return action
 
 
 class UnscaledActions(rl.BoxActions):
@@ -94,6 +108,9 @@ class UnscaledActions(rl.BoxActions):
 
     def to_env(self, action: Any) -> Any:
         return np.asarray(action, self.space.dtype).reshape(*action.shape[:-1], *self.space.shape)
+
+    def from_env(self, action: np.ndarray) -> np.ndarray:
+        return action.ravel()
 
 
 class Baseline(NamedTuple):
@@ -113,7 +130,7 @@ class Baseline(NamedTuple):
         game.observe_as(images=game.spec.images, masked=masked)
         if is_random:
             return cls(RANDOM, Actor(RandomAgent(game.spec)), game)  # type: ignore[arg-type]
-        if game.spec.actions.continuous:
+        if game.spec.actions.continuous and not game.players:
             game.spec.actions = UnscaledActions(game.spec.actions.space)  # type: ignore[arg-type]
         if is_onnx(given):
             name, begin = Path(given).name, _onnx_file(Path(given), game)
@@ -143,11 +160,15 @@ def _function(plugin: Plugin, game: Game) -> Callable[[], Choose]:
     def begin() -> Choose:
         function: Any = plugin() if isinstance(plugin.target, type) else plugin
         takes = inspect.signature(plugin.target if function is plugin else function).parameters
-        if "mask" not in takes:
-            return lambda seen, _: function(seen)
-        if game.spec.actions.continuous or game.has_mask:
-            return lambda seen, mask: function(seen, mask=mask)
-        return lambda seen, _: function(seen, mask=np.ones(game.spec.actions.size, bool))
+        players, actions = game.players, game.spec.actions
+
+        def choose(seen: Any, mask: Any, player: Any) -> Any:
+            if mask is None and not actions.continuous:
+                mask = np.ones((players.actions[player] if players else actions).size, bool)
+            known = {"mask": mask} | ({"player": players.names[player]} if players else {})
+            return function(seen, **{key: known[key] for key in known.keys() & takes})
+
+        return choose
 
     return begin
 
@@ -166,25 +187,25 @@ def _onnx_file(path: Path, game: Game) -> Callable[[], Choose]:
         session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
     except Exception as error:  # onnxruntime's errors have no narrower class in common
         raise UserError(f"{path} is not an ONNX model that onnxruntime runs: {error}") from error
-    space, ports = game.observation_space, {port.name: port for port in session.get_inputs()}
-    seen, parts = (
-        [x for name, x in ports.items() if name not in ("mask", "state")],
-        observed_spaces(space),
-    )
-    shapes = [list(part.shape or ()) for part in parts.values()]
-    if [port.shape[1:] for port in seen] != shapes:
-        takes = ", ".join(f"{port.name} of {port.shape[1:]}" for port in seen)
-        raise UserError(f"{path} takes {takes}, and {game.name} gives {space}.")
+    ports = {port.name: port for port in session.get_inputs()}
+    seen = [port for name, port in ports.items() if name not in ("mask", "state", "player")]
+    spaces = game.players.observation_spaces if game.players else [game.observation_space]
+    for space in spaces:
+        shapes = [list(part.shape or ()) for part in observed_spaces(space).values()]
+        if [port.shape[1:] for port in seen] != shapes:
+            takes = ", ".join(f"{port.name} of {port.shape[1:]}" for port in seen)
+            raise UserError(f"{path} takes {takes}, and {game.name} gives {space}.")
     first_state = json.loads(session.get_modelmeta().custom_metadata_map.get("initial_state", "0"))
 
     def begin() -> Choose:
         state = np.array(first_state, np.float32)
 
-        def choose(observation: Any, mask: Any) -> Any:
+        def choose(observation: Any, mask: Any, player: Any) -> Any:
             nonlocal state
             arrays = jax.tree.leaves(map_parts(lambda _, x: np.asarray(x), space, observation))
             values = {port.name: x for port, x in zip(seen, arrays, strict=True)} | {"state": state}
             values["mask"] = np.ones(game.spec.actions.size) if mask is None else mask
+            values["player"] = np.array(player or 0)
             feed = {name: values[name].astype(_dtype(port))[None] for name, port in ports.items()}
             action, *others = (output[0] for output in session.run(None, feed))
             state = others[0] if "state" in ports else state

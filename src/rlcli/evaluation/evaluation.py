@@ -10,6 +10,7 @@ from rlcli.evaluation.actor import EvalMode
 from rlcli.evaluation.baselines import Baseline, is_baseline, is_onnx
 from rlcli.evaluation.evaluator import ENDLESS_STEPS, Evaluator
 from rlcli.evaluation.loading import SavedPolicy
+from rlcli.evaluation.match import Opponent, tally
 from rlcli.evaluation.policy import Policy
 from rlcli.evaluation.settings import PlaySettings
 from rlcli.games.game import Game
@@ -20,7 +21,7 @@ from rlcli.rollout.seeds import Stream
 from rlcli.runs import folder
 from rlcli.runs.parts import Parts
 from rlcli.system.devices import keep_compiled_programs, running_out
-from rlcli.system.paths import home
+from rlcli.system.paths import home, shown
 
 BATCH_ROWS = 16  # of a game that is a batch, where no run says how many
 
@@ -33,6 +34,7 @@ class Evaluation(NamedTuple):
     seeds: list[int]
     max_steps: int
     training_envs: int = BATCH_ROWS
+    opponent: Opponent | None = None
 
     @classmethod
     def open(cls, policy: Any, settings: PlaySettings, given: Parts) -> Self:
@@ -80,6 +82,16 @@ class Evaluation(NamedTuple):
         """Return the same episodes with another policy."""
         return self.on(baseline, self.policy.game, *self[2:], trust=trust)
 
+    def against(self, opponent: Any, *, trust: bool = False) -> "Evaluation":
+        """Return it with any policy as the opponent. With None, that plays at random."""
+        if opponent is None or isinstance(opponent, Opponent):
+            return self._replace(opponent=opponent)
+        if not (game := self.policy.game).has_opponents:
+            raise UserError(f"{game.name} has no opponents.\nLeave out --opponent.")
+        other = self.beside(opponent, trust=trust)
+        name, policy = str(shown(other.saved.folder)) if other.saved else other.name, other.policy
+        return self._replace(opponent=Opponent(name, policy.actor, policy.mode, policy.weights))
+
     def episodes(self, on_episode: Callable[[], object] = lambda: None) -> list[Episode]:
         """Play them all, unseen."""
         with (
@@ -89,12 +101,15 @@ class Evaluation(NamedTuple):
         ):
             return evaluator.evaluate(self.policy.weights, self.seeds, self.max_steps, on_episode)
 
-    def scenes(self, *, for_screen: bool = True) -> Generator[Scene]:
+    def scenes(
+        self, *, for_screen: bool = True, render_mode: str | None = "rgb_array"
+    ) -> Generator[Scene]:
         """Play them one after another: with pictures, or else with the game's own observations."""
-        pictures = for_screen and self.policy.game.renders
+        if not for_screen or (render_mode == "rgb_array" and not self.policy.game.renders):
+            render_mode = None
         with seeded_globals(self.seeds[0]):
             yield from self._evaluator(for_screen).scenes(
-                self.policy.weights, self.seeds, self.max_steps, pictures=pictures
+                self.policy.weights, self.seeds, self.max_steps, render_mode
             )
 
     def is_cut_off(self, episode: Episode) -> bool:
@@ -117,14 +132,19 @@ class Evaluation(NamedTuple):
             "truncated": sum(episode.truncated for episode in episodes),
             "cut_off": sum(map(self.is_cut_off, episodes)),
             "metrics": mean_metrics(episodes),
-        }
+        } | (tally(episodes) if self.policy.game.has_opponents else {})
 
     def _evaluator(self, may_compile: bool = True) -> Evaluator:
         """A game that Gymnasium has in Python is not left to our port."""
         policy, envs = self.policy, self.training_envs
         compiled = may_compile and not (policy.game.compiled and policy.game.compiled.is_port)
         return Evaluator(
-            policy.actor, policy.mode, policy.game, compiled=compiled, training_envs=envs
+            policy.actor,
+            policy.mode,
+            policy.game,
+            compiled=compiled,
+            training_envs=envs,
+            opponent=self.opponent,
         )
 
 

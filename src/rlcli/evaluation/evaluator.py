@@ -1,6 +1,6 @@
 """Playing whole episodes with a policy: for validation, `test`, `display` and `compare` alike."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import closing
 from functools import partial
@@ -12,7 +12,8 @@ import numpy as np
 
 from rlcli import rl
 from rlcli.evaluation.actor import Actor, EvalMode
-from rlcli.evaluation.baselines import FunctionActor
+from rlcli.evaluation.baselines import RANDOM, Baseline, FunctionActor
+from rlcli.evaluation.match import Match, Opponent
 from rlcli.games.batch import TestEnvs
 from rlcli.games.game import TEST_ROWS, Game
 from rlcli.games.reader import checked_picture
@@ -35,7 +36,8 @@ class Stopped(Exception):  # noqa: N818
 class Evaluator:
     """Plays every seed that it is given to its end, so short episodes are not favoured.
 
-    If `compiled`, the game's JAX version is played. Training has `training_envs` environments.
+    If `compiled`, the game's JAX version is played. Training has `training_envs` environments. In
+    a game of opponents, the other sides are the `opponent`'s, which by default plays at random.
     """
 
     def __init__(
@@ -48,14 +50,21 @@ class Evaluator:
         training_envs: int,
         stop: Event | None = None,
         platform: str | None = None,
+        opponent: Opponent | None = None,
     ) -> None:
-        self.actor, self.mode, self.game, self.stop = actor, mode, game, stop or Event()
+        self.mode, self.game, self.stop = mode, game, stop or Event()
+        self.actor: Any = actor
+        self.match, is_traced = None, isinstance(actor, Actor)
+        if game.has_opponents:
+            opponent = opponent or Opponent(RANDOM, Baseline.of(RANDOM, game).actor, EvalMode(), ())
+            self.actor = self.match = Match(actor, opponent, game)
+            self.their_weights, is_traced = opponent.weights, self.match.is_traced
         self.rows, self.player = game.test_rows(training_envs), None
-        if compiled and game.compiled and isinstance(actor, Actor):
+        if compiled and game.compiled and is_traced:
             rows = TEST_ROWS if (platform or jax.default_backend()) == "cpu" else ACCELERATOR_ROWS
-            decide, carry = partial(actor.decide, mode=mode), actor.initial_carry
+            decide, carry = partial(self.actor.decide, mode=mode), self.actor.initial_carry
             self.player = Player(game.name, game.compiled, decide, carry, rows)
-        if not (isinstance(actor, Actor) or game.resets_itself):
+        if not (is_traced or game.resets_itself):
             self.rows = 1  # a user's function sees one episode after another
         self.threads = cores() if self.player or (game.thread_safe and self.rows > 1) else 1
         self.envs: dict[int, TestEnvs] = {}  # each thread's
@@ -69,7 +78,7 @@ class Evaluator:
     ) -> list[Episode]:
         """Return an episode for each seed, in their order. Raise `Stopped` once `stop` is set."""
         episodes: dict[int, Episode] = {}
-        abandoned = Event()
+        abandoned, (weights, seeds) = Event(), self._seated(weights, seeds)
 
         def play(share: Share) -> None:
             for ended in share:
@@ -94,25 +103,38 @@ class Evaluator:
                         future.result()
             finally:
                 abandoned.set()
-        return [episodes[number] for number in range(len(seeds))]
+        return [self._scored(episodes[number], number) for number in range(len(seeds))]
 
     def scenes(
-        self, weights: rl.Weights, seeds: Sequence[int], max_steps: int, *, pictures: bool
+        self, weights: rl.Weights, seeds: Sequence[int], max_steps: int, render_mode: str | None
     ) -> Iterator[Scene]:
         """Play the same episodes one after another, and yield each step."""
+        weights, seeds = self._seated(weights, seeds)
         if self.player:
-            yield from self._compiled_scenes(weights, seeds, max_steps, pictures)
+            parts = [self._compiled_scenes(weights, seeds, max_steps, bool(render_mode))]
         elif self.game.resets_itself:  # the whole batch plays again, for each episode
-            for number in range(len(seeds)):
-                yield from self._host_scenes(
-                    weights, seeds[: number + 1], max_steps, pictures, number
-                )
+            parts = [
+                self._host_scenes(weights, seeds[: number + 1], max_steps, render_mode, number)
+                for number in range(len(seeds))
+            ]
         else:
-            yield from self._host_scenes(weights, seeds, max_steps, pictures, first=0)
+            parts = [self._host_scenes(weights, seeds, max_steps, render_mode, first=0)]
+        for part in parts:
+            with closing(part):
+                for scene in part:
+                    yield scene._replace(episode=self._scored(scene.episode, scene.number - 1))
 
     def close(self) -> None:
         while self.envs:
             self.envs.popitem()[1].close()
+
+    def _seated(self, weights: Any, seeds: Sequence[int]) -> tuple[Any, Sequence[int]]:
+        if self.match:
+            return (weights, self.their_weights), self.match.seated(seeds)
+        return weights, seeds
+
+    def _scored(self, episode: Episode, number: int) -> Episode:
+        return self.match.scored(episode, number) if self.match else episode
 
     def _compiled_share(
         self, weights: rl.Weights, seeds: Sequence[int], max_steps: int, first: int
@@ -139,8 +161,13 @@ class Evaluator:
                 yield int(turn.numbers[row]), loop.episode(row, turn.steps)
 
     def _host_scenes(
-        self, weights: rl.Weights, seeds: Sequence[int], max_steps: int, pictures: bool, first: int
-    ) -> Iterator[Scene]:
+        self,
+        weights: rl.Weights,
+        seeds: Sequence[int],
+        max_steps: int,
+        mode: str | None,
+        first: int,
+    ) -> Generator[Scene]:
         """Yield the steps of the episodes from number `first` on, which one row plays."""
         game, row, seen = self.game, first % self.rows, list[Any]()
 
@@ -148,7 +175,6 @@ class Evaluator:
             seen[:] = envs.given(row)[:1]
             return on_host(*inputs)
 
-        mode = "rgb_array" if pictures else None
         with closing(game.make_test_envs(self.rows, seeds[0], mode)) as envs:
             loop, on_host = self._loop(envs), self.actor.on_host(weights, self.mode, envs)
             for turn in self._turns(loop, decide, seeds, max_steps, enumerate(seeds), most=1):
@@ -160,7 +186,7 @@ class Evaluator:
                         reward=float(turn.steps.score[row]),
                         episode=loop.episode(row, turn.steps, over=over),
                         over=over,
-                        picture=envs.render(row) if pictures else None,
+                        picture=envs.render(row) if mode == "rgb_array" else None,
                         watched={name: info[name] for name in game.watched},
                         inputs=rl.take(turn.before[:2], np.array([row])),
                         observation=seen[0],
@@ -170,7 +196,7 @@ class Evaluator:
 
     def _compiled_scenes(
         self, weights: rl.Weights, seeds: Sequence[int], max_steps: int, pictures: bool
-    ) -> Iterator[Scene]:
+    ) -> Generator[Scene]:
         assert self.player
         name, rules = self.game.name, self.player.envs.rules
         for number, seed in enumerate(seeds, 1):

@@ -52,6 +52,8 @@ class SavedPolicy:
     def policy_on(self, game: Game) -> Policy:
         """Return the policy for another game, whose spaces must fit."""
         game = copy(game)
+        if len(game.sides) != len(self.settings.sides):
+            raise UserError(f"{self.folder} is for another number of players than {game.name}.")
         game.observe_as(
             images=self.settings.images, masked=self.settings.action_masks and game.has_mask
         )

@@ -1,7 +1,7 @@
 """A trained agent that can play. This is public, as `rlcli.Policy`."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import cloudpickle
 import jax
@@ -20,7 +20,8 @@ class Policy:
     """Chooses actions for observations as the game gives them. It can be sent to another process.
 
     `make_env`, `reset`, `act`, `act_batch`, `value` and `probabilities` are public; the rest is
-    rlcli's own. Only `make_env` needs the game.
+    rlcli's own. Only `make_env` needs the game. In a game for several, observations, masks and
+    actions are those of one `player`: the policy's own, unless a call names another.
     """
 
     def __init__(
@@ -28,6 +29,7 @@ class Policy:
     ) -> None:
         self.actor, self.spec, self.weights = Actor(agent), agent.spec, weights
         self.mode, self._game = mode, game
+        self.player: Any = None
         self.reset(seed=0)
 
     @property
@@ -38,20 +40,35 @@ class Policy:
         """Make the policy's game as a Gymnasium environment, or a vector environment of one."""
         return self.game.make_env(render_mode)
 
+    def of_player(self, player: Any) -> Self:
+        """Have it act for this player, unless that is None."""
+        if player is not None and not self.spec.players:
+            raise UserError("This policy's game has one player.\nName none.")
+        self.player = None if player is None else self._number(player)
+        return self
+
     def reset(self, seed: int | None = None) -> None:
         """Start an episode: clear an LSTM's state and, given a seed, restart the random choices."""
         self.carry: rl.Carry = None
         if seed is not None:
             self._seed, self._step = np.uint32(seed % 2**32), 0
 
-    def act(self, observation: Any, deterministic: bool | None = None, mask: Any = None) -> Any:
+    def act(
+        self,
+        observation: Any,
+        deterministic: bool | None = None,
+        mask: Any = None,
+        player: Any = None,
+    ) -> Any:
         """Return the action for one observation.
 
         It is chosen as `rlcli test` chooses it. With `deterministic=True` it is always the best
         one, and with False it is drawn from a policy agent's probabilities. `mask` has a flag for
         each action, which is true where it is allowed.
         """
-        return self.spec.actions.to_env(self.decide(observation, deterministic, mask).action)
+        decision = self.decide(observation, deterministic, mask, player)
+        action, players = self.spec.actions.to_env(decision.action), self.spec.players
+        return players.own_action(self._number(player), action) if players else action
 
     def act_batch(
         self,
@@ -59,29 +76,37 @@ class Policy:
         deterministic: bool | None = None,
         episode_start: Any = None,
         mask: Any = None,
+        player: Any = None,
     ) -> np.ndarray:
         """Return the actions for a list of observations, or for those of a vector environment.
 
         A recurrent policy keeps a state for each row, and clears it where `episode_start` is true.
         `mask` has a row for each observation.
         """
+        if self.spec.players:
+            masks = [None] * len(observations) if mask is None else mask
+            each = zip(observations, masks, strict=True)
+            return np.array([self.act(x, deterministic, own, player) for x, own in each])
         batch = self._masked(self._stacked(observations), mask)
         if episode_start is not None:
             self._clear(np.asarray(episode_start, bool), *self.spec.batch_shape(batch))
         return self.spec.actions.to_env(self._advance(batch, deterministic).action)
 
-    def value(self, observation: Any, mask: Any = None) -> float:
+    def value(self, observation: Any, mask: Any = None, player: Any = None) -> float:
         """Return the discounted reward expected from one observation. Asking changes nothing."""
-        return float(self._decide(self._as_batch(observation, mask), self.mode).value[0])
+        players, settings = self.spec.players, self.actor.agent.settings
+        if players and players.state_space and settings.has_teams:
+            raise UserError("A team's critic values the game's state, and not one observation.")
+        return float(self._decide(self._as_batch(observation, mask, player), self.mode).value[0])
 
-    def probabilities(self, observation: Any, mask: Any = None) -> np.ndarray:
+    def probabilities(self, observation: Any, mask: Any = None, player: Any = None) -> np.ndarray:
         """Return the chance of each discrete action, as `deterministic=False` draws them.
 
         Those of a MultiDiscrete's parts are joined end to end. Asking changes nothing.
         """
         if self.spec.actions.continuous:
             raise UserError(f"Probabilities need discrete actions, not {self.spec.action_space}.")
-        batch, agent = self._as_batch(observation, mask), self.actor.agent
+        batch, agent = self._as_batch(observation, mask, player), self.actor.agent
         decision, choices = self._decide(batch, EvalMode()), self.spec.actions.choices
         chances = np.asarray(decision.scores[0], float)
         allowed = np.ones(len(chances)) if (given := rl.mask_of(batch)) is None else given[0]
@@ -92,13 +117,18 @@ class Policy:
             )
         parts = np.split(allowed, np.cumsum(choices)[:-1])
         uniform = np.concatenate([part / part.sum() for part in parts])
-        return (1 - self.mode.epsilon) * chances + self.mode.epsilon * uniform
+        own = self.spec.players.actions[self._number(player)] if self.spec.players else None
+        return ((1 - self.mode.epsilon) * chances + self.mode.epsilon * uniform)[: own and own.size]
 
     def decide(
-        self, observation: Any, deterministic: bool | None = None, mask: Any = None
+        self,
+        observation: Any,
+        deterministic: bool | None = None,
+        mask: Any = None,
+        player: Any = None,
     ) -> rl.Decision:
         """Return the whole decision for one observation, and move on a step."""
-        return rl.take(self._advance(self._as_batch(observation, mask), deterministic), 0)
+        return rl.take(self._advance(self._as_batch(observation, mask, player), deterministic), 0)
 
     def __getstate__(self) -> bytes:
         return cloudpickle.dumps(vars(self))  # pickle cannot carry a class from a user's script
@@ -106,7 +136,19 @@ class Policy:
     def __setstate__(self, state: bytes) -> None:
         vars(self).update(cloudpickle.loads(state))
 
-    def _as_batch(self, observation: Any, mask: Any) -> rl.Observation:
+    def _number(self, player: Any) -> int:
+        assert self.spec.players
+        return self.spec.players.index(self.player if player is None else player)
+
+    def _as_batch(self, observation: Any, mask: Any, player: Any) -> rl.Observation:
+        if players := self.spec.players:
+            number = self._number(player)
+            is_known = mask is not None or players.observes_mask(number) or not players.have_masks
+            if is_known and not self.spec.actions.continuous:
+                mask = players.joined_mask(number, observation, mask)
+            observation = players.joined(number, observation)
+        elif player is not None:
+            raise UserError("This policy's game has one player.\nLeave out player=.")
         batch = jax.tree.map(lambda x: x[None], self.spec.from_env(observation))
         return self._masked(batch, None if mask is None else [mask])
 

@@ -269,7 +269,10 @@ def _recipes(given: layers.Values, own: Any) -> Iterator[tuple[str, RunConfig]]:
     if own.envs and own.envs > 1:  # validation needs a copy, or a batch of its own
         flags["envs"] = own.envs // 2 if game.resets_itself else own.envs - 1
     episodes = plain.settings.validation_episodes
-    flags.setdefault("validation_episodes", min(episodes, VALIDATION_EPISODES))
+    # A game of opponents is won or lost, so a few episodes cannot rank its recipes.
+    few = episodes if game.has_opponents else min(episodes, VALIDATION_EPISODES)
+    flags.setdefault("validation_episodes", few)
+    flags["sides"] = game.sides
     is_batch = game.compiled or game.resets_itself
     speed = math.inf if is_batch else Survey.of(game, steps=100, seconds=1).steps_per_second
     traits = {"slow" if speed * SLOW_STEP < 1 else "quick", *plain.traits}

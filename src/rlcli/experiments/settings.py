@@ -63,7 +63,7 @@ _AS_FOR_A_RUN: dict[str, Any] = {
     name: (Settings.model_fields[name].annotation, Settings.model_fields[name])
     for name in (
         *("seed", "workers", "action_masks", "metrics", "track", "compiled", "device"),
-        *("validation_max_steps", "stop_at", "game_args", "validation_game_args"),
+        *("validation_max_steps", "stop_at", "sides", "game_args", "validation_game_args"),
     )
 }
 AutoSettings: Any = create_model(  # what `rlcli train auto` takes; it chooses the rest

@@ -57,6 +57,8 @@ def record(evaluation: Evaluation, name: str, on_episode: Callable[[], object]) 
     Minari finds the data set only once it is whole.
     """
     game, folder = evaluation.policy.game, dataset_folder(name)
+    if game.players:
+        raise UserError(f"A Minari data set is of one player, and {game.name} has several.")
     for part, space in named_spaces(game.observation_space):
         if not isinstance(space, (*LEAVES, Text)):
             raise UserError(f"Minari cannot store {part}, which is a {type(space).__name__}.")

@@ -12,26 +12,33 @@ import onnxruntime
 from rlcli.errors import UserError
 from rlcli.evaluation.evaluation import Evaluation
 from rlcli.evaluation.loading import SavedPolicy
+from rlcli.evaluation.match import Opponent
 from rlcli.evaluation.policy import Policy
 from rlcli.evaluation.settings import PlaySettings
 from rlcli.export import policy_model as model
 from rlcli.rollout.episodes import Scene
 from rlcli.runs.durable import saving
-from rlcli.spaces.actions import BoxActions
+from rlcli.spaces.actions import BoxActions, action_spec
 from rlcli.spaces.masks import mask_of
 from rlcli.spaces.observations import map_parts, observed_spaces
+from rlcli.spaces.players import PLAYER
 
 CHECKED_STEPS, BATCH_SIZE = 500, 50
 TOLERANCE = 1e-3  # for another order of sums: of an action's range, or of the largest score
 
 
 def export_policy(
-    saved: SavedPolicy, path: Path
+    saved: SavedPolicy, path: Path, player: str | None = None
 ) -> tuple[Evaluation, onnxruntime.InferenceSession, int]:
     """Write the model. Return the policy, the model as it runs, and the steps that were checked."""
     if path.suffix != ".onnx" or path.is_dir():
         raise UserError(f"{path} is no name for an ONNX file.\nGive one that ends in .onnx.")
     evaluation = Evaluation.of(saved, PlaySettings(episodes=CHECKED_STEPS, seed=0, greedy=True))
+    policy = evaluation.policy.of_player(player)
+    if policy.game.has_opponents:  # it plays all sides
+        evaluation = evaluation.against(
+            Opponent("itself", policy.actor, policy.mode, policy.weights)
+        )
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     try:
@@ -55,7 +62,10 @@ def _check(session: onnxruntime.InferenceSession, evaluation: Evaluation) -> int
     """Have the policy play, and ask the model at each step. Return the number of steps."""
     policy, steps = evaluation.policy, 0
     state = first_state = model.initial_state(policy)
-    with closing(evaluation.scenes(for_screen=False)) as scenes:
+    with closing(evaluation.scenes(for_screen=False)) as every:
+        scenes = (
+            x for x in every if policy.player is None or x.observation[PLAYER] == policy.player
+        )
         while steps < CHECKED_STEPS and (batch := list(islice(scenes, BATCH_SIZE))):
             rows = []
             for scene in batch:
@@ -75,22 +85,27 @@ def _check(session: onnxruntime.InferenceSession, evaluation: Evaluation) -> int
 
 
 def _inputs(policy: Policy, scene: Scene) -> dict[str, Any]:
-    space = policy.spec.observation_space
-    parts = map_parts(lambda leaf, x: np.asarray(x, leaf.dtype), space, scene.observation)
+    own, players = model.Interface.of(policy), policy.spec.players
+    space = own.observation_space
+    player, observation = players.split(scene.observation) if players else (0, scene.observation)
+    parts = map_parts(lambda leaf, x: np.asarray(x, leaf.dtype), space, observation)
     named = zip(observed_spaces(space), jax.tree.leaves(parts), strict=True)
     mask = scene.inputs and mask_of(scene.inputs[0])
-    return dict(named) | {model.MASK: None if mask is None else mask[0]}
+    return dict(named) | {
+        model.MASK: None if mask is None else mask[0][: action_spec(own.action_space).size],
+        PLAYER: np.int64(player),
+    }
 
 
 def _agrees(policy: Policy, scene: Scene, action: np.ndarray, next_state: Any = None) -> bool:
     """Return whether they differ by rounding alone, which may break a tie the other way."""
-    decision, actions = scene.decision, policy.spec.actions
+    decision, actions = scene.decision, action_spec(model.Interface.of(policy).action_space)
     if next_state is not None:
         wanted_state = model.as_state(decision.carry)
         if not np.allclose(next_state, wanted_state, rtol=TOLERANCE, atol=TOLERANCE):
             return False
     if isinstance(actions, BoxActions):
-        wanted, space = actions.to_env(decision.action), actions.space
+        wanted, space = actions.to_env(decision.action[: actions.size]), actions.space
         slack = TOLERANCE * space.high.astype(float) - TOLERANCE * space.low.astype(float)
         rounding = 4 * np.finfo(space.dtype).eps * abs(wanted)
         return bool((abs(action.astype(float) - wanted) <= slack + rounding).all())

@@ -7,11 +7,14 @@ import gymnasium
 import numpy as np
 from jaxtyping import Bool, Float, Shaped
 
+from rlcli.spaces.players import Move
 from rlcli.spaces.spec import Observation
 
 Env = gymnasium.Env[Any, Any]
 Rows = Bool[np.ndarray, "env"]
 LOST_LIFE = "rlcli.lost_life"  # in `info`, where no value follows though the episode goes on
+# With several players: each one's reward and termination, and whether the step was no decision.
+MOVE, FILLER = "rlcli.move", "rlcli.filler"
 
 
 class Steps(NamedTuple):
@@ -30,6 +33,7 @@ class Steps(NamedTuple):
     valid: Rows | None = None  # false for a row that took no step, or only an autoreset's filler
     paid: Float[np.ndarray, "env"] | None = None  # by the game, if wrappers have shaped `reward`
     infos: Shaped[np.ndarray, "env"] | None = None  # packed, for hindsight replay
+    moves: Move | None = None  # with several players
 
     @property
     def score(self) -> Float[np.ndarray, "env"]:

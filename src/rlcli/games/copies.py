@@ -11,7 +11,7 @@ from jaxtyping import Shaped
 from rlcli.errors import UserError, unknown
 from rlcli.games import attributes
 from rlcli.games.attributes import Changes
-from rlcli.games.batch import LOST_LIFE, Env, Rows, Steps
+from rlcli.games.batch import FILLER, LOST_LIFE, MOVE, Env, Rows, Steps
 from rlcli.games.global_random import OwnGenerators
 from rlcli.games.infos import UNKNOWN, pack
 from rlcli.games.reader import (
@@ -25,6 +25,7 @@ from rlcli.games.reader import (
 from rlcli.games.wrappers import layers, meter_in
 from rlcli.plugins.tracebacks import FAULTS, user_traceback
 from rlcli.spaces.masks import mask_row
+from rlcli.spaces.players import Move
 from rlcli.spaces.spec import Observation
 
 StepEach = Callable[[Sequence[Env], Sequence[Any]], Iterable[tuple[Any, ...]]]
@@ -153,6 +154,8 @@ class Copies:
         steps = reader.steps(self._observation(), np.array(rewards), *flags, paid=paid, valid=which)
         if True in lost_life:
             steps.discount[np.array(lost_life)] = 0
+        if reader.spec.players:
+            return self._with_moves(steps, len(reader.spec.players))
         return steps if self.packed is None else steps._replace(infos=self.packed.copy())
 
     def given(self, row: int) -> tuple[Any, dict[str, Any]]:
@@ -176,6 +179,16 @@ class Copies:
     def close(self) -> None:
         while self.copies:
             self.copies.popitem()[1].close()
+
+    def _with_moves(self, steps: Steps, players: int) -> Steps:
+        nothing = np.zeros(players), np.zeros(players, bool)
+        reward, terminated = zip(*(info.get(MOVE, nothing) for info in self.infos), strict=True)
+        over = steps.terminated | steps.truncated
+        moves = Move(np.array(reward, np.float32), np.array(terminated), over)  # type: ignore[arg-type]
+        valid = ~np.array([info.get(FILLER, False) for info in self.infos])
+        return steps._replace(
+            moves=moves, valid=valid if steps.valid is None else valid & steps.valid
+        )
 
     def _read_info(self, row: int) -> None:
         info = self.infos[row]

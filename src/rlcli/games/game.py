@@ -21,6 +21,7 @@ from rlcli.games.workers import Workers
 from rlcli.plugins.trust import UntrustedRun
 from rlcli.settings.fields import Model
 from rlcli.settings.network import Images
+from rlcli.spaces.players import Players, Relations
 from rlcli.spaces.spec import EnvSpec
 
 TEST_ROWS = 8
@@ -45,6 +46,7 @@ class Game(ABC):
     max_steps: int | None = None  # its own time limit
     reward_threshold: float | None = None  # the score at which it counts as solved
     renders: bool = False
+    renders_text: bool = False  # in the mode "ansi"
     offers_mask: bool = False  # whether its environments tell which actions are allowed
     thread_safe: bool = False  # whether its environments may run in threads, side by side
     resets_itself: bool = False  # whether its batch does, and so takes a seed only as a whole
@@ -55,6 +57,8 @@ class Game(ABC):
     compiled: CompiledEnvs | None = None  # its version in JAX
     sources: Mapping[str, int] = {}  # digests of its environments' code, if that is the user's
     simulator: str | None = None  # "mujoco", for which presets have a table
+    players: Players | None = None  # if there are several
+    sides: tuple[int, ...] = ()  # of each of those, as the run has them
 
     family: ClassVar[str] = "gymnasium"  # the table of each agent's presets that suits it
     Args: ClassVar[type[Model] | None] = None  # its game arguments, for `rlcli list games`
@@ -75,7 +79,7 @@ class Game(ABC):
         """
         seeds = np.random.randint(2**31, size=count).tolist()  # for what they draw as they are made
         if not workers:
-            return ActionLog(self.copies(seeds).made(), count, period=0)
+            return ActionLog(self.training_copies(seeds), count, period=0)
         recipe = partial(
             _copies_in_worker, self.remake, self.spec, self.metric_keys, self.constants
         )
@@ -102,6 +106,9 @@ class Game(ABC):
             lambda row: self.copy(make_env, seeds[row]), self.reader(len(seeds)), step_each
         )
 
+    def training_copies(self, seeds: Sequence[int]) -> Copies:
+        return self.copies(seeds).made()
+
     def copy(self, make_env: Callable[[], Any], seed: int) -> Copy:
         own = OwnGenerators(seed) if self.uses_random and not self.follows_seed else None
         return Copy(make_env, own, plugins.short(self.name))
@@ -124,7 +131,16 @@ class Game(ABC):
 
     @cached_property
     def spec(self) -> EnvSpec:
-        return EnvSpec(self.observation_space, self.action_space, self.frames)
+        return EnvSpec(self.observation_space, self.action_space, self.frames, players=self.players)
+
+    @property
+    def has_opponents(self) -> bool:
+        return len(set(self.sides)) > 1
+
+    @property
+    def relations(self) -> Relations:
+        """What the game itself shows of how its players stand to each other."""
+        return Relations()
 
     @property
     def has_mask(self) -> bool:
@@ -172,4 +188,4 @@ def _copies_in_worker(
 ) -> Copies:
     game = remake()
     game.spec, game.metric_keys, game.constants = spec, keys, constants
-    return game.copies(seeds).made()
+    return game.training_copies(seeds)

@@ -13,6 +13,9 @@ from gymnasium.spaces import Dict, Discrete, MultiDiscrete, Tuple
 from gymnasium.vector.utils import batch_space
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
+from rlcli.games.batch import MOVE
+from rlcli.spaces.players import Move, Players, Relations
+
 
 class JaxGame(ABC):
     """One environment as pure functions of a state, which is any pytree of arrays.
@@ -61,6 +64,22 @@ class JaxGame(ABC):
     def as_env(cls, render_mode: str | None = None, **args: Any) -> Any:
         """Make the game as a Gymnasium environment. This is the entry point to register."""
         return JaxEnv(cls(**args), render_mode)
+
+
+class JaxPlayersGame(JaxGame):
+    """A game for several `players`, a turn at a time. A step's reward is the mean of theirs."""
+
+    players: Players
+    relations: Relations
+
+    @abstractmethod
+    def rewards(self, state: Any) -> Float[Array, "player"]:
+        """Return what the last turn paid each player."""
+
+    def move(self, episode: "EpisodeState") -> Move:
+        rewards = self.rewards(episode.state)
+        terminated = jnp.full(rewards.shape, episode.terminated)
+        return Move(rewards, terminated, episode.terminated | episode.truncated)
 
 
 class EpisodeState(NamedTuple):
@@ -134,6 +153,7 @@ class JaxEnv(gymnasium.Env[Any, Any]):
             raise ValueError(f"{render_mode!r} is not among the render modes {modes}")
         self.metadata = {"render_modes": modes, "render_fps": game.steps_per_second}
         self.game, self.render_mode = game, render_mode
+        self.players = game.players if isinstance(game, JaxPlayersGame) else None
         space = game.observation_space
         self.observation_space = _stacked(space, game.stack) if game.stack > 1 else space
         self.action_space = game.action_space
@@ -163,20 +183,23 @@ class JaxEnv(gymnasium.Env[Any, Any]):
     def get_action_meanings(self) -> tuple[str, ...]:
         return self.game.action_names
 
-    def _with_metrics(self, episode: EpisodeState) -> tuple[EpisodeState, list[Any], Any]:
+    def _with_metrics(self, episode: EpisodeState) -> tuple[EpisodeState, list[Any], Any, Any]:
         metrics = self.game.metrics(episode.state)
         self.metric_names = tuple(metrics)  # in the game's order, which a compiled dict loses
-        return episode, list(metrics.values()), self.game.action_mask(episode.state)
+        move = self.game.move(episode)[:2] if isinstance(self.game, JaxPlayersGame) else None
+        return episode, list(metrics.values()), self.game.action_mask(episode.state), move
 
     def _enter(
-        self, episode: EpisodeState, metrics: list[Any], mask: Any
+        self, episode: EpisodeState, metrics: list[Any], mask: Any, move: Any
     ) -> tuple[Any, dict[str, Any]]:
         self.episode, newest = episode, slice(None) if self.game.stack > 1 else 0
         observation = jax.tree.map(lambda frames: np.array(frames)[newest], episode.frames)
         info: dict[str, Any] = dict(zip(self.metric_names, map(float, metrics), strict=True))
-        return observation, info if mask is None else info | {
-            "action_mask": np.array(mask, np.int8)
-        }
+        if mask is not None:
+            info["action_mask"] = np.array(mask, np.int8)
+        if move is not None:
+            info[MOVE] = jax.device_get(move)
+        return observation, info
 
 
 def key_seed(generator: np.random.Generator) -> np.uint32:

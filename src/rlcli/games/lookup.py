@@ -13,9 +13,9 @@ import gymnasium
 from gymnasium.vector import VectorEnv, VectorWrapper
 
 from rlcli import plugins
-from rlcli.errors import UserError, unknown
+from rlcli.errors import UserError, require_extra, unknown
 from rlcli.games import arguments, registry
-from rlcli.games.adapters import atari, gymnax, pgx
+from rlcli.games.adapters import atari, gymnax, pettingzoo, pgx
 from rlcli.games.adapters.gym import GymGame, WrappedGame
 from rlcli.games.adapters.vector import VectorGame
 from rlcli.games.game import Game
@@ -165,7 +165,12 @@ def _in_module(name: str, received: UntrustedRun | None) -> FoundGame:
     if name.startswith("<") or name.endswith(")"):
         return _own(plugins.load(name, "game", received))
     where, _, wanted = name.rpartition(":")
+    if where in pettingzoo.PACKAGES:
+        require_extra("pettingzoo", name, where)
     module = import_user_module(where, received)
+    if plugin := pettingzoo.find(canonical(where), wanted):
+        source = replace(registry.registration_of(plugin), id=plugin.name.rpartition(":")[2])
+        return FoundGame(plugin.name, source.id, source)
     is_defined = hasattr(module, wanted.partition(".")[0])
     registered = registry.find(wanted, prefix=f"{where}:")
     if is_defined and (not registered or registry.is_gymnasiums(registered)):
@@ -182,7 +187,7 @@ def _own(plugin: Plugin) -> FoundGame:
     if not plugin.is_class_of(KINDS) and gymnax.has_interface(plugin.target):
         plugin = gymnax.adapt(plugin)
     is_function = callable(plugin.target) and not isinstance(plugin.target, type)
-    if not (is_function or plugin.is_class_of(KINDS)):
+    if not (is_function or plugin.is_class_of((*KINDS, *pettingzoo.kinds()))):
         raise UserError(
             f"The game {plugin.name} is not a subclass of gymnasium.Env.\n"
             "Give an id, such a class or, in Python, a function that makes an environment."
@@ -200,4 +205,5 @@ def game_as_given(given: Any, args: Mapping[str, Any], wrappers: Sequence[Any]) 
     args = arguments.changed({}, underscored(args), found.default_args)
     game = found.make(args, (), find_wrappers(wrappers))
     game.observe_as(images=usual_images(game.observation_space), masked=game.has_mask)
+    game.sides = game.relations.sides
     return game

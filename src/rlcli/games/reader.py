@@ -17,6 +17,7 @@ from rlcli.games.batch import Rows, Steps
 from rlcli.settings.columns import column_of
 from rlcli.spaces.masks import checked_masks
 from rlcli.spaces.observations import LEAVES, as_array, inner_spaces, misfit, part_name, stored_type
+from rlcli.spaces.players import PLAYER
 from rlcli.spaces.spec import EnvSpec, Observation
 
 MASK_KEY, MASK_METHOD = "action_mask", "action_masks"
@@ -52,6 +53,7 @@ class Reader:
         self.lengths = np.zeros(count, int)
         self.metrics = {key: np.full(count, np.nan) for key in metric_keys}
         self.shaped_return = np.zeros(count)
+        self.at_turn: dict[int | None, str] = {}  # each row's player, of several
 
     def blank(self) -> list[np.ndarray]:
         """Return the `parts` of a row that has yet to be reset."""
@@ -69,6 +71,8 @@ class Reader:
         try:
             if () in self.leaves:
                 return [np.array(observation)]
+            if self.spec.players:
+                self.at_turn[row] = f", for {self.spec.players.names[observation[PLAYER]]}"
             for path, first in self.constants.items():
                 given = reduce(getitem, path, observation)
                 for value in given if row is None else [given]:
@@ -137,7 +141,9 @@ class Reader:
         if row is None:
             return UserError(f"{self.name} went wrong: {what}")
         when = f"step {self.lengths[row]}" if self.lengths[row] else "the start"
-        return UserError(f"{self.name} went wrong at {when} of an episode: {what}")
+        return UserError(
+            f"{self.name} went wrong at {when} of an episode{self.at_turn.get(row, '')}: {what}"
+        )
 
     def _column(self, leaf: Any, column: Any) -> np.ndarray:
         try:

@@ -14,8 +14,9 @@ from gymnasium.error import DependencyNotInstalled
 from gymnasium.vector import VectorEnv
 
 from rlcli.errors import UserError
+from rlcli.games.adapters import pettingzoo
 from rlcli.games.jax_game import JaxGame
-from rlcli.plugins import Plugin
+from rlcli.plugins import Plugin, short
 from rlcli.plugins.importing import missing_module
 from rlcli.plugins.tracebacks import FAULTS, user_traceback
 
@@ -57,6 +58,10 @@ def registration_of(plugin: Plugin) -> Registration:
     def make(render_mode: str | None = None, **args: Any) -> Any:
         takes_mode = "render_mode" in _parameters(plugin.target)
         env = plugin(**args, **({"render_mode": render_mode} if render_mode and takes_mode else {}))
+        if isinstance(env, pettingzoo.kinds()):
+            if render_mode and not takes_mode:
+                env.unwrapped.render_mode = render_mode  # type: ignore[attr-defined]
+            return pettingzoo.Turns(env, short(plugin.name))
         if not isinstance(env, VectorEnv if is_batch else gymnasium.Env):
             raise UserError(
                 f"The game {plugin.name} must return a gymnasium.Env or, if it takes num_envs, a "

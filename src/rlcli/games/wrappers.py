@@ -16,8 +16,9 @@ from gymnasium.spaces import Dict
 from gymnasium.wrappers import vector as vector_wrappers
 
 from rlcli.errors import UserError
+from rlcli.games.adapters.pettingzoo import Turns
 from rlcli.plugins.tracebacks import FAULTS
-from rlcli.spaces.spec import MASK_PART
+from rlcli.spaces.players import MASK_PART
 
 WRAPPERS = gymnasium.Wrapper, vector.VectorWrapper
 NORMALISERS = {
@@ -70,6 +71,8 @@ def layers(env: Any) -> Iterator[Any]:
         yield env
         env = env.env
     yield env
+    if isinstance(env, Turns):
+        yield env.game.unwrapped
 
 
 def add_meter(env: Any, games_own: Sequence[Any]) -> None:

@@ -1,6 +1,7 @@
 """A policy and a state's value from an observation, with or without an LSTM."""
 
 import math
+from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 import flax.linen as nn
@@ -29,7 +30,8 @@ class ActorCritic(nn.Module):
 
     A continuous policy is a Gaussian whose deviation starts at `initial_std`, is learned, and does
     not depend on the state. An `lstm_size` above 0 ends each trunk with an LSTM. A discrete policy
-    gives no probability to what an action mask forbids.
+    gives no probability to what an action mask forbids. A `central` critic also sees the state of a
+    game for several players (Yu et al. 2022).
     """
 
     torso: Torso
@@ -39,13 +41,16 @@ class ActorCritic(nn.Module):
     shared: bool = False
     initial_std: float = 1.0
     lstm_size: int = 0
+    central: bool = False
 
     @classmethod
     def from_settings(
         cls, settings: PolicySettings, spec: EnvSpec, torso: Torso, **others: Any
     ) -> Self:
         widths = settings.hidden, settings.critic_hidden
-        return cls(torso, spec.actions, *widths, settings.shared, **others)
+        return cls(
+            torso, spec.actions, *widths, settings.shared, central=settings.has_teams, **others
+        )
 
     @nn.nowrap
     def initial_carry(self, envs: int) -> Carry:
@@ -67,7 +72,8 @@ class ActorCritic(nn.Module):
         """
         features, after, layers = [], {}, self.torso.layers
         for name, hidden in self._trunks().items():
-            trunk = Trunk(self.torso, hidden, self.lstm_size, name=name)
+            torso = replace(self.torso, sees_state=self.central and name == "critic")
+            trunk = Trunk(torso, hidden, self.lstm_size, name=name)
             x, after[name] = trunk(inputs, train, carry[name] if carry else None, done)
             features.append(x)
         logits = Dense(self.actions.size, layers, gain=0.01, name="policy")(features[0])

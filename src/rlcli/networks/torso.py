@@ -24,6 +24,7 @@ from rlcli.plugins.trust import UntrustedRun
 from rlcli.rl import EnvSpec, Image
 from rlcli.settings.network import Convolution, NetworkSettings
 from rlcli.spaces.masks import without_mask
+from rlcli.spaces.players import STATE
 
 Inputs = Any  # what `Normaliser.observations` returns
 
@@ -33,7 +34,8 @@ class Torso:
     """The layers before an agent's heads. Call it inside a compact method of a Flax module.
 
     They are the user's `module`, if `--torso` names one, and else those that the settings describe.
-    `layers` says how rlcli's dense layers are made, for heads that are to match.
+    `layers` says how rlcli's dense layers are made, for heads that are to match. In a game for
+    several players, only a central critic's `sees_state`.
     """
 
     spec: EnvSpec
@@ -43,6 +45,7 @@ class Torso:
     profiles: bool
     frame_differences: bool
     module: nn.Module | None = None
+    sees_state: bool = False
 
     @classmethod
     def from_settings(
@@ -56,6 +59,8 @@ class Torso:
 
     def __call__(self, inputs: Inputs, train: bool = False) -> Float[Array, "batch features"]:
         inputs = without_mask(inputs)
+        if self.spec.players and not self.sees_state:
+            inputs = {key: part for key, part in inputs.items() if key != STATE}
         if self.module is not None:
             return _call_own(self.module, _as_observed(self.spec.observation_space, inputs), train)
         features = [

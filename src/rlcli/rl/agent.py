@@ -9,6 +9,7 @@ from rlcli.rl.weights import Weights
 from rlcli.settings.common import Settings
 from rlcli.spaces.actions import ActionSpec
 from rlcli.spaces.goals import GoalSteps
+from rlcli.spaces.players import Move
 from rlcli.spaces.spec import Observation
 
 State = Any  # one pytree of all that an agent knows, with a field `weights`
@@ -40,6 +41,7 @@ class Rollout(NamedTuple):
     goals: GoalSteps | None = None
     valid: Bool[Array, "time env"] | None = None
     extras: Any = ()
+    moves: Move | None = None  # of several players. An agent is given each one's own transitions
 
     @property
     def done(self) -> Bool[Array, "time env"]:

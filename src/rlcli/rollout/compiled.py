@@ -13,7 +13,7 @@ from rlcli import rl
 from rlcli.errors import UserError
 from rlcli.games.compiled import CompiledEnvs
 from rlcli.games.goals import JaxRules
-from rlcli.games.jax_game import EpisodeState, key_seed, where
+from rlcli.games.jax_game import EpisodeState, JaxPlayersGame, key_seed, where
 from rlcli.rollout.episodes import Episode
 from rlcli.system.devices import compiler_options
 
@@ -89,6 +89,8 @@ def collect(
         )
         if isinstance(goals := envs.spec.goals, JaxRules):
             row = goals.with_states(row, after.state)
+        if isinstance(envs.rules, JaxPlayersGame):
+            row = row._replace(moves=jax.vmap(envs.rules.move)(after))
         is_sound = envs.is_sound(now.episodes) & envs.is_sound(after)
         episodes = jax.lax.cond(
             row.done.any(), lambda: where(row.done, envs.reset(after.key), after), lambda: after

@@ -22,6 +22,7 @@ class Episode(NamedTuple):
     length: int
     truncated: bool
     metrics: Mapping[str, float | None]
+    lead: float | None = None  # over its opponents, in a match
 
     @classmethod
     def of(

@@ -78,7 +78,8 @@ class HostLoop:
         )
         outcome = steps.reward.astype(np.float32), steps.terminated, truncated, discount
         row: Any = before.observation, action, *outcome, steps.observation, before.carry
-        return rl.Rollout(*row, valid=steps.valid, extras=decision.extras), steps  # type: ignore[misc, arg-type]
+        row += None, steps.valid, decision.extras, steps.moves
+        return rl.Rollout(*row), steps
 
     def collect(
         self, decide: Callable[[rl.Observation, rl.Carry, int], rl.Decision], time: int

@@ -12,7 +12,7 @@ from rlcli import rl
 from rlcli.games.game import Game
 from rlcli.rollout.episodes import Episode
 from rlcli.rollout.host import Collected, HostLoop
-from rlcli.spaces.masks import without_mask
+from rlcli.spaces.masks import random_allowed_on_host, without_mask
 from rlcli.spaces.observations import ObservationPart, observed_spaces
 
 CHUNK = 10  # steps between two looks at the clock
@@ -37,16 +37,8 @@ class RandomPlay:
         self.envs.close()
 
     def _decide(self, observation: rl.Observation, *_: Any) -> Any:
-        actions, nothing = self.actions, np.zeros(1)
-        draws = self.chance.random((1, actions.size), np.float32)
-        if actions.continuous:
-            return rl.Decision(2 * draws - 1, nothing, nothing)  # type: ignore[arg-type]
-        if (mask := rl.mask_of(observation)) is not None:
-            draws = np.where(mask, draws, -1)
-        if isinstance(actions, rl.DiscreteActions):
-            return rl.Decision(draws.argmax(axis=1), nothing, nothing)  # type: ignore[arg-type]
-        parts = np.split(draws, np.cumsum(actions.choices)[:-1], axis=1)
-        return rl.Decision(np.array([x.argmax(axis=1) for x in parts]).T, nothing, nothing)  # type: ignore[arg-type]
+        action = random_allowed_on_host(self.actions, self.chance, rl.mask_of(observation))
+        return rl.Decision(action, np.zeros(1), np.zeros(1))  # type: ignore[arg-type]
 
 
 def random_steps(game: Game, seed: int, steps: int) -> Collected:

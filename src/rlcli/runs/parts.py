@@ -168,6 +168,7 @@ class StoredRun:
             args = arguments.changed(args, each, found.default_args)
         game = found.make(args, stored.metrics, wrappers, stored.game_as_is)
         game.observe_as(images=stored.images, masked=stored.action_masks)
+        game.sides = stored.sides
         is_checkpoint = not folder.is_run(self.path)
         runs = [self.path.parent.parent] if is_checkpoint else folder.runs_in(self.path)
         game.use_copies(runs, {key for each in changes for key in each})

@@ -10,6 +10,7 @@ from rlcli.settings.fields import Count, Fraction, Items, Model, PathText, Posit
 from rlcli.settings.network import NetworkSettings
 
 RUN, VALIDATION, LEARNING, OPTIMISER = "Run", "Validation", "Learning", "Optimiser"
+PLAYERS = "Several players"
 
 
 def _metric(name: str) -> str:
@@ -42,7 +43,7 @@ class Settings(NetworkSettings):
         *("validation_game_args", "game_as_is", "fit_seconds"),
     )
     rarely_used: ClassVar = [
-        *("steps_limit", "decay_start"),
+        *("steps_limit", "decay_start", "sides", "pool_share"),
         *("save_seconds", "checkpoint_epochs", "compiled", "action_masks", "test_epsilon"),
         *("validation_max_steps", "best_by", "stop_episodes", "early_checks"),
         *("optimiser", "optimiser_epsilon", "weight_decay", "max_gradient_norm"),
@@ -130,6 +131,13 @@ class Settings(NetworkSettings):
         False, VALIDATION, "", "End an epoch early to confirm --stop-at, once training suggests it."
     )
 
+    sides: Annotated[tuple[Count, ...], Items] = setting(
+        (), PLAYERS, "NUMBERS", "Each player's side, as in 0,0,1. (as random play shows)"
+    )
+    pool_share: Fraction = setting(
+        0.25, PLAYERS, "0..1", "Of the games of self-play, those against an earlier policy."
+    )
+
     gamma: Fraction = setting(0.99, LEARNING, "0..1", "Discount of a reward one step later.")
     reward: Literal["clip", "scale", "normalise", "raw"] = setting(
         "raw",
@@ -205,6 +213,18 @@ class Settings(NetworkSettings):
     @property
     def samples_in_test(self) -> bool:
         """Whether validation, test and display draw their actions."""
+        return False
+
+    @property
+    def has_opponents(self) -> bool:
+        return len(set(self.sides)) > 1
+
+    @property
+    def has_teams(self) -> bool:
+        return len(set(self.sides)) < len(self.sides)
+
+    @property
+    def learns_whole_episodes(self) -> bool:
         return False
 
     @property

@@ -92,6 +92,12 @@ class BoxActions:
         action = xp.clip((1 - share) * low + share * high, low, high)
         return np.asarray(action, self.space.dtype) if xp is np else action
 
+    def from_env(self, action: np.ndarray) -> np.ndarray:
+        """Return the agent's numbers for one of the game's actions, or for a batch of them."""
+        low, high = (x.astype(float).ravel() for x in (self.space.low, self.space.high))
+        flat = action.reshape(*action.shape[: action.ndim - len(self.space.shape)], -1)
+        return ((2 * flat - low - high) / np.where(high > low, high - low, 1)).astype(np.float32)
+
     def to_each_env(self, actions: np.ndarray) -> list[np.ndarray]:
         """Return what each of a batch of environments is sent."""
         return list(map(np.array, self.to_env(actions)))

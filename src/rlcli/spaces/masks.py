@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from gymnasium.spaces import Discrete
 from jaxtyping import Array, Bool, Int, PRNGKeyArray
 
 from rlcli.errors import UserError
@@ -34,6 +35,17 @@ def random_allowed(key: PRNGKeyArray, allowed: Bool[Array, "*rows actions"]) -> 
     """Draw the index of an allowed action uniformly, in each row."""
     rank = jax.random.randint(key, allowed.shape[:-1], 0, allowed.sum(axis=-1))
     return (jnp.cumsum(allowed, axis=-1) > rank[..., None]).argmax(axis=-1)
+
+
+def random_allowed_on_host(actions: Any, chance: np.random.Generator, mask: Any) -> np.ndarray:
+    """Draw a batch of one action uniformly with NumPy, from those that its `mask` allows."""
+    draws = chance.random((1, actions.size), np.float32)
+    if actions.continuous:
+        return 2 * draws - 1
+    draws = draws if mask is None else np.where(mask, draws, -1)
+    parts = np.split(draws, np.cumsum(actions.choices)[:-1], axis=1)
+    chosen = np.array([part.argmax(axis=1) for part in parts]).T
+    return chosen[:, 0] if isinstance(actions.space, Discrete) else chosen
 
 
 def mask_row(given: Any) -> np.ndarray:

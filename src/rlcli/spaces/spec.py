@@ -14,8 +14,8 @@ from rlcli.spaces.actions import action_spec
 from rlcli.spaces.goals import Goals
 from rlcli.spaces.masks import Masked
 from rlcli.spaces.observations import ObservationPart, as_arrays, map_parts
+from rlcli.spaces.players import MASK_PART, Players
 
-MASK_PART = "action_mask"
 Observation = Any  # a pytree like `EnvSpec.parts`, of arrays [*batch, stack, *frame]
 
 
@@ -26,7 +26,8 @@ class EnvSpec:
     stack of `stack` frames, oldest first, and an episode's first frame fills it. `frames` is the
     length of that axis in the game's own observations, or 0 if they lack it. In a run with
     `--hindsight`, `goals` gives the reward for any goal. In one with action masks the spec is
-    `masked`, and an observation comes with its mask, which `rl.mask_of` reads.
+    `masked`, and an observation comes with its mask, which `rl.mask_of` reads. In a game for
+    several `players`, the spaces are those that they have joined.
     """
 
     def __init__(
@@ -37,7 +38,9 @@ class EnvSpec:
         *,
         images: Images = "all",
         masked: bool = False,
+        players: Players | None = None,
     ) -> None:
+        self.players = players
         self.observation_space, self.action_space = observation_space, action_space
         self.frames, self.stack, self.images, self.masked = frames, frames or 1, images, masked
         describe = partial(ObservationPart.of, stacked=frames > 0, images=images)
@@ -59,7 +62,7 @@ class EnvSpec:
     def under(self, *, images: Images, masked: bool) -> "EnvSpec":
         """Return the same spaces as a run with these settings takes them."""
         spaces = self.observation_space, self.action_space
-        return EnvSpec(*spaces, self.frames, images=images, masked=masked)
+        return EnvSpec(*spaces, self.frames, images=images, masked=masked, players=self.players)
 
     @property
     def stored_parts(self) -> Any:

@@ -1,23 +1,36 @@
 """A game's spaces as JSON, so that a checkpoint can act without its game."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
+from rlcli.spaces.players import STATE, Players
 from rlcli.spaces.spec import EnvSpec
 
 
 def spec_to_json(spec: EnvSpec) -> dict[str, Any]:
     observation, action = map(_to_json, (spec.observation_space, spec.action_space))
-    return {"observation": observation, "action": action, "frames": spec.frames}
+    stored = {"observation": observation, "action": action, "frames": spec.frames}
+    if players := spec.players:
+        stored["players"] = {
+            "names": players.names,
+            "observations": list(map(_to_json, players.observation_spaces)),
+            "actions": list(map(_to_json, players.action_spaces)),
+            "have_masks": players.have_masks,
+        }
+    return stored
 
 
 def spec_from_json(stored: Mapping[str, Any]) -> EnvSpec:
     spaces = _from_json(stored["observation"]), _from_json(stored["action"])
-    return EnvSpec(*spaces, frames=int(stored["frames"]))
+    if players := stored.get("players"):
+        own = ([*map(_from_json, players[key])] for key in ("observations", "actions"))
+        state = cast(Dict, spaces[0]).spaces.get(STATE)
+        players = Players(players["names"], next(own), next(own), state, players["have_masks"])
+    return EnvSpec(*spaces, frames=int(stored["frames"]), players=players)
 
 
 def _to_json(space: Space[Any]) -> dict[str, Any]:

@@ -54,3 +54,21 @@ class Best:
         if wins := gain.mean >= min(self.conceded - TIED * gain.error, 0):
             self.scores, self.conceded = scores, max(self.conceded - gain.mean, 0)
         return wins
+
+    def is_matched_by(
+        self,
+        validation: Validation,
+        weights: tuple[rl.Weights, rl.Weights],
+        validator: Validator,
+        seed: int,
+    ) -> bool:
+        """Return whether a policy that scores less against random play holds its own against this.
+
+        It then takes its place: the one that exploits random play most is seldom the strongest.
+        """
+        leads = [episode.lead or 0 for episode in validator.match(*weights, seed)]
+        gain = Gain.of(leads, [0] * len(leads))
+        if holds := gain.mean >= -CLEAR * gain.error:
+            self.scores = [episode.score for episode in validation.episodes[: validation.usual]]
+            self.conceded = 0
+        return holds

@@ -42,6 +42,7 @@ from rlcli.training.start import Start
 
 UNENDING_STEPS = 2_000  # of a validation, in a game that was not seen to end
 SHORT_EPISODE, LONG_EPISODE, FEW_INPUTS = 150, 500, 6
+LARGEST_BOARD, TINY_GAME = 19, 32  # a side; inputs
 BEGAN_WITH = "began with"  # a key of the flags: settings that take the place of the preset's
 PROBE_SHARE = 0.02  # of a budget of seconds, for a random episode
 MOST_STEPS = 1_900_000_000  # that the counters hold
@@ -83,13 +84,18 @@ class RunConfig(NamedTuple):
         agent = AgentAdapter(
             self.kind, settings, Torso.from_settings(settings, game.spec, self.torso)
         )
+        if game.players:
+            _check_takes_players(agent)
         if game.has_fillers and not agent.takes_valid:
             raise UserError(
                 f"{game.name} resets on the next step, and {self.kind.name} does not say that it "
                 "skips such steps.\nHave it read rollout.valid, and set `takes_valid = True`."
             )
         if self.torso is not None or not self.kind.is_built_in:
-            check_agent(agent, agent.state_shapes)
+            alone = agent
+            if game.players:
+                alone = AgentAdapter(self.kind, settings.changed(sides=()), agent.torso)
+            check_agent(alone, alone.state_shapes)
         if self.start:
             self.start.weights(agent)
         return agent
@@ -143,6 +149,7 @@ def resolve(
     values: dict[str, Any] = inherited | _shown_by(game, kind, first, callbacks) | began_with
     values |= chosen | names
     values |= {"game_args": game.args, "metrics": metrics}
+    values["sides"] = game.sides = _sides(game, first)
     usual = usual_images(game.observation_space) if first.images == "all" else first.images
     game.observe_as(images=values.setdefault("images", usual), masked=game.has_mask)
     if traits is None:
@@ -163,6 +170,7 @@ def resolve(
         args = arguments.changed(game.args, changes, found.default_args)
         validation_game = found.make(args, metrics, wrappers, settings.game_as_is)
         validation_game.observe_as(images=settings.images, masked=settings.action_masks)
+        validation_game.sides = game.sides
         if not game.spec.fits(validation_game.spec):
             raise UserError(
                 f"Training has {game.spec}, and --validation-game-arg gives "
@@ -192,6 +200,30 @@ def _shown_by(
     if game.compiled and any(reaches_envs(each.target) for each in callbacks):
         values["compiled"] = False
     return values
+
+
+def _sides(game: Game, settings: Settings) -> tuple[int, ...]:
+    """Return each player's side, counted from 0: as the user says, or as the game shows."""
+    sides = settings.sides or game.relations.sides
+    if len(sides) != len(game.players or ()):
+        players = ", ".join(game.players.names) if game.players else "it has one"
+        raise UserError(f"--sides needs a number for each of several players: {players}.")
+    return tuple(map(sorted(set(sides)).index, sides))
+
+
+def _check_takes_players(agent: AgentAdapter) -> None:
+    settings, name = agent.settings, plugins.short(agent.kind.name)
+    faults = {
+        f"{name} does not say that it skips rows that are not valid": not agent.takes_valid,
+        f"{name} learns from whole episodes here": settings.learns_whole_episodes,
+        f"{name} has a memory here": bool(jax.tree.leaves(agent.initial_carry(1))),
+        "--hindsight needs one player's goals": settings.uses_hindsight,
+    }
+    for fault in (fault for fault, applies in faults.items() if applies):
+        raise UserError(
+            f"{fault}, so it cannot play a game for several.\n"
+            "Use ppo, a2c, a3c, dqn, dddqn, sac or td3, with their feed-forward networks."
+        )
 
 
 def _whole_episode(game: Game, settings: Settings) -> int:
@@ -278,16 +310,32 @@ def _check_best_by(settings: Settings, game: Game) -> None:
 
 def _traits(game: Game, settings: Settings) -> list[str]:
     """Return the words that presets know for a game's episodes, spaces and simulator."""
-    length, parts = _episode_steps(game, settings), jax.tree.leaves(game.spec.parts)
-    traits = {  # a later one's table lies over an earlier one's
-        "long": length and length >= LONG_EPISODE,
-        "small": sum(math.prod(x.shape) * sum(x.choices or [1]) for x in parts) <= FEW_INPUTS,
-        "continuous": game.spec.actions.continuous,
-        "short": length and length <= SHORT_EPISODE,
-        "mujoco": game.simulator == "mujoco",
-        "images": any(part.kind == "image" for part in parts),
-        "goals": has_goals(game.observation_space),
-    }
+    parts = jax.tree.leaves(game.spec.parts)
+    inputs = sum(math.prod(x.shape) * sum(x.choices or [1]) for x in parts)
+    images = [part for part in parts if part.kind == "image"]
+    if game.players:
+        is_board = all(sorted(part.shape)[-2] <= LARGEST_BOARD for part in images)
+        traits: dict[str, Any] = {  # a later one's table lies over an earlier one's
+            "continuous": game.spec.actions.continuous,
+            "players": True,
+            "opponents": game.has_opponents,
+            "compiled": game.compiled and settings.compiled and not settings.workers,
+            "tiny": inputs <= TINY_GAME,
+            "hidden": game.has_opponents and game.relations.hides_information,
+            "images": images and not is_board,
+            "boards": images and is_board,
+        }
+    else:
+        length = _episode_steps(game, settings)
+        traits = {
+            "long": length and length >= LONG_EPISODE,
+            "small": inputs <= FEW_INPUTS,
+            "continuous": game.spec.actions.continuous,
+            "short": length and length <= SHORT_EPISODE,
+            "mujoco": game.simulator == "mujoco",
+            "images": images,
+            "goals": has_goals(game.observation_space),
+        }
     return [trait for trait, applies in traits.items() if applies]
 
 

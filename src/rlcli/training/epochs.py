@@ -129,7 +129,7 @@ class EpochStats:
         """Ten times an epoch, see whether training suggests that `--stop-at` would be confirmed."""
         self.forecast.add(progress.reward, [each for _, each in progress.episodes], settings.envs)
         period = settings.log_steps
-        if self.step // period > self.forecast.since_step // period:
+        if not settings.has_opponents and self.step // period > self.forecast.since_step // period:
             score, target = self.forecast.look(self.step), settings.stop_at
             self.promising = score is not None and target is not None and score >= target
 
@@ -166,7 +166,8 @@ class EpochStats:
             self.best_metric = validation.metric(agent.settings.best_by)
         self.epochs, self.episode_count = self.epochs + 1, self.episode_count + len(self.episodes)
         steps = max(self.step - self.first_step, 1)
-        self._extend_curves(validation)
+        played = [] if game.has_opponents else self.episodes  # self-play's returns show no progress
+        self._extend_curves(played, validation)
         self._note_figures(is_discrete=not game.spec.actions.continuous)
         shares = zip(game.action_names, np.divide(self.actions, steps), strict=True)
         epoch = Epoch(
@@ -192,8 +193,8 @@ class EpochStats:
         share = SMALL_GAIN * max(self.step / settings.steps, 1)  # more time must bring more
         return is_searching or still_rises(*curves, share)
 
-    def _extend_curves(self, validation: Validation | None) -> None:
-        scores = [episode.score for episode in self.episodes]
+    def _extend_curves(self, played: Sequence[Episode], validation: Validation | None) -> None:
+        scores = [episode.score for episode in played]
         if parts := min(len(scores) // 2, POINTS):
             ends = np.linspace(self.first_step, self.step, parts + 1)[1:].tolist()
             self.training_curve += map(Scores.of, np.array_split(scores, parts), ends)
@@ -224,7 +225,7 @@ class EpochStats:
             "epoch": self.epochs,
             "step": self.step,
             "episode": self.episode_count,
-            "train_reward": mean_score(self.episodes),
+            "train_reward": None if agent.settings.has_opponents else mean_score(self.episodes),
             f"train_{value}": self.value / steps,
             "epsilon": None if epsilon is None else round(epsilon, 6),
             "steps_per_second": round(steps / self.seconds, 1),

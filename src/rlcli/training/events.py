@@ -86,9 +86,9 @@ class EndedByCallback(NamedTuple):
 
 
 class Verdict(NamedTuple):
-    """How a run ended up."""
+    """How a run ended up. It is of no `kind` if the run has no score."""
 
-    kind: Literal["improving", "levelled_off", "fell_back", "no_better_than_random"]
+    kind: Literal["improving", "levelled_off", "fell_back", "no_better_than_random"] | None
     sentence: str
 
 

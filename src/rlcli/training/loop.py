@@ -138,6 +138,8 @@ class Loop:
             return validation, None
         both = weights, self.best[seed]
         wins = stats.best.loses_to(validation, both, validator, seed, stats.step)
+        if wins is False and self.game.has_opponents:
+            wins = stats.best.is_matched_by(validation, both, validator, seed)
         return validation._replace(seconds=perf_counter() - began), wins
 
     def _verdict(self, seed: int) -> Verdict:

@@ -93,7 +93,7 @@ class Recorder:
         if rows:
             self.episodes.append(rows)
             # TensorBoard gets their mean: a compiled game ends thousands of episodes a second.
-            names = rows[0].keys() - {"step"}
+            names = rows[0].keys() - {"step", "return" * self.settings.has_opponents}
             means = {name: of_known(fmean, (row[name] for row in rows)) for name in names}
             self.tensorboard.scalars(progress.step, "episodes", means)
 

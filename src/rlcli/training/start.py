@@ -55,10 +55,12 @@ class Start(NamedTuple):
         """
         old, new = self.checkpoint.settings, agent.settings
         torso = f", with --torso {old['torso']}" if old.get("torso") else ""
-        no_episode_yet = {"normaliser.running_return": np.zeros(new.envs, np.float32)}
+        like = jax.eval_shape(agent.eval_weights, agent.state_shapes)
+        zeros = np.zeros(like.normaliser.running_return.shape, np.float32)
+        no_episode_yet = {"normaliser.running_return": zeros}
         weights: rl.Weights = fitted(
             {**self.checkpoint.arrays, **no_episode_yet},
-            jax.eval_shape(agent.eval_weights, agent.state_shapes),
+            like,
             problem=f"The weights in {self.folder} do not fit",
             remedy=f"They are of {old['agent']} on {old['game']}{torso}. "
             f"Use the same spaces, and the network settings in its {checkpoints.POLICY}.",
@@ -68,8 +70,10 @@ class Start(NamedTuple):
             inputs = jax.tree.map(_without_background, agent.spec.parts, normaliser.inputs)
             normaliser = normaliser.replace(inputs=inputs)
         if (new.game, new.reward) != (old["game"], old.get("reward")):
-            unmeasured = np.zeros((), np.float32)
-            normaliser = normaliser.replace(returns=Moments.empty(), reward_scale=unmeasured)
+            none: Any = np.zeros_like(normaliser.reward_scale)
+            normaliser = normaliser.replace(
+                returns=Moments(none, none, none + 1), reward_scale=none
+            )
         return weights._replace(normaliser=normaliser)
 
 

@@ -1,5 +1,7 @@
 """Scoring a policy during training, on environments of its own."""
 
+from contextlib import closing
+from functools import partial
 from statistics import fmean
 from threading import Event
 from time import perf_counter
@@ -12,6 +14,7 @@ from rlcli import rl
 from rlcli.agents.adapter import AgentAdapter
 from rlcli.evaluation.actor import Actor, EvalMode
 from rlcli.evaluation.evaluator import ENDLESS_STEPS, Evaluator
+from rlcli.evaluation.match import Opponent
 from rlcli.games.game import Game
 from rlcli.rollout.episodes import Episode, lower_bound, mean_metrics
 from rlcli.rollout.random_play import random_steps
@@ -53,16 +56,22 @@ class Validator:
             programs.setdefault("actor", Actor(agent)),
             EvalMode.of(self.settings),
         )
-        self.evaluator = Evaluator(
+        evaluator = partial(
+            Evaluator,
             self.actor,
-            self.mode,
-            game,
+            game=game,
             compiled=compiled,
             training_envs=self.settings.envs,
             stop=stop,
             platform=device.platform,
         )
+        self.evaluator = evaluator(self.mode)
         self.evaluator.player = programs.setdefault("player", self.evaluator.player)
+        self.rival: Evaluator | None = None
+        if game.has_opponents:
+            varied = EvalMode.varied(agent)
+            self.rival = evaluator(varied, opponent=Opponent("", self.actor, varied, ()))
+            self.rival.player = programs.setdefault("rival", self.rival.player)
         self.cap = self.settings.validation_max_steps or ENDLESS_STEPS
         self.states: dict[int, rl.Observation] = {}
 
@@ -86,6 +95,14 @@ class Validator:
         seeds = Stream.VALIDATION.seeds(seed, count)[first:]
         episodes = self.evaluator.evaluate(jax.device_put(weights, self.device), seeds, self.cap)
         return episodes[known - first :]
+
+    def match(self, ours: rl.Weights, theirs: rl.Weights, seed: int) -> list[Episode]:
+        """Play two of the run's policies against each other, in a game of opponents."""
+        assert self.rival
+        ours, self.rival.their_weights = jax.device_put((ours, theirs), self.device)
+        seeds = Stream.VALIDATION.seeds(seed, self.settings.validation_episodes)
+        with closing(self.rival):
+            return self.rival.evaluate(ours, seeds, self.cap)
 
     def start_over(self) -> None:
         """Have a game that may keep something between episodes start where a new copy does."""

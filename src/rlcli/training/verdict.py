@@ -42,6 +42,8 @@ def judge(
         ours, random, has_learned = _against_random(stats, best, validator, seed, seconds)
         compared = f"its best policy scores {number(ours)}, and random play {number(random)}"
         peak = max(curve, key=lambda each: each.mean)
+    elif settings.has_opponents:
+        return Verdict(None, "No verdict: without validation, self-play has no score.")
     elif stats.training_curve and (settings.init_from or stats.began_at):
         curve = stats.training_curve  # whose start is not that of random play
         peak, late = max(curve, key=lambda each: each.mean), between(curve, 0.5, 1) or curve[-1]
@@ -65,7 +67,10 @@ def judge(
         return Verdict(
             "no_better_than_random", f"No better than random: {compared}; {_cause(stats)}."
         )
-    if peak.exceeds(curve[-1], errors=3, margin=LARGE_LOSS * (peak.mean - random)):
+    is_newest_best = settings.has_opponents and stats.best_score == curve[-1].mean
+    if not is_newest_best and peak.exceeds(
+        curve[-1], errors=3, margin=LARGE_LOSS * (peak.mean - random)
+    ):
         fall = f"from {number(peak.mean)} at step {peak.step:,.0f} to {number(curve[-1].mean)}"
         return Verdict("fell_back", f"Fell back {fall}; {_cause(stats)}.")
     curves = stats.training_curve, stats.validation_curve
@@ -136,11 +141,11 @@ def _cause(stats: EpochStats) -> str:
     """Return the likeliest cause that the run's own figures show."""
     training, validations = Scores.pooled(stats.training_curve), stats.validation_curve
     late = between(stats.training_curve, 0.75, 1)
-    if training is None:
+    if training is None and stats.episode_count < 2 * stats.epochs:
         return "too few episodes ended in training"
-    if training.mean == training.variance == 0:
+    if training and training.mean == training.variance == 0:
         return "no reward was ever seen"
-    if training.variance**0.5 <= 1e-6 * abs(training.mean):
+    if training and training.variance**0.5 <= 1e-6 * abs(training.mean):
         return f"every episode of training scored {number(training.mean)}, so none stood out"
     if stats.entropy_gone_at is not None and stats.entropy_gone_at <= stats.step / 2:
         return f"its entropy was gone by step {stats.entropy_gone_at:,}, so it stopped exploring"

@@ -15,5 +15,9 @@ class A2CSettings(WholeEpisodes, Continuous, RolloutSettings):
     )
 
     @property
+    def learns_whole_episodes(self) -> bool:
+        return self.returns == "monte-carlo"
+
+    @property
     def update_size(self) -> int:
-        return self.update_episodes * self.episode_steps if self.returns == "monte-carlo" else 0
+        return self.update_episodes * self.episode_steps * self.learns_whole_episodes

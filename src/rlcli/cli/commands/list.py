@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 SCOPES = {"any": "any game", "atari": "Atari", "mujoco": "MuJoCo", "goals": "goal games"}
 SCOPES |= dict.fromkeys(("gymnasium", "images", "continuous", "short", "long", "small"), "")
+SCOPES |= {"players": "several players"}
+SCOPES |= dict.fromkeys(("opponents", "compiled", "tiny", "hidden", "boards"), "")
 
 
 def list_(
@@ -57,6 +59,7 @@ def _games() -> None:
     console.print(args)
     console.print("Pgx, compiled with the agent. It needs the extra `pgx`.\n", style="bold")
     console.print(Columns(pgx.NAMES, column_first=True))
+    console.print("\nPettingZoo, as pettingzoo:ID or mpe2:ID, with the extra.", style="bold")
     console.print("\nGymnax, compiled with the agent.\n", style="bold")
     try:
         console.print(Columns(gymnax.names(), column_first=True), "")

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from rlcli.runs.parts import Parts
 
 
-POLICY = Path("policy.onnx")
+POLICY, HUMAN = Path("policy.onnx"), "human"
 
 
 @flags.with_overrides
@@ -24,6 +24,7 @@ def test(
     checkpoint: flags.Checkpoint = None,
     policy: flags.Policy = None,
     baseline: flags.Baseline = None,
+    opponent: flags.Opponent = None,
     episodes: flags.Episodes = "10",
     seed: flags.Seed = "0",
     max_steps: flags.MaxSteps = None,
@@ -46,6 +47,9 @@ def test(
     from rlcli.evaluation.evaluation import Evaluation
 
     evaluation = Evaluation.open(_one_of(checkpoint, policy), settings, overrides)
+    if opponent == HUMAN:
+        raise UserError("`test` plays unseen.\nTo play yourself: rlcli display --opponent human")
+    evaluation = evaluation.against(opponent, trust=overrides.trust)
     other = None if baseline is None else evaluation.beside(baseline, trust=overrides.trust)
     run_test(evaluation, other, video=video, dataset=record, as_json=json)
 
@@ -56,6 +60,10 @@ def display(
     context: typer.Context,
     checkpoint: flags.Checkpoint = None,
     policy: flags.Policy = None,
+    opponent: Annotated[
+        str | None,
+        Option(metavar="POLICY", help=f"The other side: `human`, {flags.POLICIES}. (random)"),
+    ] = None,
     episodes: flags.Episodes = "3",
     seed: flags.Seed = "0",
     max_steps: flags.MaxSteps = None,
@@ -83,6 +91,13 @@ def display(
     from rlcli.evaluation.evaluation import Evaluation
 
     evaluation = Evaluation.open(_one_of(checkpoint, policy), settings, overrides)
+    if opponent == HUMAN:
+        from rlcli.cli.views.human import play_against
+
+        if video or log or best_frame or json:
+            raise UserError("--video, --log, --best-frame and --json are not for a human's games.")
+        return play_against(evaluation)
+    evaluation = evaluation.against(opponent, trust=overrides.trust)
     run_display(evaluation, settings, video=video, log=log, best_frame=best_frame, as_json=json)
 
 
@@ -117,6 +132,9 @@ def export(
     overrides: "Parts",
     checkpoint: flags.Checkpoint = None,
     out: Annotated[Path, Option(metavar="FILE.onnx", help="The file to write.")] = POLICY,
+    player: Annotated[
+        str | None, Option(metavar="NAME", help="Of several, the one whose policy it is.")
+    ] = None,
 ) -> None:
     """Write a policy as an ONNX file, which runs with neither JAX nor rlcli."""
     require_extra("onnx", "export", "onnx", "onnxruntime")
@@ -126,7 +144,7 @@ def export(
     from rlcli.runs import folder
 
     saved = SavedPolicy(checkpoint or folder.newest(), overrides)
-    print_exported(*export_policy(saved, out), out)
+    print_exported(*export_policy(saved, out, player), out)
 
 
 def check(

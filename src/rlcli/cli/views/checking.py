@@ -17,6 +17,11 @@ def show(report: Mapping[str, Any], *, as_json: bool) -> None:
     console.print(f"{plugins.short(report['game'])}, played at random", style="bold")
     console.print(f"Protocol: {report['protocol']}")
     console.print(_parts(report), soft_wrap=False)
+    if report["players"]:
+        players = table("player", "side", "policy", "actions")
+        for each in report["players"]:
+            players.add_row(*(str(each[key]) for key in ("name", "side", "policy", "action_space")))
+        console.print(players, soft_wrap=False)
     facts = Table.grid(padding=(0, 2))
     facts.add_column(style="dim", no_wrap=True)
     facts.add_column(overflow="fold")

@@ -2,7 +2,9 @@
 
 import csv
 import io
+import math
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from textwrap import fill
@@ -18,7 +20,8 @@ from rlcli.analysis.comparison import (
     overrides_by_run,
     row_of,
 )
-from rlcli.analysis.results import find_configurations
+from rlcli.analysis.ratings import Rating, ratings
+from rlcli.analysis.results import Configuration, find_configurations
 from rlcli.analysis.statistics import CONFIDENCE, Estimate
 from rlcli.cli.views.console import console, errors, print_json, print_result, table
 from rlcli.cli.views.testing import episode_bar
@@ -36,6 +39,7 @@ def run_compare(paths: Sequence[Path], settings: CompareSettings, given: Parts, 
     with episode_bar(len(runs) * settings.episodes) as advance:
         finals = {x.folder: final_score(x, settings, overrides[x.folder], advance) for x in runs}
     rows = [row_of(configuration, finals, settings.score) for configuration in configurations]
+    rated = [each for league in _leagues(rows) for each in _rated(league, settings, overrides)]
     notes += caveats(rows)
     overall = list(aggregates(rows))
     method = (
@@ -44,6 +48,13 @@ def run_compare(paths: Sequence[Path], settings: CompareSettings, given: Parts, 
     )
     if any(row.target is not None for row in rows):
         method += " Steps and minutes to the target are medians."
+    if any(each.settings.has_opponents for each in configurations):
+        method += " In a game of opponents, those are against random play."
+    if rated:
+        method += (
+            f" For the ratings each pair of runs plays {settings.episodes} games, with drawn "
+            "actions. Their intervals are over those games."
+        )
     if overall:
         method += (
             " Over games, each game has the same weight. Seeds are drawn within each game and, "
@@ -52,19 +63,58 @@ def run_compare(paths: Sequence[Path], settings: CompareSettings, given: Parts, 
     if form == "json":
         report: dict[str, Any] = {"episodes": settings.episodes, "seed": settings.seed}
         report |= {"notes": notes, "configurations": [_figures(x) | _runs(x) for x in rows]}
+        report |= {"ratings": list(map(_rating_figures, rated))} if rated else {}
         print_json(report | {"over_games": list(map(_overall_figures, overall))})
     elif form == "csv":
         _print_csv(rows)
     elif form == "markdown":
         columns = {"game": [row.configuration.game for row in rows]} | _cells(rows)
-        _print_markdown([columns, *[_overall_cells(overall)] * bool(overall)], [method, *notes])
+        others = [_overall_cells(overall)] * bool(overall) + [_rating_cells(rated)] * bool(rated)
+        _print_markdown([columns, *others], [method, *notes])
     else:
         _print_tables(rows)
         if overall:
             _print_table("Over games, as a share of a human's score", _overall_cells(overall))
+        if rated:
+            _print_table("Against each other", _rating_cells(rated))
         console.print(method, style="dim", soft_wrap=False)
     for note in notes * (form != "markdown"):
         (console if form == "table" else errors).print(note, style="yellow", soft_wrap=False)
+
+
+def _leagues(rows: Sequence[Row]) -> list[list[Configuration]]:
+    """Return the configurations that can play each other."""
+    leagues = defaultdict(list)
+    for configuration, finals, *_ in rows:
+        if (settings := configuration.settings).has_opponents:
+            leagues[settings.game, finals[0].protocol, settings.sides].append(configuration)
+    return [league for league in leagues.values() if sum(len(x.runs) for x in league) > 1]
+
+
+def _rated(league: list[Configuration], settings: CompareSettings, overrides: Any) -> list[Rating]:
+    pairs = math.comb(sum(len(each.runs) for each in league), 2)
+    with episode_bar(pairs * settings.episodes) as advance:
+        return ratings(league, settings, overrides, advance)
+
+
+def _rating_figures(rating: Rating) -> dict[str, Any]:
+    (game, label, _), run = rating.configuration, rating.run
+    names = {
+        "game": game,
+        "configuration": label,
+        "seed": run.settings.seed,
+        "run": str(run.folder),
+    }
+    return names | _intervals(rating=rating.elo) | rating.games
+
+
+def _rating_cells(rated: Sequence[Rating]) -> dict[str, list[str]]:
+    games = [each.configuration.game for each in rated]
+    return ({"game": games} if len(set(games)) > 1 else {}) | {
+        "run": [f"{each.configuration.label}, seed {each.run.settings.seed}" for each in rated],
+        "Elo": ["{:.0f} [{:.0f}, {:.0f}]".format(*each.elo) for each in rated],
+        "won-drawn-lost": ["-".join(map(str, each.games.values())) for each in rated],
+    }
 
 
 def _figures(row: Row) -> dict[str, Any]:

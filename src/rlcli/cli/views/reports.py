@@ -11,7 +11,9 @@ from rich.text import Text
 
 from rlcli import plugins
 from rlcli.cli.views.console import console, table
+from rlcli.evaluation.baselines import RANDOM
 from rlcli.evaluation.evaluation import Evaluation
+from rlcli.evaluation.match import tally
 from rlcli.games.game import Game
 from rlcli.rollout.episodes import Episode, Statistic, of_known
 from rlcli.settings.fields import number
@@ -20,12 +22,14 @@ from rlcli.system.paths import shown
 
 def heading(evaluation: Evaluation) -> Text:
     policy, saved = evaluation.policy, evaluation.saved
+    opponent = evaluation.opponent.name if evaluation.opponent else RANDOM
     title = f"{plugins.short(evaluation.name)} on {plugins.short(policy.game.name)}"
     return Text.assemble(
         (f"{title}, step {saved.checkpoint.step:,}" if saved else title, "bold"),
         f"\nCheckpoint: {shown(saved.folder)}" if saved else "",
         f"\nProtocol: {policy.game.protocol}\nPlay: {f'{policy.mode}, ' if saved else ''}",
         length_limit(evaluation.max_steps, policy.game),
+        f"\nOpponent: {opponent}, with the sides taken in turn" * policy.game.has_opponents,
     )
 
 
@@ -40,6 +44,16 @@ def against_baseline(baseline: Evaluation, result: Mapping[str, Any]) -> Text:
         meaning = "the same" if low == high == 0 else meaning
         text.append(f" (95% interval {number(low)} to {number(high)}): {meaning}.")
     return text
+
+
+def sides(game: Game) -> str:
+    """Return who plays against whom, as in `a and b against c`."""
+    names = game.players.names if game.players else ()
+    teams = (
+        " and ".join(name for name, own in zip(names, game.sides, strict=True) if own == side)
+        for side in sorted(set(game.sides))
+    )
+    return " against ".join(teams) + ", as a team" * (not game.has_opponents)
 
 
 def length_limit(cap: int, game: Game) -> str:
@@ -83,6 +97,8 @@ def summary(episodes: Sequence[Episode], evaluation: Evaluation, *, each: bool) 
 
 def endings_note(episodes: Sequence[Episode], evaluation: Evaluation) -> Text:
     note, cut_off = Text(end=""), sum(map(evaluation.is_cut_off, episodes))
+    if evaluation.policy.game.has_opponents and episodes:
+        note.append("Won {wins}, drew {draws}, lost {losses}.\n".format(**tally(episodes)), "bold")
     if timed_out := sum(episode.truncated for episode in episodes) - cut_off:
         note.append(f"{timed_out} of {len(episodes)} episodes reached the game's own time limit.\n")
     if cut_off:

@@ -126,7 +126,8 @@ class TrainingView:
                     self.start = perf_counter() - event.seconds
                 case Progress():
                     self.step, self.activity = event.step, "training"
-                    self._add_scores([episode.score for _, episode in event.episodes])
+                    if not self.settings.has_opponents:  # self-play's returns show no progress
+                        self._add_scores([episode.score for _, episode in event.episodes])
                     self._measure_rate()
                     self.ask_status()
                 case Validating():
@@ -136,6 +137,8 @@ class TrainingView:
                     self.activity = "finishing"
                 case Epoch():
                     self.last[seed] = event
+                    if self.settings.has_opponents and event.validation:
+                        self.curve.add(event.validation.score)
                     if event.best and event.validation:
                         self.best[seed] = event.validation.score
                     self.validation_seconds += event.validation.seconds if event.validation else 0
@@ -157,11 +160,11 @@ class TrainingView:
         return text
 
     def scores(self) -> str:
-        return (
-            f"episodes {self.episodes:,}  "
-            f"recent score {number(of_known(fmean, self.recent))}  "
-            f"best validation {number(of_known(fmean, list(self.best.values())))}{self.status}"
+        recent = (
+            f"episodes {self.episodes:,}  recent score {number(of_known(fmean, self.recent))}  "
         )
+        best = number(of_known(fmean, list(self.best.values())))
+        return f"{recent * (not self.settings.has_opponents)}best validation {best}{self.status}"
 
     def draw_curve(self) -> RenderableType:
         return self.curve.render(

@@ -9,7 +9,7 @@ from rich.text import Text
 
 from rlcli import plugins
 from rlcli.cli.views.console import duration, quoted
-from rlcli.cli.views.reports import length_limit
+from rlcli.cli.views.reports import length_limit, sides
 from rlcli.evaluation.actor import EvalMode
 from rlcli.rollout.episodes import mean_score, of_known
 from rlcli.runs import folder
@@ -33,7 +33,8 @@ def opening(started: Mapping[int, Started], record: Mapping[str, Any]) -> Text:
     validation = (
         f"{_episodes(settings.validation_episodes)} every {settings.epoch_steps:,} steps, "
         f"{EvalMode.of(settings)}, {limit}"
-    )
+    ) + ", against random play" * settings.has_opponents
+    players = f"Players: {sides(config.game)}{', in self-play' * settings.has_opponents}\n"
     seeds = f"seed {first}" if first == last else f"seeds {first} to {last}"
     compiled = "Compiled: training plays the game's JAX version (--no-compiled turns that off)\n"
     return Text.assemble(
@@ -42,6 +43,7 @@ def opening(started: Mapping[int, Started], record: Mapping[str, Any]) -> Text:
         "" if settings.stop_at is None else f", or until it scores {settings.stop_at:g}",
         f" (preset {settings.preset}, {seeds}, {pick_device(settings.device).device_kind})\n",
         f"Protocol: {config.game.protocol}\n",
+        players if settings.sides else "",
         f"Torso: {plugins.short(settings.torso)}\n" if settings.torso else "",
         f"Callbacks: {_listed(each.name for each in config.callbacks)}\n"
         if config.callbacks
@@ -59,8 +61,9 @@ def epoch_line(config: RunConfig, epochs: Sequence[Epoch]) -> Text:
     epoch, trained = epochs[0], of_known(fmean, (mean_score(e.episodes) for e in epochs))
     line = Text(
         f"epoch {epoch.number:>2}  step {epoch.step:>7,}  {duration(epoch.seconds):>5}  "
-        f"{epoch.steps_per_second:>5,.0f} steps/s  train {number(trained):>6}"
+        f"{epoch.steps_per_second:>5,.0f} steps/s"
     )
+    line.append("" if config.settings.has_opponents else f"  train {number(trained):>6}")
     if validations := [epoch.validation for epoch in epochs if epoch.validation]:
         line.append(f"  validation {number(mean_validation(epochs)):>6}")
     if len(validations) > 1:
@@ -151,7 +154,7 @@ def greedy_lags(settings: Settings, epoch: Epoch) -> bool:
     drawn, greedy = (
         [e.score for e in each] for each in (epoch.episodes, epoch.validation.episodes)
     )
-    if len(drawn) < 2:
+    if len(drawn) < 2 or settings.has_opponents:
         return False
     error = math.hypot(*(pstdev(scores) / len(scores) ** 0.5 for scores in (drawn, greedy)))
     return fmean(drawn) - fmean(greedy) > max(abs(fmean(drawn)) / 4, 3 * error)

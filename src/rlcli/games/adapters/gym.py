@@ -4,11 +4,11 @@ import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from copy import deepcopy
-from functools import reduce
+from functools import cached_property, reduce
 from numbers import Real
 from operator import getitem
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import gymnasium
 import jax
@@ -20,12 +20,13 @@ from rlcli import plugins
 from rlcli.errors import UserError
 from rlcli.games import arguments, registry
 from rlcli.games.adapters import mujoco
+from rlcli.games.adapters.pettingzoo import Turns, relations_in
 from rlcli.games.batch import Env
 from rlcli.games.built_in.classic import PORTS
 from rlcli.games.compiled import CompiledEnvs
-from rlcli.games.copies import Copy
+from rlcli.games.copies import Copies, Copy
 from rlcli.games.game import Game
-from rlcli.games.jax_game import JaxEnv
+from rlcli.games.jax_game import JaxEnv, JaxPlayersGame
 from rlcli.games.reader import MASK_KEY, MASK_METHOD, SHAPED_RETURN
 from rlcli.games.registration import BUILT_IN
 from rlcli.games.registry import Registration
@@ -36,6 +37,7 @@ from rlcli.plugins.tracebacks import FAULTS, user_code
 from rlcli.settings.columns import column_of
 from rlcli.settings.fields import Model
 from rlcli.spaces.observations import LEAVES, inner_spaces
+from rlcli.spaces.players import Relations
 
 # Many games draw with pygame, which would greet the user and look for a sound card.
 os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
@@ -76,6 +78,8 @@ class GymGame(Game):
         with closing(self.copy(self.make_env, seed=0)) as copy:
             env, (observation, info) = copy.env, copy.reset(seed=0)
             self.observation_space, self.action_space = env.observation_space, env.action_space
+            if isinstance(inner := env.unwrapped, Turns | JaxEnv) and inner.players:
+                self._adopt_players(inner)
             # Only frames that reach the agent as the game stacked them can be stored once each.
             kept = _inside(env, KEEP_OBSERVATIONS if self.wrappers else PLUMBING)
             self.frames = getattr(kept, "stacked_frames", 0)
@@ -98,6 +102,22 @@ class GymGame(Game):
         elif _has_port(self.registration, self.args) and not (self.metric_keys or self.wrappers):
             port = PORTS[self.registration.id]()
             self.compiled = CompiledEnvs(port, self.spec, self.max_steps, is_port=True)
+
+    @cached_property
+    def relations(self) -> Relations:
+        if not self.players:
+            return Relations()
+        with closing(self.copy(self.make_env, seed=0)) as copy:
+            if isinstance(env := copy.env.unwrapped, JaxEnv):
+                return cast(JaxPlayersGame, env.game).relations
+            return copy.run("in random play", relations_in, env)
+
+    def training_copies(self, seeds: Sequence[int]) -> Copies:
+        copies = super().training_copies(seeds)
+        for copy in copies.copies.values():
+            if isinstance(copy.env.unwrapped, Turns):
+                copy.env.unwrapped.last_looks = True
+        return copies
 
     @property
     def follows_seed(self) -> bool:
@@ -158,6 +178,7 @@ class GymGame(Game):
             float(fps) if isinstance(fps, Real) and float(fps) > 0 else Game.steps_per_second
         )
         self.renders = "rgb_array" in env.metadata.get("render_modes", ())
+        self.renders_text = "ansi" in env.metadata.get("render_modes", ())
         self.max_steps = env.spec.max_episode_steps if env.spec else None
         makers = registry.maker_of(self.registration), *(each.target for each in self.wrappers)
         code = [*map(type, _parts_of(env)), *makers]
@@ -166,6 +187,15 @@ class GymGame(Game):
         meanings: Sequence[str] = getattr(env.unwrapped, "get_action_meanings", list)()
         if (len(set(meanings)),) == self.spec.actions.choices:
             self.action_names = tuple(map(str, meanings))
+
+    def _adopt_players(self, env: Any) -> None:
+        if self.wrappers:
+            raise UserError(
+                f"{self.name} has several players, and --wrapper is for one.\n"
+                "Wrap it in a function of your own, and give that as the --game."
+            )
+        self.players, self.has_fillers = env.players, isinstance(env, Turns)
+        self.metric_keys = *self.metric_keys, *env.players.return_names
 
     def _adopt_metrics(self, env: JaxEnv) -> None:
         if (unknown := set(self.metric_keys) - set(env.metric_names)) and not self.wrappers:

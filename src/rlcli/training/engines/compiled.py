@@ -189,7 +189,10 @@ class CompiledEngine:
 
     def _progress(self, record: Record, first: int) -> Progress:
         endings, episodes = jax.tree.map(np.ravel, record.endings), []
-        for index in np.flatnonzero(endings.length).tolist():
+        ended = np.flatnonzero(endings.length)
+        if self.game.has_opponents:  # self-play ends millions, and their returns show no progress
+            ended = ended[ended % self.rows == 0]
+        for index in ended.tolist():
             step = first + (index // self.rows + 1) * self.rows
             episodes.append((step, endings.episode(index, self.game.metric_names)))
         reward, value = (float(x.sum(dtype=float)) for x in (record.reward, record.value))

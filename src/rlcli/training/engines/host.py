@@ -23,6 +23,7 @@ from rlcli.games.infos import UNKNOWN
 from rlcli.rollout.host import Collected, HostLoop
 from rlcli.rollout.seeds import Stream
 from rlcli.runs.states import Snapshot
+from rlcli.spaces.players import Move
 from rlcli.system.devices import compiler_options
 from rlcli.system.packing import Packed
 from rlcli.training.engines.devices import HostDevices, takes_turns
@@ -227,7 +228,11 @@ class _Lost:
     def step(self, actions: np.ndarray) -> Steps:
         loop, zeros = self.engine.loop, np.zeros(len(actions))
         valid, discount = loop.all if self.engine.has_fillers else None, np.ones_like(zeros, "f4")
-        return Steps(loop.now.observation, zeros, ~loop.all, loop.all, discount, {}, valid)
+        steps = Steps(loop.now.observation, zeros, ~loop.all, loop.all, discount, {}, valid)
+        if players := self.engine.agent.spec.players:
+            nothing: Any = np.zeros((len(actions), len(players)), np.float32)
+            return steps._replace(moves=Move(nothing, nothing > 0, loop.all), valid=loop.all)  # type: ignore[arg-type]
+        return steps
 
     def reset(self, which: Rows, _: None) -> rl.Observation:
         self.engine.loop.envs = self.engine.envs
