@@ -45,7 +45,7 @@ def own_landmark(observation: np.ndarray, player: str) -> int:
 
 
 def lost_lines(policy: rlcli.Policy) -> int:
-    """Tic-tac-toe: count the games that beat its greedy play, from either seat, in the whole tree."""
+    """Tic-tac-toe: count all the games that beat its greedy play, from either seat."""
 
     @cache
     def losses(own: frozenset[int], other: frozenset[int], seat: int, is_ours: bool) -> int:
@@ -69,7 +69,7 @@ def exploitability(policy: rlcli.Policy) -> float:
         return policy.probabilities(seen, np.ones(2, bool), player=len(history) % 2)
 
     def value(seat: int, card: int, reach: dict[int, float], history: tuple[int, ...]) -> float:
-        """Of the best response with this card. `reach` weighs each card that the policy may have."""
+        """Of the best response with this card. `reach` weighs each card of the policy's."""
         if history[-2:] == (BET, PASS):
             return sum(reach.values()) * (1 if len(history) % 2 == seat else -1)
         if history[-2:] in ((BET, BET), (PASS, PASS)):

@@ -22,6 +22,7 @@ from rlcli.settings.columns import COLUMN_NAME
 from rlcli.settings.common import Settings
 
 Hyperparameters = dict[str, Any]
+LOG = "<log>"  # beside the hyperparameters of learning: `--data`, which is an argument as they are
 TRACER_ERRORS = jax.errors.ConcretizationTypeError, jax.errors.TracerIntegerConversionError
 
 
@@ -39,6 +40,7 @@ class AgentAdapter:
         self.value_based: bool = getattr(self.cls, "value_based", False)
         self.takes_masks: bool = getattr(self.cls, "takes_masks", False)
         self.takes_valid: bool = getattr(self.cls, "takes_valid", False)
+        self.log: rl.Log | None = None
         self.programs: dict[Any, Any] = {}  # compiled for it, by whoever runs them
         if self.spec.masked:
             self.check_takes_masks()
@@ -53,6 +55,7 @@ class AgentAdapter:
         """Return it for settings that differ only in the seed and in `hyperparameters`."""
         other = type(self)(self.kind, settings, self.torso)
         other.state_shapes, other.programs = self.state_shapes, self.programs
+        other.log = self.log
         return other
 
     def check_takes_masks(self) -> None:
@@ -63,7 +66,12 @@ class AgentAdapter:
             )
 
     def init(self, hyperparameters: Hyperparameters, key: PRNGKeyArray, weights: Any) -> State:
-        return self._traced(hyperparameters).init(key, weights)
+        state = self._traced(hyperparameters).init(key, weights)
+        if weights is None and (log := hyperparameters.get(LOG)):
+            gamma = hyperparameters.get("gamma", self.settings.gamma)
+            normaliser = log.measured(state.weights.normaliser, gamma)
+            return state._replace(weights=state.weights._replace(normaliser=normaliser))
+        return state
 
     def explore(
         self,
@@ -87,6 +95,8 @@ class AgentAdapter:
     def update(
         self, hyperparameters: Hyperparameters, state: State, rollout: rl.Rollout, step: Array
     ) -> tuple[State, rl.Figures]:
+        if log := hyperparameters.get(LOG):
+            rollout = rollout._replace(log=log)
         match self._traced(hyperparameters).update(state, rollout, step):
             case (state, dict(figures)):
                 for name in figures:
@@ -133,7 +143,8 @@ class AgentAdapter:
         return state
 
     def _traced(self, hyperparameters: Hyperparameters) -> Any:
-        return self._built(self.settings.model_copy(update=hyperparameters))
+        numbers = {name: value for name, value in hyperparameters.items() if name != LOG}
+        return self._built(self.settings.model_copy(update=numbers))
 
     def _built(self, settings: Settings) -> Any:
         agent = self.cls(settings, self.spec, self.torso)

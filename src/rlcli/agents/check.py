@@ -31,6 +31,9 @@ def check_agent(agent: AgentAdapter, state: State) -> None:
         action, no = spec.actions.zeros(*shape), jnp.zeros(shape, bool)
         rollout = rl.Rollout(observation, action, zeros, no, no, zeros, observation, carry)
         rollout = rollout._replace(valid=valid, extras=extras)
+        if agent.settings.is_offline:
+            batch = rl.Transitions(observation, action, zeros, zeros, observation)
+            return agent.update(hyperparameters, state, rl.take(batch, 0), step)[0]
         if spec.goals:
             info = jax.tree.map(lambda x: jnp.full(shape, x), spec.goals.no_info)
             rollout = rollout._replace(goals=GoalSteps(info, zeros, zeros, zeros))

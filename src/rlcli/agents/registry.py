@@ -11,7 +11,9 @@ from typing import Any, NamedTuple, get_args
 from rlcli import plugins
 from rlcli.agents.a2c.settings import A2CSettings
 from rlcli.agents.a3c.settings import A3CSettings
+from rlcli.agents.bc.settings import BCSettings
 from rlcli.agents.dqn.settings import DQNSettings
+from rlcli.agents.iql.settings import IQLSettings
 from rlcli.agents.pg.settings import PGSettings
 from rlcli.agents.ppo.settings import PPOSettings
 from rlcli.agents.sac.settings import SACSettings
@@ -19,6 +21,7 @@ from rlcli.agents.td3.settings import TD3Settings
 from rlcli.errors import UserError, unknown
 from rlcli.plugins.trust import UntrustedRun
 from rlcli.settings.common import Settings
+from rlcli.settings.data import OfflineSettings
 from rlcli.settings.layers import Presets
 
 REQUIRED = ("Settings", "action_spaces", "on_policy", "init", "act", "update")
@@ -36,6 +39,10 @@ class AgentKind(NamedTuple):
     @property
     def is_built_in(self) -> bool:
         return isinstance(self.entry_point, str)
+
+    @property
+    def is_offline(self) -> bool:
+        return issubclass(self.settings, OfflineSettings)
 
     def load(self) -> Any:
         """Return its class."""
@@ -101,6 +108,8 @@ AGENTS = {
         ),
         _built_in("td3", "td3:TD3", TD3Settings, "Twin delayed DDPG; continuous actions."),
         _built_in("sac", "sac:SAC", SACSettings, "Soft actor-critic, or TQC; continuous actions."),
+        _built_in("bc", "bc:BC", BCSettings, "Behaviour cloning: imitates a log."),
+        _built_in("iql", "iql:IQL", IQLSettings, "Implicit Q-learning: improves on a log."),
     )
 }
 

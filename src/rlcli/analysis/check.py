@@ -11,6 +11,7 @@ import numpy as np
 from gymnasium.utils.env_checker import check_env
 
 from rlcli.agents.registry import AGENTS, AgentKind
+from rlcli.data import loading
 from rlcli.errors import UserError
 from rlcli.games.adapters.gym import GymGame
 from rlcli.games.game import Game
@@ -18,7 +19,7 @@ from rlcli.games.global_random import seeded_globals
 from rlcli.games.lookup import game_as_given
 from rlcli.plugins.tracebacks import FAULTS
 from rlcli.rollout.random_play import RandomPlay, SeenPart, Survey
-from rlcli.settings.common import Settings
+from rlcli.settings.common import NO_GAME, Settings
 from rlcli.spaces.actions import check_bounds
 from rlcli.spaces.masks import mask_of
 from rlcli.spaces.observations import part_name
@@ -88,6 +89,31 @@ def check_game(given: Any, args: Mapping[str, Any], wrappers: Sequence[Any]) -> 
     }
 
 
+def check_data(
+    source: tuple[str, Sequence[str], Sequence[str]],
+    given: Any,
+    args: Mapping[str, Any],
+    wrappers: Sequence[Any],
+) -> dict[str, Any]:
+    """Read a log, for a game if one is given. Return the object that `--json` prints."""
+    data = loading.load(game_as_given(given or NO_GAME, args, wrappers), *source)
+    terminated, truncated = int(data.terminated[data.ends - 1].sum()), int(data.truncated.sum())
+    returns = data.returns
+    return data.summary() | {
+        "columns": [{"name": name, "role": role} for name, role in data.roles.items()],
+        "observation_space": str(data.spec.observation_space),
+        "action_space": str(data.spec.action_space),
+        "lengths": [int(data.lengths.min()), int(data.lengths.max())],
+        "returns": None if returns is None else [returns.min().item(), returns.max().item()],
+        "endings": {
+            "terminated": terminated,
+            "truncated": truncated,
+            "unmarked": len(data.lengths) - terminated - truncated,
+        },
+        "notices": data.notices(),
+    }
+
+
 @contextmanager
 def _noted_in(problems: list[str]) -> Iterator[None]:
     try:
@@ -97,8 +123,8 @@ def _noted_in(problems: list[str]) -> Iterator[None]:
 
 
 def _can_play(kind: AgentKind, game: Game) -> bool:
-    usual = kind.settings.model_construct()
-    return kind.takes(game.spec.actions) and not (game.players and usual.learns_whole_episodes)
+    is_refused = game.players and kind.settings.model_construct().learns_whole_episodes
+    return kind.takes(game.spec.actions) and not (is_refused or kind.is_offline)
 
 
 def _players(game: Game) -> Iterator[dict[str, Any]]:

@@ -31,6 +31,7 @@ from rlcli.games.lookup import find_game
 from rlcli.plugins.trust import UntrustedRun
 from rlcli.runs import checkpoints, folder
 from rlcli.runs.parts import Parts, check_stored
+from rlcli.settings.columns import AGREEMENT, HELD_OUT_LOSS
 from rlcli.settings.layers import as_list, underscored
 
 FLAGS = {"agent": "--agent", "game": "--game", "wrappers": "--wrapper", "torso": "--torso"}
@@ -95,6 +96,17 @@ def row_of(
     reached = sum(map(math.isfinite, steps))
     medians = (float(x) if math.isfinite(x) else None for x in (median(steps), median(minutes)))
     return Row(configuration, own, mean, iqm, human, target, reached, *medians)
+
+
+def held_out(configuration: Configuration) -> dict[str, Estimate | None]:
+    """Return what is known of last policies that have no game: how well they imitate."""
+    runs = configuration.runs
+    return {
+        name: estimate([run.progress[name][-1] for run in runs])
+        if name in runs[0].progress
+        else None
+        for name in (HELD_OUT_LOSS, AGREEMENT)
+    }
 
 
 def caveats(rows: Sequence[Row]) -> Iterator[str]:
@@ -216,6 +228,8 @@ def _runs_meant(runs: Sequence[LoggedRun], key: str, value: Any) -> list[LoggedR
     stored = [(run, getattr(run.settings, key)) for run in runs]
     if alike := [run for run, name in stored if part_label(name) == part_label(value)]:
         return alike
+    if key == "game" and (without := [run for run in runs if not run.settings.has_game]):
+        return without
     own = [(run, name) for run, name in stored if any(map(plugins.is_name, as_list(name or [])))]
     if len({name for _, name in own}) != 1:
         names = ", ".join(dict.fromkeys(part_label(name) for _, name in stored))

@@ -15,6 +15,7 @@ from rlcli.errors import UserError, file_access
 from rlcli.runs import checkpoints, folder
 from rlcli.runs.parts import settings_of
 from rlcli.runs.table import read_columns
+from rlcli.settings.columns import AGREEMENT
 from rlcli.settings.common import Settings
 from rlcli.settings.fields import as_flag_value
 from rlcli.settings.layers import as_list
@@ -35,6 +36,8 @@ class LoggedRun(NamedTuple):
 
     @property
     def score_column(self) -> str:
+        if not self.settings.has_game:
+            return AGREEMENT
         return "validation_reward" if self.settings.validation_episodes else "train_reward"
 
     @property

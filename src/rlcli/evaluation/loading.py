@@ -12,10 +12,12 @@ from rlcli.errors import UserError
 from rlcli.evaluation.actor import EvalMode
 from rlcli.evaluation.policy import Policy
 from rlcli.games.game import Game
+from rlcli.games.no_game import NOTHING_TO_PLAY, NoGame
 from rlcli.runs import checkpoints
 from rlcli.runs.checkpoints import fitted
 from rlcli.runs.parts import Parts, StoredRun
 from rlcli.settings.common import Settings
+from rlcli.spaces.actions import sent_to
 from rlcli.spaces.spec import EnvSpec
 from rlcli.spaces.stored import spec_from_json
 from rlcli.system.devices import keep_compiled_programs
@@ -37,6 +39,8 @@ class SavedPolicy:
     def policy(self, *, for_game: bool = False) -> Policy:
         """Return the policy for the spaces that it was trained on, or `for_game` as that now is."""
         spec = self._trained_on()
+        if for_game and not self.run.stored.has_game:
+            return self.policy_on(self.run.game)
         if for_game or self.run.given.game_args:
             game = self.run.game
             if not spec.fits(game.spec):
@@ -51,15 +55,25 @@ class SavedPolicy:
 
     def policy_on(self, game: Game) -> Policy:
         """Return the policy for another game, whose spaces must fit."""
-        game = copy(game)
+        if isinstance(game := copy(game), NoGame):
+            raise UserError(NOTHING_TO_PLAY)
         if len(game.sides) != len(self.settings.sides):
             raise UserError(f"{self.folder} is for another number of players than {game.name}.")
-        game.observe_as(
-            images=self.settings.images, masked=self.settings.action_masks and game.has_mask
+        spec, had_game = self._trained_on(), self.run.stored.has_game
+        is_alike = spec.action_space == game.action_space and type(spec.actions) is type(
+            game.spec.actions
         )
-        if not (spec := self._trained_on()).fits(game.spec):
+        obeys = self.settings.action_masks if had_game else is_alike
+        game.observe_as(images=self.settings.images, masked=obeys and game.has_mask)
+        # A log's actions keep their own range, which need not be the game's.
+        if not (had_game or is_alike) and (actions := sent_to(spec.actions, game.action_space)):
+            game.spec.actions, game.action_names = actions, actions.names()
+            fits, own = spec.fits(game.spec), spec
+        else:
+            fits, own = spec.fits(game.spec) and (had_game or is_alike), game.spec
+        if not fits:
             raise UserError(f"{self.folder} is for {spec}, and {game.name} has {game.spec}.")
-        return self._policy(game.spec, lambda: game)
+        return self._policy(own, lambda: game)
 
     def _policy(self, spec: EnvSpec, game_of: Callable[[], Game]) -> Policy:
         agent = self.run.agent(spec)

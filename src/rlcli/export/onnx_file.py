@@ -1,6 +1,8 @@
 """Writing a policy's ONNX model, once it has chosen as the policy does on real observations."""
 
+from collections.abc import Generator
 from contextlib import closing
+from copy import deepcopy
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -8,7 +10,9 @@ from typing import Any
 import jax
 import numpy as np
 import onnxruntime
+from gymnasium.spaces import Box
 
+from rlcli.data.dataset import agent_actions
 from rlcli.errors import UserError
 from rlcli.evaluation.evaluation import Evaluation
 from rlcli.evaluation.loading import SavedPolicy
@@ -16,7 +20,7 @@ from rlcli.evaluation.match import Opponent
 from rlcli.evaluation.policy import Policy
 from rlcli.evaluation.settings import PlaySettings
 from rlcli.export import policy_model as model
-from rlcli.rollout.episodes import Scene
+from rlcli.rollout.episodes import Episode, Scene
 from rlcli.runs.durable import saving
 from rlcli.spaces.actions import BoxActions, action_spec
 from rlcli.spaces.masks import mask_of
@@ -33,7 +37,10 @@ def export_policy(
     """Write the model. Return the policy, the model as it runs, and the steps that were checked."""
     if path.suffix != ".onnx" or path.is_dir():
         raise UserError(f"{path} is no name for an ONNX file.\nGive one that ends in .onnx.")
-    evaluation = Evaluation.of(saved, PlaySettings(episodes=CHECKED_STEPS, seed=0, greedy=True))
+    if saved.settings.has_game or saved.run.given.game:
+        evaluation = Evaluation.of(saved, PlaySettings(episodes=CHECKED_STEPS, seed=0, greedy=True))
+    else:
+        evaluation = Evaluation(saved, saved.policy(), seeds=[], max_steps=0)
     policy = evaluation.policy.of_player(player)
     if policy.game.has_opponents:  # it plays all sides
         evaluation = evaluation.against(
@@ -62,7 +69,8 @@ def _check(session: onnxruntime.InferenceSession, evaluation: Evaluation) -> int
     """Have the policy play, and ask the model at each step. Return the number of steps."""
     policy, steps = evaluation.policy, 0
     state = first_state = model.initial_state(policy)
-    with closing(evaluation.scenes(for_screen=False)) as every:
+    played = evaluation.scenes(for_screen=False) if evaluation.seeds else _made_up(policy)
+    with closing(played) as every:
         scenes = (
             x for x in every if policy.player is None or x.observation[PLAYER] == policy.player
         )
@@ -82,6 +90,23 @@ def _check(session: onnxruntime.InferenceSession, evaluation: Evaluation) -> int
                         "An agent of your own must draw no random numbers when it acts greedily."
                     )
     return steps
+
+
+def _made_up(policy: Policy) -> Generator[Scene]:
+    """Yield decisions on random observations, which for a vector lie where the log's did."""
+    space, moments = deepcopy(policy.spec.observation_space), policy.weights.normaliser.inputs
+    space.seed(0)
+    is_vector = (
+        isinstance(space, Box) and policy.spec.parts.kind == "vector" and space.dtype.kind == "f"
+    )
+    while True:
+        seen = space.sample()
+        if is_vector:
+            noise = space.np_random.normal(size=seen.shape)
+            seen = np.asarray(moments.mean + moments.variance**0.5 * noise, seen.dtype)
+        yield Scene(
+            1, policy.decide(seen, True), 0, Episode(0, 1, False, {}), True, observation=seen
+        )
 
 
 def _inputs(policy: Policy, scene: Scene) -> dict[str, Any]:
@@ -109,7 +134,7 @@ def _agrees(policy: Policy, scene: Scene, action: np.ndarray, next_state: Any = 
         slack = TOLERANCE * space.high.astype(float) - TOLERANCE * space.low.astype(float)
         rounding = 4 * np.finfo(space.dtype).eps * abs(wanted)
         return bool((abs(action.astype(float) - wanted) <= slack + rounding).all())
-    chosen = (action.ravel().astype(int) - actions.start).reshape(np.shape(decision.action))
+    chosen = agent_actions(action.reshape(1, -1), actions, lambda *_: "the ONNX model")[0]
     ours, its = (decision.scores[actions.positions(x)] for x in (decision.action, chosen))
     scale = abs(decision.scores[np.isfinite(decision.scores)]).max()
     return bool(np.allclose(its, ours, rtol=0, atol=TOLERANCE * scale))

@@ -133,7 +133,12 @@ def _output(name: str, tensor: Tensor, dtype: Any, shape: Any) -> Port:
 def _metadata(evaluation: Evaluation) -> dict[str, str]:
     assert evaluation.saved
     settings, game = evaluation.saved.settings, evaluation.policy.game
-    own = Interface.of(evaluation.policy)
+    own, (_, *columns) = Interface.of(evaluation.policy), settings.log_source or (None, (), ())
+    listed = {
+        PLAYER: game.players and game.players.names,
+        "observation_columns": columns[0],
+        "action_columns": columns[1],
+    }
     return {
         "agent": shareable(settings.agent),
         "step": str(evaluation.saved.checkpoint.step),
@@ -143,4 +148,4 @@ def _metadata(evaluation: Evaluation) -> dict[str, str]:
         "preprocessing": shareable_protocol(game),
         "observation_space": str(own.observation_space),
         "action_space": str(own.action_space),
-    } | ({PLAYER: json.dumps(game.players.names)} if game.players else {})
+    } | {key: json.dumps(names) for key, names in listed.items() if names}

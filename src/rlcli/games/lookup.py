@@ -20,11 +20,13 @@ from rlcli.games.adapters.gym import GymGame, WrappedGame
 from rlcli.games.adapters.vector import VectorGame
 from rlcli.games.game import Game
 from rlcli.games.jax_game import JaxGame
+from rlcli.games.no_game import NoGame
 from rlcli.games.registration import BUILT_IN, PLUGGED_IN
 from rlcli.plugins import Plugin, is_portable
 from rlcli.plugins.importing import canonical, import_user_module
 from rlcli.plugins.tracebacks import user_code
 from rlcli.plugins.trust import UntrustedRun
+from rlcli.settings.common import NO_GAME
 from rlcli.settings.layers import underscored
 from rlcli.spaces.observations import usual_images
 
@@ -119,6 +121,8 @@ def find_game(given: Any, received: UntrustedRun | None = None) -> FoundGame:
         )
     if not isinstance(given, str):
         return _own(plugins.load(given, "game"))
+    if given == NO_GAME:
+        return FoundGame(given, given, Plugin(given, NoGame))
     for suite in (pgx, gymnax):
         if given.lower().startswith(suite.PREFIX):
             plugin = suite.find(given, received)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, ScalarLike
 
 from rlcli import rl
 from rlcli.networks.dense import Dense, hidden_layers
@@ -105,6 +105,12 @@ class ActorCritic(nn.Module):
             return rl.forward(self, weights, state[0], carry=state[1]).value
 
         return rl.next_values(value_of, (rollout.next_observation, carry), value, rollout.truncated)
+
+    @nn.nowrap
+    def held_back(self, after: rl.Weights, before: rl.Weights, share: ScalarLike) -> rl.Weights:
+        """Return the weights `after` a gradient step, of which the policy's keep only a `share`."""
+        critics = {name: after.params[name] for name in after.params.keys() & {"critic", "value"}}
+        return after.with_params(rl.soft_update(after.params, before.params, share) | critics)
 
     @nn.nowrap
     def _trunks(self) -> dict[str, tuple[int, ...]]:

@@ -20,6 +20,7 @@ from rlcli.rl.exploration import (
 from rlcli.rl.normalisers import Image, Normaliser
 from rlcli.rl.novelty import Visits
 from rlcli.rl.off_policy import ReplayState, draw, relabel, store, updates_due
+from rlcli.rl.offline import Log, cloning_loss, half_from_log
 from rlcli.rl.on_policy import (
     PolicyBatch,
     actor_critic_loss,
@@ -32,6 +33,7 @@ from rlcli.rl.on_policy import (
 )
 from rlcli.rl.optimisers import (
     COMMON_HYPERPARAMETERS,
+    actor_share,
     exponential_schedule,
     final_decay,
     learning_rate,
@@ -86,6 +88,7 @@ __all__ = [
     "Gaussian",
     "Histogram",
     "Image",
+    "Log",
     "Loss",
     "MultiCategorical",
     "MultiDiscreteActions",
@@ -104,10 +107,12 @@ __all__ = [
     "Visits",
     "Weights",
     "actor_critic_loss",
+    "actor_share",
     "apply_mask",
     "approx_kl",
     "choose_action",
     "clipped_surrogate_loss",
+    "cloning_loss",
     "discounted_returns",
     "double_q_target",
     "draw",
@@ -121,6 +126,7 @@ __all__ = [
     "gae",
     "gae_batch",
     "gradient_step",
+    "half_from_log",
     "importance_weights",
     "init_weights",
     "learning_rate",

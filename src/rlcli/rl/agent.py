@@ -42,6 +42,7 @@ class Rollout(NamedTuple):
     valid: Bool[Array, "time env"] | None = None
     extras: Any = ()
     moves: Move | None = None  # of several players. An agent is given each one's own transitions
+    log: Any = None  # with `--data`, an `rl.Log` to draw from beside the replay
 
     @property
     def done(self) -> Bool[Array, "time env"]:

@@ -1,7 +1,7 @@
 """Storing to a replay and drawing from it, with or without hindsight."""
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +10,7 @@ from jaxtyping import Array, ArrayLike, Int, PRNGKeyArray, ScalarLike
 
 from rlcli.rl.agent import Rollout, State
 from rlcli.rl.normalisers import Normaliser
+from rlcli.rl.offline import Log, half_from_log
 from rlcli.rl.replay import Replay, Transitions
 from rlcli.rl.returns import n_step_return
 from rlcli.rl.updates import track_observations, track_rewards
@@ -46,15 +47,28 @@ def store(state: State, rollout: Rollout, *, gamma: ScalarLike, priority: ArrayL
 
 
 def draw(
-    state: State, key: PRNGKeyArray, size: int, *, n_step: int, gamma: ScalarLike, hindsight: bool
+    state: State,
+    key: PRNGKeyArray,
+    size: int,
+    *,
+    n_step: int,
+    gamma: ScalarLike,
+    hindsight: bool,
+    log: Log | None = None,
 ) -> Transitions:
-    """Draw n-step transitions uniformly from a state's `replay`, with their rewards scaled."""
+    """Draw n-step transitions uniformly from a state's `replay`, with their rewards scaled.
+
+    Given a `log`, half of them come from that.
+    """
     replay, normaliser = state.replay, state.weights.normaliser
     index_key, goal_key = jax.random.split(key)
     index = replay.sample_uniform(index_key, size)
     drawn = replay.read(index, stack=normaliser.spec.stack, n_step=n_step, gamma=gamma)
     if hindsight:
         drawn = relabel(drawn, replay, index, goal_key, normaliser, n_step=n_step, gamma=gamma)
+    if log:
+        window: Any = {"stack": normaliser.spec.stack, "n_step": n_step, "gamma": gamma}
+        drawn = half_from_log(drawn, log.draw(jax.random.fold_in(key, 2), size // 2, **window))
     return drawn._replace(reward=drawn.reward / normaliser.reward_unit)
 
 

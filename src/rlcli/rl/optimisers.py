@@ -70,6 +70,16 @@ def final_decay(
     return linear_decay(start, decay, step=step - held, steps=steps - held)
 
 
+def actor_share(critic_first: int, step: ScalarLike) -> ScalarLike:
+    """Return how much the actor learns: nothing for `critic_first` steps, and all after twice that.
+
+    An untrained critic's first advantages would undo a policy that is already good.
+    """
+    if not critic_first:
+        return 1
+    return linear_schedule(0, 1, step=step - critic_first, steps=critic_first)
+
+
 def linear_schedule(
     start: ScalarLike, end: ScalarLike, *, step: ScalarLike, steps: ScalarLike
 ) -> Float[Array, ""]:

@@ -16,6 +16,7 @@ class Stream(IntEnum):
     FIXED_STATES = 5
     TEST = 6
     VERDICT = 7
+    IMITATION = 8
 
     def seeds(self, seed: int, count: int, *, part: int = 0) -> list[int]:
         """Return seeds below 2^31, which every game takes. Asking for more extends the list."""

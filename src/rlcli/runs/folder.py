@@ -67,6 +67,8 @@ def make_root(out: Path | None, settings: Settings) -> Path:
 def name_for(settings: Settings) -> str:
     """Return the game and the agent, as the start of a folder's name."""
     game, agent = (plugins.short(name).strip("<>") for name in (settings.game, settings.agent))
+    if settings.log_source and not settings.has_game:
+        game = Path(settings.log_source[0]).stem
     return re.sub(r"[^\w-]", "-", f"{game[:80]}-{agent[:80]}")
 
 

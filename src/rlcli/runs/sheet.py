@@ -7,7 +7,7 @@ header is found here, by the names that the caller needs.
 import csv
 import io
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import islice
@@ -25,6 +25,7 @@ from rlcli.settings.columns import column_key
 DELIMITERS = ",;\t"
 BYTES = "latin-1"  # a character for each byte, so that text in any code page passes through Arrow
 HEADER_ROWS, SAMPLE_ROWS = 50, 10_000  # searched for the header, and for the decimal mark
+HEAD_BYTES = 2**20  # of a large file: those that hold its header, and those of a block
 MISSING = r"(?i)^(#?n/?a|null|none)?$"
 NUMBER = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity|nan)$"
 FRACTION = r"^[-+]?\d*[{}]\d+([eE][-+]?\d+)?$"
@@ -101,15 +102,38 @@ class Sheet(Mapping[str, np.ndarray]):
 
     def numbers(self, name: str, *, strict: bool = True) -> np.ndarray:
         """Return a column. A missing value is NaN, and so is text unless it is `strict`."""
-        if name not in self:
-            raise KeyError(name)
-        column, *others = self._columns_named(name)
-        if others:
-            raise UserError(f"{self.path} has several columns {name}.\nRename all but one.")
-        plain, is_text = self._plain(column)
+        plain, is_text = self._plain(column := self._column(name), truths=not strict)
         if strict:
             self._refuse(column, is_text, "is not a number.\nWrite it like -1234.5, or empty it")
         return pc.if_else(is_text, None, plain).cast(pa.float64()).to_numpy()
+
+    def whole(self, name: str) -> np.ndarray:
+        """Return a column that must have a number, or true or false, in every cell."""
+        cells = self.cells[column := self._column(name)]
+        try:  # the quick way, for a column that is as it should be
+            if self.decimal != "." and _holds(cells, "." if self.decimal else ".,"):
+                raise pa.ArrowInvalid
+            values = pc.replace_substring(cells, ",", ".") if self.decimal == "," else cells
+            values = values.cast(pa.float64()).to_numpy()
+        except pa.ArrowInvalid:
+            plain, is_text = self._plain(column, truths=True)
+            self._refuse(column, is_text, "is not a number.\nWrite it like -1234.5")
+            values = plain.cast(pa.float64()).to_numpy()
+        self._refuse(column, np.isnan(values), "is missing.\nFill it in, or delete its episode")
+        self._refuse(column, abs(values) > 1e17, "is too large for 32 bits.\nScale it down")
+        return values
+
+    def labels(self, name: str) -> pa.Array:
+        """Return a column as text, which must have some in every cell."""
+        cells = pc.ascii_trim_whitespace(self.cells[column := self._column(name)])
+        self._refuse(column, pc.equal(cells, "").to_numpy(), "is missing.\nFill it in")
+        return cells.combine_chunks()
+
+    def filled(self, name: str) -> int:
+        """Return how many cells of a column are not missing."""
+        return int(
+            (~_matches(pc.ascii_trim_whitespace(self.cells[self._column(name)]), MISSING)).sum()
+        )
 
     def texts(self) -> Iterator[list[str]]:
         """Yield each column. Numbers keep their digits, in rlcli's notation. Text is untouched."""
@@ -118,9 +142,19 @@ class Sheet(Mapping[str, np.ndarray]):
             kept = cells if is_text.any() else plain.fill_null("")
             yield [x.encode(BYTES).decode(errors="surrogateescape") for x in kept.to_pylist()]
 
-    def _plain(self, column: int) -> tuple[pa.ChunkedArray, np.ndarray]:
+    def _column(self, name: str) -> int:
+        if name not in self:
+            raise KeyError(name)
+        column, *others = self._columns_named(name)
+        if others:
+            raise UserError(f"{self.path} has several columns {name}.\nRename all but one.")
+        return column
+
+    def _plain(self, column: int, *, truths: bool = False) -> tuple[pa.ChunkedArray, np.ndarray]:
         """Return a column with decimal points and nulls, and which of its cells are no numbers."""
         cells = pc.ascii_trim_whitespace(self.cells[column])
+        for word, digit in {"true": "1", "false": "0"}.items() if truths else ():
+            cells = pc.if_else(pc.equal(pc.ascii_lower(cells), word), digit, cells)
         if self.decimal != ".":
             self._refuse(
                 column,
@@ -146,11 +180,44 @@ class Header(NamedTuple):
     lines: int  # up to its end: a cell may hold line breaks
 
 
+def blocks_of(path: Path, needed: Sequence[str]) -> Iterator[Sheet]:
+    """Read a file of any size, some rows at a time. Each of those must be whole or empty."""
+    ragged: dict[int, str] = {}
+    with file_access(f"read {path}"), path.open("rb") as file, _damage_in(path):
+        header = _find_header(path, file.read(HEAD_BYTES), needed)
+        names = [_readable(name).strip() for name in header.names]
+        file.seek(max(path.stat().st_size - 64, 0))
+        closes_quote = b'"' in file.read()
+        file.seek(0)
+        options = _options(header, ragged, encoding=BYTES, block_size=HEAD_BYTES)
+        last, decimal, cells = header.row, None, None
+        for batch in pa.csv.open_csv(file, *options):
+            rows = np.arange(len(batch) + len(ragged)) + last + 1
+            rows = np.setdiff1d(rows, list(ragged), assume_unique=True)[: len(batch)]
+            cells, last = pa.Table.from_batches([batch]), rows.max(initial=last)
+            damaged = sorted(row for row, text in ragged.items() if text)
+            decimal = decimal or _decimal_mark(cells, header.delimiter)
+            sheet = Sheet(path, names, cells, rows, decimal, damaged)
+            sheet.check_whole()
+            if not _matches(cells[0], r"\S").all():
+                sheet = sheet.take(np.flatnonzero(_in_any_cell(cells, r"\S")))
+            if len(sheet.row_numbers):
+                yield sheet
+        if cells and "\n" in cells.columns[-1][-1].as_py() and not closes_quote:
+            ragged[last] = "a quote that never closes"
+        damaged = sorted(row for row, text in ragged.items() if text)
+        Sheet(path, names, cells, np.empty(0), decimal, damaged).check_whole()
+
+
 def _find_header(path: Path, data: bytes, needed: Sequence[str]) -> Header:
-    """Return the row with most of the needed names. A title that has them too is shorter."""
+    """Return the row with most of the needed names. A title that has them too is shorter.
+
+    A name that ends in * stands for any that begins so.
+    """
 
     def missing(header: Header) -> list[str]:
-        keys = set(map(column_key, header.names))
+        keys = {column_key(x) for name in header.names for x in (name, _readable(name))}
+        keys |= {x for x in needed if x[-1:] == "*" and any(k.startswith(x[:-1]) for k in keys)}
         return [name for name in needed if column_key(name) not in keys]
 
     headers = [Header([], ",", 0, 0)]
@@ -168,27 +235,44 @@ def _find_header(path: Path, data: bytes, needed: Sequence[str]) -> Header:
 
 def _parse(path: Path, data: bytes, header: Header) -> tuple[pa.Table, dict[int, str]]:
     """Return the rows below the header, and by their number those of another width, as text."""
-    names, ragged = list(map(str, range(len(header.names)))), {}
+    ragged: dict[int, str] = {}
+    with _damage_in(path):
+        source = pa.BufferReader(data.decode(BYTES).encode())
+        return pa.csv.read_csv(source, *_options(header, ragged)), ragged
+
+
+def _options(header: Header, ragged: dict[int, str], **reading: Any) -> tuple[Any, Any, Any]:
+    """Return Arrow's options for reading each cell as text. Rows of another width are `ragged`."""
+    names = list(map(str, range(len(header.names))))
 
     def skip(row: pa.csv.InvalidRow) -> str:
         ragged[row.number - header.lines + header.row] = row.text.strip(f" {DELIMITERS}")
         return "skip"
 
+    return (
+        pa.csv.ReadOptions(
+            use_threads=False, skip_rows=header.lines, column_names=names, **reading
+        ),
+        pa.csv.ParseOptions(
+            delimiter=header.delimiter,
+            newlines_in_values=True,
+            ignore_empty_lines=False,
+            invalid_row_handler=skip,
+        ),
+        pa.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+    )
+
+
+@contextmanager
+def _damage_in(path: Path) -> Iterator[None]:
     try:
-        cells = pa.csv.read_csv(
-            pa.BufferReader(data.decode(BYTES).encode()),
-            pa.csv.ReadOptions(use_threads=False, skip_rows=header.lines, column_names=names),
-            pa.csv.ParseOptions(
-                delimiter=header.delimiter,
-                newlines_in_values=True,
-                ignore_empty_lines=False,
-                invalid_row_handler=skip,
-            ),
-            pa.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
-        )
+        yield
     except pa.ArrowInvalid as error:
         raise UserError(f"{path} is damaged: {str(error)[:200]!r}.\n{SAVE_AGAIN}") from error
-    return cells, ragged
+
+
+def _readable(name: str) -> str:
+    return name.encode(errors="surrogateescape").decode(errors="replace")
 
 
 def _decimal_mark(cells: pa.Table, delimiter: str) -> str | None:
@@ -212,6 +296,10 @@ def _decimal_mark(cells: pa.Table, delimiter: str) -> str | None:
 
 def _in_any_cell(cells: pa.Table, pattern: str) -> np.ndarray:
     return reduce(np.logical_or, (_matches(column, pattern) for column in cells.columns))
+
+
+def _holds(cells: pa.ChunkedArray, marks: str) -> bool:
+    return any(pc.any(pc.match_substring(cells, mark)).as_py() for mark in marks)
 
 
 def _matches(cells: pa.ChunkedArray, pattern: str) -> np.ndarray:

@@ -14,6 +14,7 @@ USUAL_FIGURES = (
     *("policy_loss", "value_loss", "entropy", "approx_kl", "clip_fraction"),
     *("explained_variance", "td_error", "gradient_norm", "learning_rate"),
 )
+HELD_OUT_LOSS, AGREEMENT = "held_out_loss", "held_out_agreement"  # in offline training
 EPISODE_COLUMNS = ("step", "return", "length")
 DISPLAY_COLUMNS = ("episode", "steps", "reward", "reward_per_step", "truncated")
 

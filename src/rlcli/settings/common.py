@@ -11,6 +11,7 @@ from rlcli.settings.network import NetworkSettings
 
 RUN, VALIDATION, LEARNING, OPTIMISER = "Run", "Validation", "Learning", "Optimiser"
 PLAYERS = "Several players"
+NO_GAME = "none"  # the `game` of a run that has only a log
 
 
 def _metric(name: str) -> str:
@@ -213,6 +214,24 @@ class Settings(NetworkSettings):
     @property
     def samples_in_test(self) -> bool:
         """Whether validation, test and display draw their actions."""
+        return False
+
+    @property
+    def has_game(self) -> bool:
+        return self.game != NO_GAME
+
+    @property
+    def log_source(self) -> tuple[str, tuple[str, ...], tuple[str, ...]] | None:
+        """What `--data` names, with its columns of observations and of actions."""
+        return None
+
+    @property
+    def is_offline(self) -> bool:
+        return False
+
+    @property
+    def only_imitates(self) -> bool:
+        """Whether it needs no rewards, and is as good as it is like its log."""
         return False
 
     @property

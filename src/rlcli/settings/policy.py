@@ -3,13 +3,21 @@
 from typing import ClassVar, Literal
 
 from rlcli.settings.common import LEARNING, VALIDATION, Settings
-from rlcli.settings.fields import Fraction, Model, Positive, Real, setting
+from rlcli.settings.fields import Count, Fraction, Model, Positive, Real, setting
 from rlcli.settings.network import NETWORK, Widths
 
 
 class Critic(Model):
     critic_hidden: Widths | None = setting(
         None, NETWORK, "WIDTHS", "Dense layers of a separate critic, if not those of --hidden."
+    )
+
+
+class CriticFirst(Model):
+    rarely_used: ClassVar = ["critic_first"]
+
+    critic_first: Count = setting(
+        0, LEARNING, "STEPS", "Only the critic learns for so long, and then the actor joins in."
     )
 
 

@@ -5,16 +5,17 @@ from typing import ClassVar, Self
 from pydantic import model_validator
 
 from rlcli.settings.common import LEARNING, Settings
+from rlcli.settings.data import DataSettings
 from rlcli.settings.fields import Count, Positive, Real, setting
-from rlcli.settings.policy import Critic
+from rlcli.settings.policy import Critic, CriticFirst
 
 REPLAY, EXPLORATION = "Replay", "Exploration"
 
 
-class ReplaySettings(Settings):
+class ReplaySettings(DataSettings, Settings):
     """The settings of an off-policy agent."""
 
-    rarely_used: ClassVar = ["random_repeat"]
+    rarely_used: ClassVar = ["random_repeat", "observation_columns", "action_columns"]
 
     n_step: Positive = setting(1, LEARNING, "STEPS", "Rewards summed before bootstrapping.", le=100)
     batch_size: Positive = setting(
@@ -56,7 +57,7 @@ class ReplaySettings(Settings):
         return self.hindsight
 
 
-class TwinCriticSettings(Critic, ReplaySettings):
+class TwinCriticSettings(CriticFirst, Critic, ReplaySettings):
     """The settings of an off-policy actor of continuous actions, with two critics."""
 
     ignored_settings = ("action_masks",)

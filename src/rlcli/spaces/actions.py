@@ -1,6 +1,8 @@
 """A class for each kind of action space, which owns its sampling, bounds and offsets."""
 
 import math
+from collections.abc import Sequence
+from copy import copy
 from typing import Any
 
 import jax
@@ -62,6 +64,36 @@ class DiscreteActions:
 
     # With a single choice to make, what `MultiDiscreteActions` tells apart is all the same.
     positions = combination_of = action_of = allowed_combinations = best_by_choice = _same
+
+
+class Listed(Discrete[Any]):
+    """The whole numbers that a log's actions took, with gaps between them."""
+
+    def __init__(self, values: Sequence[int]) -> None:
+        super().__init__(values[-1] - values[0] + 1, start=values[0])
+        self.values = list(values)
+
+    def __repr__(self) -> str:
+        return f"one of {self.values}"
+
+
+class ListedActions(DiscreteActions):
+    """An agent picks an index, and the game gets that one of the `values`."""
+
+    def __init__(self, space: Listed) -> None:
+        super().__init__(Discrete(len(space.values)))
+        self.space, self.values = space, np.array(space.values)
+
+    def names(self) -> tuple[str, ...]:
+        return tuple(map(str, self.values))
+
+    def to_env(self, action: Any) -> Any:
+        if isinstance(action, jax.Array):  # ONNX is given no gather
+            return (
+                jax.nn.one_hot(action, self.size, dtype=action.dtype)
+                * jnp.broadcast_to(self.values, (*action.shape, self.size))
+            ).sum(axis=-1)
+        return sent if (sent := self.values[action]).ndim else int(sent)
 
 
 class BoxActions:
@@ -139,10 +171,44 @@ def check_bounds(space: Space[Any]) -> None:
         )
 
 
+def sent_to(own: ActionSpec, space: Space[Any]) -> ActionSpec | None:
+    """Return a log's actions as a game with another `space` takes them, or None if it cannot.
+
+    They keep their units. A continuous one is clipped, and rounded for a discrete game.
+    """
+    theirs, shape = action_spec(space), space.shape or ()
+    if math.prod(shape) != math.prod(own.space.shape):
+        return None
+    (low, high), (first, last) = _ends(theirs), _ends(own)
+    if not own.continuous and ((first < low).any() or (last > high).any()):
+        return None
+
+    def to_env(action: Any) -> Any:
+        xp: Any = jnp if isinstance(action, jax.Array) else np
+        sent = xp.asarray(own.to_env(action))
+        batch = sent.shape[: sent.ndim - len(own.space.shape)]
+        ends = (xp.broadcast_to(x.reshape(shape), (*batch, *shape)) for x in (low, high))
+        sent = xp.clip(sent.reshape((*batch, *shape)), *ends)
+        dtype = jax.dtypes.canonicalize_dtype(space.dtype) if xp is jnp else space.dtype
+        return (sent if theirs.continuous else sent.round()).astype(dtype)[()]
+
+    changed = copy(own)
+    vars(changed).update(to_env=to_env, to_each_env=lambda actions: list(to_env(actions)))
+    return changed
+
+
+def _ends(actions: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Return the lowest and the highest value of each part of an action."""
+    if actions.continuous:
+        return actions.space.low.ravel(), actions.space.high.ravel()
+    ends = np.zeros(len(actions.choices), int), np.array(actions.choices) - 1
+    return np.ravel(actions.to_env(ends[0])), np.ravel(actions.to_env(ends[1]))
+
+
 def action_spec(space: Space[Any]) -> ActionSpec:
     """Return the object for an action space. Raise `UserError` if no agent takes that kind."""
     if isinstance(space, Discrete):
-        return DiscreteActions(space)
+        return ListedActions(space) if isinstance(space, Listed) else DiscreteActions(space)
     if isinstance(space, Box) and space.is_bounded() and space.low.size:
         return BoxActions(space) if space.dtype.kind == "f" else MultiDiscreteActions(space)
     if isinstance(space, MultiDiscrete | MultiBinary) and 0 not in space.shape:

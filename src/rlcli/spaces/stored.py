@@ -7,6 +7,7 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
+from rlcli.spaces.actions import Listed
 from rlcli.spaces.players import STATE, Players
 from rlcli.spaces.spec import EnvSpec
 
@@ -38,6 +39,8 @@ def _to_json(space: Space[Any]) -> dict[str, Any]:
         case Box():
             bounds = {"low": _bound_to_json(space.low), "high": _bound_to_json(space.high)}
             return {"type": "Box", "shape": list(space.shape), "dtype": space.dtype.name, **bounds}
+        case Listed():
+            return {"type": "Listed", "values": space.values}
         case Discrete():
             return {"type": "Discrete", "n": int(space.n), "start": int(space.start)}
         case MultiDiscrete():
@@ -58,6 +61,8 @@ def _from_json(stored: Mapping[str, Any]) -> Space[Any]:
             shape, dtype = tuple(stored["shape"]), np.dtype(stored["dtype"])
             low, high = (np.resize(np.array(stored[end], dtype), shape) for end in ("low", "high"))
             return Box(low, high, shape, dtype.type)
+        case "Listed":
+            return Listed(stored["values"])
         case "Discrete":
             return Discrete(stored["n"], start=stored["start"])
         case "MultiDiscrete":

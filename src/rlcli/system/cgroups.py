@@ -46,3 +46,10 @@ def _groups(controller: str) -> Iterator[Path]:
         if not controllers or controller in controllers.split(","):
             group = Path(name.lstrip("/"))
             yield from (ROOT / controllers / each for each in (group, *group.parents))
+
+
+def free_memory() -> float:
+    """Return the bytes that both the machine and its container have left."""
+    import psutil  # `--help` comes here too
+
+    return min(psutil.virtual_memory().available, free_bytes())

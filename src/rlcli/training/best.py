@@ -66,8 +66,8 @@ class Best:
 
         It then takes its place: the one that exploits random play most is seldom the strongest.
         """
-        leads = [episode.lead or 0 for episode in validator.match(*weights, seed)]
-        gain = Gain.of(leads, [0] * len(leads))
+        both_ways = (validator.match(*pair, seed) for pair in (weights, weights[::-1]))
+        gain = Gain.of(*([episode.score for episode in each] for each in both_ways))
         if holds := gain.mean >= -CLEAR * gain.error:
             self.scores = [episode.score for episode in validation.episodes[: validation.usual]]
             self.conceded = 0

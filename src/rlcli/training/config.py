@@ -1,6 +1,7 @@
 """From what the user asked for to a run's frozen configuration. Nothing here changes a file."""
 
 import math
+import os
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -10,10 +11,12 @@ from typing import Any, NamedTuple, cast
 import flax.linen as nn
 import jax
 
-from rlcli import plugins
+from rlcli import plugins, rl
 from rlcli.agents.adapter import AgentAdapter
 from rlcli.agents.check import check_agent
 from rlcli.agents.registry import AGENTS, AgentKind, find_agent
+from rlcli.data import loading
+from rlcli.data.dataset import Dataset
 from rlcli.errors import UserError, require_extra, unknown
 from rlcli.evaluation.evaluator import ENDLESS_STEPS
 from rlcli.games import arguments
@@ -30,7 +33,8 @@ from rlcli.runs import folder, migrations
 from rlcli.runs.parts import Parts, check_stored
 from rlcli.settings import layers
 from rlcli.settings.columns import column_of
-from rlcli.settings.common import Settings
+from rlcli.settings.common import NO_GAME, Settings
+from rlcli.settings.data import DataSettings
 from rlcli.spaces.actions import check_bounds
 from rlcli.spaces.goals import has_goals
 from rlcli.spaces.observations import usual_images
@@ -38,11 +42,13 @@ from rlcli.system.devices import keep_compiled_programs, refuse_64_bits, start_o
 from rlcli.system.paths import home
 from rlcli.training import remedies
 from rlcli.training.callbacks import load_callbacks, reaches_envs
+from rlcli.training.imitation import imitating
 from rlcli.training.start import Start
 
 UNENDING_STEPS = 2_000  # of a validation, in a game that was not seen to end
 SHORT_EPISODE, LONG_EPISODE, FEW_INPUTS = 150, 500, 6
 LARGEST_BOARD, TINY_GAME = 19, 32  # a side; inputs
+DATA = "the data"  # among a run's sources
 BEGAN_WITH = "began with"  # a key of the flags: settings that take the place of the preset's
 PROBE_SHARE = 0.02  # of a budget of seconds, for a random episode
 MOST_STEPS = 1_900_000_000  # that the counters hold
@@ -64,16 +70,29 @@ class RunConfig(NamedTuple):
     parts: Parts
     chosen: layers.Values = MappingProxyType({})
     traits: Sequence[str] = ()  # the words for the game, for which presets have tables
+    data: Dataset | None = None
 
     @property
     def is_compiled(self) -> bool:
         """Whether training plays the game in JAX."""
+        return self.plays_compiled and not self.settings.is_offline
+
+    @property
+    def plays_compiled(self) -> bool:
+        """Whether validation does."""
         return bool(self.game.compiled) and self.settings.compiled and not self.settings.workers
 
     def sources(self) -> dict[str, int]:
         """Return digests of the user's files."""
         code = [type(self.game), self.kind.load(), *(each.target for each in self.callbacks)]
-        return {**self.game.sources, **source_digests(code + [type(self.torso)] * bool(self.torso))}
+        digests = source_digests(code + [type(self.torso)] * bool(self.torso))
+        return {**self.game.sources, **digests, **({DATA: self.data.digest} if self.data else {})}
+
+    def first_weights(self, agent: AgentAdapter) -> rl.Weights | None:
+        """Return those that `--init-from` gives."""
+        if self.start and self.start.is_clone_for(self.kind):
+            return imitating(self.start.clone_in(self.game, agent), agent, self.settings.seed)
+        return self.start and self.start.weights(agent)
 
     def agent(self) -> AgentAdapter:
         """Build the agent, and try it, so that a mistake is named before a run begins."""
@@ -96,7 +115,14 @@ class RunConfig(NamedTuple):
             if game.players:
                 alone = AgentAdapter(self.kind, settings.changed(sides=()), agent.torso)
             check_agent(alone, alone.state_shapes)
-        if self.start:
+        if self.data:
+            agent.log = self.data.log(game.spec, transitions=not settings.only_imitates)
+        if agent.log and settings.reward == "clip":
+            steps = agent.log.steps
+            agent.log = agent.log._replace(steps=steps._replace(reward=steps.reward.clip(-1, 1)))
+        if self.start and self.start.is_clone_for(self.kind):
+            self.start.clone_in(game, agent)
+        elif self.start:
             self.start.weights(agent)
         return agent
 
@@ -122,8 +148,7 @@ def resolve(
         fixed = {"steps_limit": 0, "fit_seconds": False} if "steps" in chosen else {}
         chosen = layers.merge(_read_config(config, kind, remedy, given), fixed, chosen)
     start_only(chosen.get("device"))
-    if "game" not in chosen:
-        raise UserError("Name a game, as in --game Pong.\n`rlcli list games` lists them all.")
+    chosen |= _for_data(kind, chosen)
     callbacks, found = load_callbacks(chosen.pop("callbacks", ())), find_game(chosen["game"])
     wrappers = find_wrappers(chosen.get("wrappers", ()))
     torso_name, torso = load_torso(chosen["torso"]) if chosen.get("torso") else (None, None)
@@ -143,18 +168,23 @@ def resolve(
     args = arguments.changed({}, first.game_args | kept, found.default_args)
     metrics = _metrics(first, found)
     game = found.make(args, metrics, wrappers, first.game_as_is)
+    data = loading.load(game, *first.log_source) if first.log_source else None
     _check_actions(kind, game)
     _check_best_by(first, game)
-    inherited = start.inherited(kind.settings.model_fields) if start else {}
+    is_cloned = bool(start and start.is_clone_for(kind))
+    inherited = start.inherited(kind.settings.model_fields) if start and not is_cloned else {}
     values: dict[str, Any] = inherited | _shown_by(game, kind, first, callbacks) | began_with
     values |= chosen | names
     values |= {"game_args": game.args, "metrics": metrics}
+    if data and data.roles:
+        values |= {f"{role}_columns": data.columns(role) for role in ("observation", "action")}
     values["sides"] = game.sides = _sides(game, first)
     usual = usual_images(game.observation_space) if first.images == "all" else first.images
     game.observe_as(images=values.setdefault("images", usual), masked=game.has_mask)
     if traits is None:
-        traits = _traits(game, first) if found.cls.family == Game.family else ()
+        traits = _traits(game, first, data) if found.cls.family == Game.family else ()
     traits = [*traits, *["lstm"] * (first.is_recurrent and found.cls.family == Game.family)]
+    traits += ["data"] * bool(data) + ["cloned"] * is_cloned
     settings = kind.settings.parse(
         _over_preset(values, kind, found, traits) | {"game_args": game.args}
     )
@@ -181,8 +211,31 @@ def resolve(
         settings = settings.changed(validation_max_steps=_whole_episode(validation_game, settings))
     parts = _parts(agent, chosen)._replace(game_args=None, callbacks=callbacks)
     return RunConfig(
-        settings, kind, game, validation_game, torso, start, callbacks, parts, chosen, traits
+        settings, kind, game, validation_game, torso, start, callbacks, parts, chosen, traits, data
     )
+
+
+def _for_data(kind: AgentKind, chosen: layers.Values) -> dict[str, Any]:
+    """Return the values that follow from `--data`, or from there being no game."""
+    name, values = plugins.short(kind.name), dict[str, Any]()
+    if issubclass(kind.settings, DataSettings) and (data := chosen.get("data")):
+        if not getattr(kind.load(), "takes_data", False):
+            raise UserError(f"{name} does not say that it draws from --data.\nLeave that out.")
+        values["data"] = (
+            loading.stored_name(os.fspath(data)) if isinstance(data, str | Path) else data
+        )
+    elif kind.is_offline:
+        raise UserError(
+            f"{name} learns from a log.\nName a CSV file or a Minari data set with --data."
+        )
+    if chosen.get("game", NO_GAME) != NO_GAME:
+        return values
+    if not kind.is_offline:
+        raise UserError("Name a game, as in --game Pong.\n`rlcli list games` lists them all.")
+    for key in ("validation_episodes", "stop_at", "best_by", "game_args", "wrappers"):
+        if chosen.get(key):
+            raise UserError(f"{key} needs a game to play.\nName one with --game, or leave it out.")
+    return values | {"game": NO_GAME, "validation_episodes": 0}
 
 
 def _shown_by(
@@ -308,7 +361,7 @@ def _check_best_by(settings: Settings, game: Game) -> None:
         raise unknown("metric", name, game.metric_names)
 
 
-def _traits(game: Game, settings: Settings) -> list[str]:
+def _traits(game: Game, settings: Settings, data: Dataset | None) -> list[str]:
     """Return the words that presets know for a game's episodes, spaces and simulator."""
     parts = jax.tree.leaves(game.spec.parts)
     inputs = sum(math.prod(x.shape) * sum(x.choices or [1]) for x in parts)
@@ -326,7 +379,9 @@ def _traits(game: Game, settings: Settings) -> list[str]:
             "boards": images and is_board,
         }
     else:
-        length = _episode_steps(game, settings)
+        length = (
+            data.lengths.max() if data and not settings.has_game else _episode_steps(game, settings)
+        )
         traits = {
             "long": length and length >= LONG_EPISODE,
             "small": inputs <= FEW_INPUTS,
@@ -345,7 +400,8 @@ def _check_actions(kind: AgentKind, game: Game) -> None:
         needed = " or ".join(each.description for each in kind.load().action_spaces)
         if (most := kind.most_combinations) and not game.spec.actions.continuous:
             needed += f" of up to {most} combinations"
-        able = [name for name, each in reversed(AGENTS.items()) if each.takes(game.spec.actions)]
+        online = (each for each in reversed(AGENTS.values()) if not each.is_offline)
+        able = [each.name for each in online if each.takes(game.spec.actions)]
         raise UserError(
             f"{plugins.short(kind.name)} needs {needed}, and {game.name} takes "
             f"{game.action_space}.\nUse {' or '.join(able)}."

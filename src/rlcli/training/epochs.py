@@ -14,7 +14,13 @@ from rlcli.errors import diverged
 from rlcli.games.game import Game
 from rlcli.rollout.episodes import Episode, mean_metrics, mean_score
 from rlcli.runs.checkpoints import named
-from rlcli.settings.columns import PROGRESS_COLUMNS, USUAL_FIGURES, figure_column, validation_column
+from rlcli.settings.columns import (
+    HELD_OUT_LOSS,
+    PROGRESS_COLUMNS,
+    USUAL_FIGURES,
+    figure_column,
+    validation_column,
+)
 from rlcli.settings.common import Settings
 from rlcli.training.best import Best
 from rlcli.training.events import Epoch, Progress, Ready
@@ -71,7 +77,7 @@ class EpochStats:
     epochs: int = 0
     episode_count: int = 0
     best_score: float | None = None
-    best_metric: float | None = None  # that of --best-by, in the same validation
+    best_metric: float | None = None  # of --best-by in that validation, or the held-out loss
     reached: bool = False
     ended_by_callback: bool = False
     began_at: int = 0  # the step of the curves' start, since a run of format 2 kept none
@@ -141,6 +147,7 @@ class EpochStats:
         validation: Validation | None,
         wins: bool | None,
         run_seconds: float,
+        held_out: Mapping[str, float] = {},
     ) -> Epoch:
         """Return the epoch that ends with these weights, and begin the next.
 
@@ -164,6 +171,9 @@ class EpochStats:
         if validation and wins:
             best, self.best_score = True, validation.score
             self.best_metric = validation.metric(agent.settings.best_by)
+        if held_out and agent.settings.only_imitates and not agent.settings.validation_episodes:
+            best = self.best_metric is None or held_out[HELD_OUT_LOSS] <= self.best_metric
+            self.best_metric = held_out[HELD_OUT_LOSS] if best else self.best_metric
         self.epochs, self.episode_count = self.epochs + 1, self.episode_count + len(self.episodes)
         steps = max(self.step - self.first_step, 1)
         played = [] if game.has_opponents else self.episodes  # self-play's returns show no progress
@@ -174,7 +184,7 @@ class EpochStats:
             number=self.epochs,
             step=self.step,
             episodes=self.episodes,
-            row=self._row(agent, game.metric_names, validation, steps, run_seconds),
+            row=self._row(agent, game.metric_names, validation, steps, run_seconds) | {**held_out},
             action_shares=dict(shares) if any(self.actions) else {},
             steps_per_second=steps / self.seconds,
             seconds=run_seconds,
@@ -226,7 +236,7 @@ class EpochStats:
             "step": self.step,
             "episode": self.episode_count,
             "train_reward": None if agent.settings.has_opponents else mean_score(self.episodes),
-            f"train_{value}": self.value / steps,
+            f"train_{value}": None if agent.settings.is_offline else self.value / steps,
             "epsilon": None if epsilon is None else round(epsilon, 6),
             "steps_per_second": round(steps / self.seconds, 1),
             "seconds": round(run_seconds, 2),
@@ -237,7 +247,7 @@ class EpochStats:
             means = mean_metrics(validation.episodes)
             row |= {
                 "validation_reward": validation.score,
-                f"validation_{value}": validation.value,
+                f"validation_{value}": None if math.isnan(validation.value) else validation.value,
                 "validation_episodes": len(validation.episodes),
                 "validation_truncated": sum(episode.truncated for episode in validation.episodes),
                 "validation_seconds": round(validation.seconds, 2),

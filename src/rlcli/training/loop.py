@@ -13,6 +13,7 @@ import numpy as np
 
 from rlcli import rl
 from rlcli.agents.adapter import AgentAdapter
+from rlcli.data.dataset import Dataset
 from rlcli.errors import UserError
 from rlcli.evaluation.evaluator import Stopped
 from rlcli.games.game import Game
@@ -21,6 +22,7 @@ from rlcli.runs.states import SavedState, Snapshot
 from rlcli.training.best import Best
 from rlcli.training.callbacks import Callbacks, TrainingEnvs
 from rlcli.training.engines import Engine
+from rlcli.training.engines.offline import OfflineEngine
 from rlcli.training.epochs import EpochStats
 from rlcli.training.events import (
     EndedByCallback,
@@ -33,7 +35,7 @@ from rlcli.training.events import (
 )
 from rlcli.training.length import Length
 from rlcli.training.validation import Validation, Validator
-from rlcli.training.verdict import judge
+from rlcli.training.verdict import beside_log, judge, without_score
 
 
 class Loop:
@@ -50,7 +52,9 @@ class Loop:
         callbacks: Mapping[int, Callbacks],
         stop: threading.Event,
         start: float,
+        data: Dataset | None = None,
     ) -> None:
+        self.data = data
         self.agent, self.settings, self.game, self.engine = agent, agent.settings, game, engine
         self.validator, self.callbacks, self.stop, self.start = validator, callbacks, stop, start
         self.stats = {seed: EpochStats() for seed in callbacks}
@@ -104,6 +108,7 @@ class Loop:
                     validations.get(seed),
                     wins.get(seed),
                     self._seconds(),
+                    self._held_out(weights[seed]),
                 )
                 for seed, stats in going.items()
             }
@@ -142,10 +147,18 @@ class Loop:
             wins = stats.best.is_matched_by(validation, both, validator, seed)
         return validation._replace(seconds=perf_counter() - began), wins
 
+    def _held_out(self, weights: rl.Weights) -> Mapping[str, float]:
+        return self.engine.held_out(weights) if isinstance(self.engine, OfflineEngine) else {}
+
     def _verdict(self, seed: int) -> Verdict:
         stats, best = self.stats[seed], jax.device_put(self.best[seed], self.validator.device)
         has_levelled, seconds = self.length.has_levelled, self._seconds() / len(self.stats)
-        return judge(stats, best, self.validator, seed, has_levelled=has_levelled, seconds=seconds)
+        if self.data and self.settings.is_offline and not self.settings.validation_episodes:
+            return without_score(self._held_out(self.best[seed]), self.data)
+        verdict = judge(
+            stats, best, self.validator, seed, has_levelled=has_levelled, seconds=seconds
+        )
+        return beside_log(verdict, stats, self.data) if self.data else verdict
 
     def _play_epoch(self, going: Mapping[int, EpochStats]) -> Events:
         settings, engine = self.settings, self.engine

@@ -58,7 +58,7 @@ def check_memory(config: RunConfig, agent: AgentAdapter, seeds: int = 1) -> int:
         rooms.append(room(needs, stats["bytes_limit"] - stats["bytes_in_use"], "GPU memory"))
         del needs[batches]  # the host holds only the copy that a save makes
     room(needs, _free_addresses(), "memory (ulimit -v)", PROGRAM_BYTES)
-    free = min(psutil.virtual_memory().available, cgroups.free_bytes())
+    free = cgroups.free_memory()
     return min(
         [*rooms, room(needs | {"workers": workers * WORKER_BYTES}, free, "memory", PROGRAM_BYTES)]
     )

@@ -30,7 +30,7 @@ LARGE, SMALL = 1e3, 1e-3  # for a network's input, and for that input's deviatio
 def preflight(config: RunConfig) -> list[str]:
     """Return notices for the user. Raise `UserError` if the run could not go on."""
     settings, game = config.settings, config.game
-    notices = []
+    notices = config.data.notices() if config.data else []
     if game.has_mask and not (settings.action_masks or "action_masks" in config.chosen):
         notices.append(f"{config.kind.name} lacks `takes_masks`, so the game's mask is not obeyed.")
     if game.resets_itself and settings.workers:

@@ -42,6 +42,8 @@ def for_units(settings: Settings, game: Game) -> Changes:
 
 def for_length(settings: Settings, game: Game) -> Changes:
     """Leave room to learn in a run of few steps, or of few seconds on a slow game."""
+    if settings.is_offline:
+        return
     steps, warmup, is_slow = settings.total_steps, settings.steps_before_learning, False
     is_python = isinstance(game, GymGame) and not (game.compiled or game.resets_itself)
     if settings.fit_seconds and settings.max_seconds and is_python:

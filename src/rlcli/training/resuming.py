@@ -6,7 +6,10 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from rlcli.data import loading
+from rlcli.data.dataset import Dataset
 from rlcli.errors import UserError, file_access
+from rlcli.games.game import Game
 from rlcli.plugins import Plugin
 from rlcli.runs import durable, folder
 from rlcli.runs.parts import Parts, StoredRun, check_overrides, remember
@@ -17,7 +20,7 @@ from rlcli.system.paths import home
 from rlcli.system.process import processor
 from rlcli.system.signals import stop_on_signal
 from rlcli.training.callbacks import load_callbacks, restore_callbacks
-from rlcli.training.config import MOST_STEPS, RunConfig
+from rlcli.training.config import DATA, MOST_STEPS, RunConfig
 from rlcli.training.epochs import EpochStats
 from rlcli.training.events import Events, Ready
 from rlcli.training.memory import check_memory
@@ -89,10 +92,11 @@ def resumption(
         game = stored.same_game()
         settings = _lengthened(stored.settings, length, folder.runs_in(root), seed_count or 1)
         settings = settings.changed(device=device or settings.device)
+        data = _same_data(settings, game, root)
         changes, start = settings.validation_game_args, _start_if_needed(settings, root, seed_count)
         games = game, stored.make_game(changes) if changes else game
         config = RunConfig(
-            settings, stored.kind, *games, stored.torso_module, start, (), stored.given
+            settings, stored.kind, *games, stored.torso_module, start, (), stored.given, data=data
         )
         metadata, agent = {"protocol": game.protocol, "notices": ()}, config.agent()
         check_memory(config, agent, seed_count or 1)
@@ -115,6 +119,21 @@ def resumption(
                 if folder.has_finished(run):
                     catch_up(run, group.settings_of(seed))
         yield Resumption(root, groups, changed, bool(length), metadata)
+
+
+def _same_data(settings: Settings, game: Game, root: Path) -> Dataset | None:
+    """Read the run's log again. Its statistics, and even its spaces, are in the weights."""
+    if not settings.log_source:
+        return None
+    data = loading.load(game, *settings.log_source)
+    game.observe_as(images=settings.images, masked=settings.action_masks)
+    for run in folder.runs_in(root):
+        if folder.record(run).get("sources", {}).get(DATA, data.digest) != data.digest:
+            raise UserError(
+                f"The data in {data.name} has changed since the run began.\n"
+                "Undo that, or start a new run with `train --init-from`."
+            )
+    return data
 
 
 def _callbacks(stored: StoredRun, runs: list[Path], given: Sequence[Any] | None) -> list[Plugin]:

@@ -23,6 +23,7 @@ from rlcli.training.engines import Engine
 from rlcli.training.engines.compiled import CompiledEngine
 from rlcli.training.engines.devices import host_devices, mesh_for
 from rlcli.training.engines.host import HostEngine
+from rlcli.training.engines.offline import OfflineEngine
 from rlcli.training.events import (
     EndedByCallback,
     Epoch,
@@ -114,10 +115,10 @@ class Group(NamedTuple):
 
     def engine(self) -> Engine:
         (config, agent, *_), seeds = self, list(self.folders)
-        device, start = (
-            pick_device(config.settings.device),
-            config.start and config.start.weights(agent),
-        )
+        device, start = pick_device(config.settings.device), config.first_weights(agent)
+        if config.settings.is_offline and config.data:
+            learner = host_devices(agent, device, self.cores).learner
+            return OfflineEngine(agent, config.data, seeds[0], start, learner)
         if config.is_compiled:
             mesh = mesh_for(agent, len(seeds), device, self.cores)
             return CompiledEngine(agent, config.game, seeds, start, mesh)
@@ -128,11 +129,11 @@ class Group(NamedTuple):
         """Yield the loop's events. No file is written."""
         (config, agent, *_), began, seed = self, perf_counter(), min(self.folders)
         device, game = pick_device(config.settings.device), config.validation_game
-        validator = Validator(agent, game, device, stop, compiled=config.is_compiled)
+        validator = Validator(agent, game, device, stop, compiled=config.plays_compiled)
         with seeded_globals(seed), closing(self.engine()) as engine, closing(validator):
             if config.settings.validation_episodes and not game.follows_seed:
                 RandomPlay(game).begin(seed).close()  # a game that allows no more copies fails now
-            loop = Loop(agent, config.game, engine, validator, callbacks, stop, began)
+            loop = Loop(agent, config.game, engine, validator, callbacks, stop, began, config.data)
             if self.saved:
                 loop.restore(self.saved, self.ended)
             yield from loop.events()
@@ -155,6 +156,7 @@ def in_turn(
         config = group.config
         metadata |= callbacks_record(config.callbacks) | {"compiled": config.is_compiled}
         metadata["device"] = pick_device(config.settings.device).device_kind
+        metadata |= {"data": config.data.summary()} if config.data else {}
         for seed, path in group.folders.items():
             if not (path / folder.RECORD).exists():
                 folder.create(

@@ -10,6 +10,11 @@ from pydantic.fields import FieldInfo
 
 from rlcli import rl
 from rlcli.agents.adapter import AgentAdapter
+from rlcli.agents.registry import AGENTS, AgentKind
+from rlcli.errors import UserError
+from rlcli.evaluation.evaluation import Evaluation
+from rlcli.evaluation.evaluator import ENDLESS_STEPS
+from rlcli.games.game import Game
 from rlcli.games.lookup import FoundGame
 from rlcli.rl.normalisers import Moments
 from rlcli.runs import checkpoints
@@ -33,6 +38,20 @@ class Start(NamedTuple):
     @classmethod
     def open(cls, path: Path) -> Self:
         return cls(*checkpoints.find(path))
+
+    def is_clone_for(self, kind: AgentKind) -> bool:
+        """Return whether it learned from a log, and an agent that plays is to go on from it."""
+        old = AGENTS.get(self.checkpoint.settings["agent"])
+        return bool(old and old.is_offline and not kind.is_offline)
+
+    def clone_in(self, game: Game, agent: AgentAdapter) -> Evaluation:
+        if agent.value_based:
+            raise UserError(
+                f"{agent.kind.name} has values, and cannot start from a cloned policy.\n"
+                "Give it the log, with --data."
+            )
+        cap = game.max_steps or ENDLESS_STEPS
+        return Evaluation.on(self.folder, game, [], cap, agent.settings.envs)
 
     def inherited(self, known: Mapping[str, FieldInfo]) -> dict[str, Any]:
         """Return a layer of settings, which lies between the preset's and the user's."""

@@ -1,16 +1,18 @@
 """How a run ended up, in one sentence, and the likeliest cause if that is badly."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from statistics import fmean
 from time import perf_counter
 from typing import Any
 
 from rlcli import rl
+from rlcli.data.dataset import Dataset
 from rlcli.evaluation.baselines import RANDOM, Baseline
 from rlcli.evaluation.evaluator import Evaluator
 from rlcli.rollout.episodes import Gain
 from rlcli.rollout.seeds import Stream
+from rlcli.settings.columns import AGREEMENT, HELD_OUT_LOSS
 from rlcli.settings.fields import number
 from rlcli.training.epochs import EpochStats
 from rlcli.training.events import Verdict
@@ -65,18 +67,46 @@ def judge(
 
     if not has_learned:
         return Verdict(
-            "no_better_than_random", f"No better than random: {compared}; {_cause(stats)}."
+            "no_better_than_random",
+            f"No better than random: {compared}; {_cause(stats, settings.is_offline)}.",
         )
     is_newest_best = settings.has_opponents and stats.best_score == curve[-1].mean
     if not is_newest_best and peak.exceeds(
         curve[-1], errors=3, margin=LARGE_LOSS * (peak.mean - random)
     ):
         fall = f"from {number(peak.mean)} at step {peak.step:,.0f} to {number(curve[-1].mean)}"
-        return Verdict("fell_back", f"Fell back {fall}; {_cause(stats)}.")
+        return Verdict("fell_back", f"Fell back {fall}; {_cause(stats, settings.is_offline)}.")
     curves = stats.training_curve, stats.validation_curve
     if not has_levelled and still_rises(*curves, CLEAR_GAIN):
         return Verdict("improving", f"Still improving: {compared}.")
     return Verdict("levelled_off", f"Levelled off: {compared}.")
+
+
+def beside_log(verdict: Verdict, stats: EpochStats, data: Dataset) -> Verdict:
+    """Add how the best policy's validation compares with the episodes of its log."""
+    if data.returns is None or not stats.best.scores:
+        return verdict
+    ours, logged = Scores.of(stats.best.scores), Scores.of(data.returns)
+    is_above, is_below = ours.exceeds(logged, errors=2), logged.exceeds(ours, errors=2)
+    where = "above" if is_above else "below" if is_below else "level with"
+    more = f" That is {where} the log's mean return of {number(logged.mean)}."
+    return verdict._replace(sentence=verdict.sentence + more)
+
+
+def without_score(held_out: Mapping[str, float], data: Dataset) -> Verdict:
+    """Say what is known of a policy that has played no game."""
+    facts = ["the log is too short to hold any steps out"]
+    if held_out:
+        loss, agreement = number(held_out[HELD_OUT_LOSS]), held_out[AGREEMENT]
+        alike = (
+            "explains {:.1%} of their variance"
+            if data.spec.actions.continuous
+            else "takes {:.1%} of them"
+        )
+        facts = [f"on held-out actions its loss is {loss}, and it {alike.format(agreement)}"]
+    if data.returns is not None:
+        facts.append(f"the log's own mean return is {number(float(data.returns.mean()))}")
+    return Verdict(None, f"No game was played, so there is no score: {'; '.join(facts)}.")
 
 
 def _random_player(validator: Validator) -> Evaluator:
@@ -100,23 +130,26 @@ def _against_random(
     Its validation was picked for being high. So it plays fresh episodes, unless that is far ahead
     or training too has plainly risen.
     """
-    start, own, chance = perf_counter(), validator.evaluator, _random_player(validator)
+    own, chance, settings = validator.evaluator, _random_player(validator), validator.settings
     # A game whose validation has few episodes is one whose episodes are costly.
-    looks = [min(max(validator.settings.validation_episodes, 2), 8) * 4**n for n in range(LOOKS)]
+    first = max(settings.validation_episodes, 2)
+    looks = [(first if settings.has_opponents else min(first, 8)) * 4**n for n in range(LOOKS)]
     seeds = Stream.VERDICT.seeds(seed, looks[-1])
 
     def player(evaluator: Evaluator, weights: Any) -> Callable[[int], Sequence[float]]:
         scores: list[float] = []
 
-        def first(count: int) -> Sequence[float]:
+        def up_to(count: int) -> Sequence[float]:
             if wanted := seeds[len(scores) : count]:
                 scores.extend(x.score for x in evaluator.evaluate(weights, wanted, validator.cap))
             return scores
 
-        return first
+        return up_to
 
     ours, random = player(own, best), player(chance, NOTHING)
     with closing(chance):
+        random(2 if chance.player else 0)  # compiling is not charged to the verdict's time
+        start = perf_counter()
         known, training = Scores.of(random(looks[0])), stats.training_curve
         if stats.best.scores:
             validated, late = Scores.of(stats.best.scores), between(training, 0.5, 1)
@@ -137,11 +170,11 @@ def _against_random(
     return fmean(ours(0)), fmean(random(0)), is_higher
 
 
-def _cause(stats: EpochStats) -> str:
+def _cause(stats: EpochStats, is_offline: bool) -> str:
     """Return the likeliest cause that the run's own figures show."""
     training, validations = Scores.pooled(stats.training_curve), stats.validation_curve
     late = between(stats.training_curve, 0.75, 1)
-    if training is None and stats.episode_count < 2 * stats.epochs:
+    if training is None and stats.episode_count < 2 * stats.epochs and not is_offline:
         return "too few episodes ended in training"
     if training and training.mean == training.variance == 0:
         return "no reward was ever seen"
@@ -153,4 +186,6 @@ def _cause(stats: EpochStats) -> str:
         return f"training scores {number(late.mean)}, so the policy needs its random actions"
     if stats.explained is not None and stats.explained < LOW_EXPLAINED:
         return "its values explain nothing, so returns may be luck or depend on what it cannot see"
+    if is_offline:
+        return "its log may hold too little of good play, or not all that its actions depended on"
     return "its figures show no cause"

@@ -32,7 +32,7 @@ class DQN:
     Settings = DQNSettings
     action_spaces = (rl.DiscreteActions, rl.MultiDiscreteActions)
     most_combinations = 512  # of a MultiDiscrete's choices: each has its own output
-    takes_masks = takes_valid = True
+    takes_masks = takes_valid = takes_data = True
     on_policy = False
     value_based = True
     hyperparameters = (
@@ -151,7 +151,9 @@ class DQN:
             loss = penalty(td_error)
         return (importance * loss).mean(), weights, {"td_error": abs(td_error)}
 
-    def learn(self, state: DQNState, number: Int[Array, ""]) -> tuple[DQNState, rl.Figures]:
+    def learn(
+        self, state: DQNState, number: Int[Array, ""], log: rl.Log | None = None
+    ) -> tuple[DQNState, rl.Figures]:
         """Take gradient step `number` of the run, on a minibatch from the replay."""
         settings, replay = self.settings, state.replay
         key, sample_key = jax.random.split(state.key)
@@ -168,6 +170,10 @@ class DQN:
         if settings.hindsight:
             (key, goal_key), normaliser = jax.random.split(key), state.weights.normaliser
             minibatch = rl.relabel(minibatch, replay, index, goal_key, normaliser, **window)
+        if log:
+            key, log_key = jax.random.split(key)
+            logged = log.draw(log_key, settings.batch_size // 2, stack=self.spec.stack, **window)
+            minibatch, importance = rl.half_from_log(minibatch, logged), importance.at[1::2].set(1)
 
         learning_rate = rl.learning_rate(settings, number, self._updates_due(settings.total_steps))
         td_target = self.td_target(state, minibatch)
@@ -176,7 +182,8 @@ class DQN:
 
         if settings.priority_exponent:
             priority = (figures["td_error"] + SMALLEST_ERROR) ** settings.priority_exponent
-            replay = replay._replace(priorities=replay.priorities.set(index, priority))
+            own = slice(None, None, 2 if log else 1)
+            replay = replay._replace(priorities=replay.priorities.set(index[own], priority[own]))
         figures["td_error"] = figures["td_error"].mean()
 
         # The target moves once for each of its periods that ended with this step. Unlike a `cond`,
@@ -196,7 +203,7 @@ class DQN:
         state = rl.store(state, rollout, gamma=settings.gamma, priority=priority)
 
         first, last = self._updates_due(step), self._updates_due(step + size)
-        state, figures = rl.loop_updates(self.learn, state, first, last)
+        state, figures = rl.loop_updates(partial(self.learn, log=rollout.log), state, first, last)
 
         if settings.average_steps:
             # A run shorter than the average would otherwise save mostly its initial weights.

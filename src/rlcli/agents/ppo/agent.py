@@ -125,6 +125,7 @@ class PPO:
             settings, settings.entropy_weight, settings.entropy_decay, step
         )
         time, envs = value.shape
+        actor_share = rl.actor_share(settings.critic_first, step)
         if settings.is_recurrent:
             take, count, size = take_sequences, envs, max(settings.batch_size // time, 1)
         else:
@@ -135,9 +136,13 @@ class PPO:
             loss = partial(
                 self.loss, batch=minibatch, clip_range=clip_range, entropy_weight=entropy_weight
             )
-            return rl.gradient_step(
+            after, figures = rl.gradient_step(
                 state, loss, self.optimiser, learning_rate, valid=minibatch.valid
             )
+            if settings.critic_first:
+                weights = self.network.held_back(after.weights, state.weights, actor_share)
+                after = after._replace(weights=weights)
+            return after, figures
 
         if size < count:
             key, shuffle_key = jax.random.split(state.key)

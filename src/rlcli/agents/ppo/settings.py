@@ -4,10 +4,10 @@ from typing import ClassVar
 
 from rlcli.settings.common import LEARNING
 from rlcli.settings.fields import Fraction, Positive, Real, setting
-from rlcli.settings.policy import Continuous, RolloutSettings
+from rlcli.settings.policy import Continuous, CriticFirst, RolloutSettings
 
 
-class PPOSettings(Continuous, RolloutSettings):
+class PPOSettings(CriticFirst, Continuous, RolloutSettings):
     rarely_used: ClassVar = ["clip_decay", "target_kl", "novelty", "entropy_decay"]
 
     batch_size: Positive = setting(64, LEARNING, "TRANSITIONS", "Of one minibatch.", le=65_536)

@@ -16,7 +16,7 @@ LOG_STD_RANGE = (-20, 2)
 class SAC:
     Settings = SACSettings
     action_spaces = (rl.BoxActions,)
-    takes_valid = True
+    takes_valid = takes_data = True
     on_policy = False
     hyperparameters = (*rl.COMMON_HYPERPARAMETERS, "tau", "initial_temperature", "target_entropy")
 
@@ -126,7 +126,7 @@ class SAC:
         return loss, weights, {"temperature": self.temperature(weights)}
 
     def learn(
-        self, state: rl.ReplayState, number: Int[Array, ""]
+        self, state: rl.ReplayState, number: Int[Array, ""], log: rl.Log | None = None
     ) -> tuple[rl.ReplayState, rl.Figures]:
         """Update the critics `policy_delay` times, then the actor, temperature and targets once."""
         settings, size = self.settings, self.settings.update_size
@@ -139,6 +139,7 @@ class SAC:
             n_step=settings.n_step,
             gamma=settings.gamma,
             hindsight=settings.hindsight,
+            log=log,
         )
         td_target = self.td_target(state, batch, noise[:size])
 
@@ -157,9 +158,14 @@ class SAC:
         state, critics = rl.scan_updates(update_critics, state, minibatches)
         observation = rl.take(batch.observation, minibatches[-1])
         loss = partial(self.actor_loss, observation=observation, noise=noise[size:])
-        state, actor = gradient_step(state, loss, part="actor")
+        actor_rate = learning_rate * rl.actor_share(
+            settings.critic_first, number * settings.round_steps
+        )
+        state, actor = gradient_step(state, loss, part="actor", learning_rate=actor_rate)
         loss = partial(self.temperature_loss, entropy=actor["entropy"])
-        state, temperature = gradient_step(state, loss, part="temperature")
+        state, temperature = gradient_step(
+            state, loss, part="temperature", learning_rate=actor_rate
+        )
 
         target = rl.soft_update(state.weights.variables, state.target, settings.tau)
         figures = critics | {
@@ -179,4 +185,5 @@ class SAC:
         settings = self.settings
         state = rl.store(state, rollout, gamma=settings.gamma)
         due = partial(rl.updates_due, warmup=settings.warmup_steps, period=settings.round_steps)
-        return rl.loop_updates(self.learn, state, due(step), due(step + rollout.steps))
+        learn = partial(self.learn, log=rollout.log)
+        return rl.loop_updates(learn, state, due(step), due(step + rollout.steps))

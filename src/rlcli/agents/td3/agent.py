@@ -14,7 +14,7 @@ from rlcli.networks import ActorWithCritics, Torso
 class TD3:
     Settings = TD3Settings
     action_spaces = (rl.BoxActions,)
-    takes_valid = True
+    takes_valid = takes_data = True
     on_policy = False
     hyperparameters = (
         *rl.COMMON_HYPERPARAMETERS,
@@ -101,7 +101,7 @@ class TD3:
         return -self.q(weights, observation, jnp.tanh(outputs[:, 0]))[:, 0].mean(), weights, {}
 
     def learn(
-        self, state: rl.ReplayState, number: Int[Array, ""]
+        self, state: rl.ReplayState, number: Int[Array, ""], log: rl.Log | None = None
     ) -> tuple[rl.ReplayState, rl.Figures]:
         """Update the critics `policy_delay` times, then the actor and the targets once."""
         settings, size = self.settings, self.settings.update_size
@@ -113,6 +113,7 @@ class TD3:
             n_step=settings.n_step,
             gamma=settings.gamma,
             hindsight=settings.hindsight,
+            log=log,
         )
         td_target = self.td_target(state, batch, jax.random.normal(noise_key, batch.action.shape))
 
@@ -130,7 +131,10 @@ class TD3:
         minibatches = jnp.arange(size).reshape(settings.policy_delay, -1)
         state, critics = rl.scan_updates(update_critics, state, minibatches)
         loss = partial(self.actor_loss, observation=rl.take(batch.observation, minibatches[-1]))
-        state, actor = gradient_step(state, loss, part="actor")
+        actor_rate = learning_rate * rl.actor_share(
+            settings.critic_first, number * settings.round_steps
+        )
+        state, actor = gradient_step(state, loss, part="actor", learning_rate=actor_rate)
 
         target = rl.soft_update(state.weights.variables, state.target, settings.tau)
         figures = critics | {
@@ -147,4 +151,5 @@ class TD3:
         settings = self.settings
         state = rl.store(state, rollout, gamma=settings.gamma)
         due = partial(rl.updates_due, warmup=settings.warmup_steps, period=settings.round_steps)
-        return rl.loop_updates(self.learn, state, due(step), due(step + rollout.steps))
+        learn = partial(self.learn, log=rollout.log)
+        return rl.loop_updates(learn, state, due(step), due(step + rollout.steps))

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 SCOPES = {"any": "any game", "atari": "Atari", "mujoco": "MuJoCo", "goals": "goal games"}
 SCOPES |= dict.fromkeys(("gymnasium", "images", "continuous", "short", "long", "small"), "")
 SCOPES |= {"players": "several players"}
-SCOPES |= dict.fromkeys(("opponents", "compiled", "tiny", "hidden", "boards"), "")
+SCOPES |= dict.fromkeys(("opponents", "compiled", "tiny", "hidden", "boards", "data", "cloned"), "")
 
 
 def list_(

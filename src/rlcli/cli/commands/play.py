@@ -9,6 +9,7 @@ from typer import Option
 from rlcli.cli import flags
 from rlcli.errors import UserError, require_extra
 from rlcli.evaluation.settings import DisplaySettings, InspectSettings, PlaySettings
+from rlcli.settings.data import DataSettings
 
 if TYPE_CHECKING:
     from rlcli.runs.parts import Parts
@@ -147,17 +148,23 @@ def export(
     print_exported(*export_policy(saved, out, player), out)
 
 
+@flags.with_options(DataSettings)
 def check(
-    game: Annotated[str, flags.GAME],
+    log: DataSettings,
+    game: flags.Game = None,
     game_arg: flags.GameArgs = None,
     wrapper: flags.Wrappers = None,
     json: flags.Json = False,
 ) -> None:
-    """Play a game at random, and report what an agent would see of it."""
+    """Play a game at random, or read a log, and report what an agent would see of it."""
     args = flags.parse_game_args(game_arg)
-    from rlcli.analysis.check import check_game
-    from rlcli.cli.views.checking import show
+    if not (game or log.log_source):
+        raise UserError("Name what to check: a --game, a log as --data, or both.")
+    from rlcli.analysis.check import check_data, check_game
+    from rlcli.cli.views.checking import show, show_data
 
+    if log.log_source:
+        return show_data(check_data(log.log_source, game, args, wrapper or ()), as_json=json)
     report = check_game(game, args, wrapper or ())
     show(report, as_json=json)
     raise typer.Exit(1 if report["problems"] else 0)

@@ -16,7 +16,7 @@ from rlcli.experiments.settings import AutoSettings
 from rlcli.system import process
 
 MOST_USED = (  # an agent has about a dozen of them
-    *("game", "steps", "seed", "seeds", "out", "envs", "rollout_steps", "batch_size"),
+    *("game", "data", "steps", "seed", "seeds", "out", "envs", "rollout_steps", "batch_size"),
     *("learning_rate", "gamma", "entropy_weight", "replay_size", "hidden"),
 )
 EXAMPLES = """\b
@@ -26,6 +26,7 @@ Examples:
   rlcli train ppo --game LunarLander-v3 --seeds 3 --out runs/lander
   rlcli train sac --game HalfCheetah-v5 --steps 500000
   rlcli train ppo --game maze.py:Maze --game-arg size=8
+  rlcli train bc --data operator.csv
   rlcli train ppo --help
 """
 

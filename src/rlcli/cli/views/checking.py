@@ -7,6 +7,7 @@ from rich.table import Table
 
 from rlcli import plugins
 from rlcli.cli.views.console import console, print_json, table
+from rlcli.data.dataset import LEFT_OUT, UNUSED
 from rlcli.settings.fields import number
 
 
@@ -22,17 +23,44 @@ def show(report: Mapping[str, Any], *, as_json: bool) -> None:
         for each in report["players"]:
             players.add_row(*(str(each[key]) for key in ("name", "side", "policy", "action_space")))
         console.print(players, soft_wrap=False)
-    facts = Table.grid(padding=(0, 2))
-    facts.add_column(style="dim", no_wrap=True)
-    facts.add_column(overflow="fold")
-    for label, fact in _facts(report).items():
-        facts.add_row(label, fact)
-    console.print(facts, soft_wrap=False)
+    console.print(_grid(_facts(report)), soft_wrap=False)
     remarks = [f"Gymnasium's checker: {each}" for each in report["gymnasium_checker"] or ()]
     for remark in (*report["notices"], *remarks):
         console.print(f"\n{remark}", style="yellow", soft_wrap=False)
     for problem in report["problems"]:
         console.print(f"\n{problem}", style="red", soft_wrap=False)
+
+
+def show_data(report: Mapping[str, Any], *, as_json: bool) -> None:
+    if as_json:
+        print_json(report)
+        return
+    console.print(report["name"], style="bold")
+    if report["columns"]:
+        columns = table("column", "taken as")
+        for name, role in (each.values() for each in report["columns"]):
+            columns.add_row(name, f"left out: {role}" if role in (*LEFT_OUT, UNUSED) else role)
+        console.print(columns, soft_wrap=False)
+    returns = f"{_range(report['returns'])}, with a mean of {number(report['mean_return'])}"
+    endings = "{terminated:,} terminated, {truncated:,} truncated, {unmarked:,} just stop"
+    facts = {
+        "observations": report["observation_space"],
+        "actions": report["action_space"],
+        "episodes": f"{report['episodes']:,}, of {_range(report['lengths'])} steps",
+        "steps": f"{report['steps']:,}",
+        "returns": returns if report["returns"] else "none: only bc can learn from it",
+        "endings": endings.format(**report["endings"]),
+    }
+    console.print(_grid(facts), soft_wrap=False)
+
+
+def _grid(facts: Mapping[str, str]) -> Table:
+    grid = Table.grid(padding=(0, 2))
+    grid.add_column(style="dim", no_wrap=True)
+    grid.add_column(overflow="fold")
+    for label, fact in facts.items():
+        grid.add_row(label, fact)
+    return grid
 
 
 def _parts(report: Mapping[str, Any]) -> Table:

@@ -17,6 +17,7 @@ from rlcli.analysis.comparison import (
     caveats,
     check_together,
     final_score,
+    held_out,
     overrides_by_run,
     row_of,
 )
@@ -33,6 +34,13 @@ from rlcli.settings.fields import number
 
 def run_compare(paths: Sequence[Path], settings: CompareSettings, given: Parts, form: str) -> None:
     configurations, notes = find_configurations(paths)
+    unplayed = [each for each in configurations if not (each.settings.has_game or given.game)]
+    if len(unplayed) == len(configurations):
+        return _compare_unplayed(unplayed, notes, form)
+    notes += [
+        f"{each.label} is left out: it has no game, and no --game names one." for each in unplayed
+    ]
+    configurations = [each for each in configurations if each.settings.has_game or given.game]
     runs = [run for each in configurations for run in each.runs]
     overrides = overrides_by_run(runs, given)
     check_together(runs, overrides)
@@ -66,7 +74,7 @@ def run_compare(paths: Sequence[Path], settings: CompareSettings, given: Parts, 
         report |= {"ratings": list(map(_rating_figures, rated))} if rated else {}
         print_json(report | {"over_games": list(map(_overall_figures, overall))})
     elif form == "csv":
-        _print_csv(rows)
+        _print_csv(list(map(_figures, rows)))
     elif form == "markdown":
         columns = {"game": [row.configuration.game for row in rows]} | _cells(rows)
         others = [_overall_cells(overall)] * bool(overall) + [_rating_cells(rated)] * bool(rated)
@@ -79,6 +87,28 @@ def run_compare(paths: Sequence[Path], settings: CompareSettings, given: Parts, 
             _print_table("Against each other", _rating_cells(rated))
         console.print(method, style="dim", soft_wrap=False)
     for note in notes * (form != "markdown"):
+        (console if form == "table" else errors).print(note, style="yellow", soft_wrap=False)
+
+
+def _compare_unplayed(found: Sequence[Configuration], notes: list[str], form: str) -> None:
+    notes = [*notes, "With no game there is no score. Name one with --game."]
+    names = [{"configuration": each.label, "seeds": len(each.runs)} for each in found]
+    figures = list(map(held_out, found))
+    rows = [name | _intervals(**each) for name, each in zip(names, figures, strict=True)]
+    columns = {key: [str(name[key]) for name in names] for key in names[0]}
+    for key in figures[0]:
+        columns[key.replace("_", " ")] = [
+            _with_interval(x) if (x := each[key]) else "-" for each in figures
+        ]
+    if form == "markdown":
+        return _print_markdown([columns], notes)
+    if form == "json":
+        print_json({"notes": notes, "configurations": rows})
+    elif form == "csv":
+        _print_csv(rows)
+    else:
+        _print_table("On held-out episodes of the log", columns)
+    for note in notes:
         (console if form == "table" else errors).print(note, style="yellow", soft_wrap=False)
 
 
@@ -234,11 +264,11 @@ def _print_markdown(tables: Sequence[dict[str, list[str]]], notes: Sequence[str]
     print_result("\n\n".join([*map(lines, tables), *map(text, notes)]))
 
 
-def _print_csv(rows: Sequence[Row]) -> None:
+def _print_csv(rows: Sequence[dict[str, Any]]) -> None:
     def cell(value: Any) -> Any:
         return as_text(value) if isinstance(value, str) else value
 
     writer = csv.writer(text := io.StringIO(), lineterminator="\n")
-    writer.writerow(_figures(rows[0]))
-    writer.writerows(map(cell, _figures(row).values()) for row in rows)
+    writer.writerow(rows[0])
+    writer.writerows(map(cell, row.values()) for row in rows)
     print_result(text.getvalue().removesuffix("\n"))

@@ -118,10 +118,15 @@ def print_exported(evaluation: Evaluation, session: Any, checked_steps: int, pat
             dtype = port.type.removeprefix("tensor(").removesuffix(")")
             dtype = {"float": "float32", "double": "float64"}.get(dtype, dtype)
             ports.add_row(kind, port.name, dtype, f"[{', '.join(map(str, port.shape))}]")
-    console.print(heading(evaluation), ports, sep="\n", soft_wrap=False)
+    console.print(*[heading(evaluation)] * bool(evaluation.seeds), ports, sep="\n", soft_wrap=False)
+    if evaluation.saved and (source := evaluation.saved.settings.log_source) and source[1]:
+        console.print(
+            f"The observation is {', '.join(source[1])}; the action {', '.join(source[2])}."
+        )
+    checked = "steps of play" if evaluation.seeds else "random observations"
     console.print(
         f"Wrote {path} ({decimal(path.stat().st_size)}). "
-        f"It chose as the policy did in {checked_steps:,} steps of play."
+        f"It chose as the policy did in {checked_steps:,} {checked}."
     )
 
 

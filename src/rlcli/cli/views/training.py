@@ -101,6 +101,8 @@ class TrainingView:
     def __init__(self, settings: Settings) -> None:
         self.settings, self.total = settings, settings.total_steps
         self.start, self.step, self.activity = perf_counter(), 0, "starting"
+        # Those of self-play show no progress, and a log's never change.
+        self.has_returns = not (settings.has_opponents or settings.is_offline)
         self.episodes, self.recent = 0, list[float]()
         self.curve = Curve()
         self.callbacks: list[Callbacks] = []
@@ -126,7 +128,7 @@ class TrainingView:
                     self.start = perf_counter() - event.seconds
                 case Progress():
                     self.step, self.activity = event.step, "training"
-                    if not self.settings.has_opponents:  # self-play's returns show no progress
+                    if self.has_returns:
                         self._add_scores([episode.score for _, episode in event.episodes])
                     self._measure_rate()
                     self.ask_status()
@@ -137,7 +139,7 @@ class TrainingView:
                     self.activity = "finishing"
                 case Epoch():
                     self.last[seed] = event
-                    if self.settings.has_opponents and event.validation:
+                    if event.validation and not self.has_returns:
                         self.curve.add(event.validation.score)
                     if event.best and event.validation:
                         self.best[seed] = event.validation.score
@@ -151,7 +153,7 @@ class TrainingView:
     def position(self) -> str:
         total, settings = self.total, self.settings
         may_grow = total < settings.steps_limit and self.step <= settings.decay_start * total
-        text = f"step {self.step:,}"
+        text = f"{lines.step_word(settings)} {self.step:,}"
         text += f" of {total:,}{' or more' * may_grow}" * (not settings.fit_seconds)
         if self.rate:
             per_step = 1 / self.rate + self.validation_seconds / self.settings.epoch_steps
@@ -160,11 +162,14 @@ class TrainingView:
         return text
 
     def scores(self) -> str:
+        if not self.settings.has_game:
+            known = (epoch.row.get(HELD_OUT_LOSS) for epoch in self.last.values())
+            return f"held-out loss {number(of_known(fmean, known))}{self.status}"
         recent = (
             f"episodes {self.episodes:,}  recent score {number(of_known(fmean, self.recent))}  "
         )
         best = number(of_known(fmean, list(self.best.values())))
-        return f"{recent * (not self.settings.has_opponents)}best validation {best}{self.status}"
+        return f"{recent * self.has_returns}best validation {best}{self.status}"
 
     def draw_curve(self) -> RenderableType:
         return self.curve.render(

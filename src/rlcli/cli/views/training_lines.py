@@ -14,6 +14,7 @@ from rlcli.evaluation.actor import EvalMode
 from rlcli.rollout.episodes import mean_score, of_known
 from rlcli.runs import folder
 from rlcli.settings import PolicySettings, Settings
+from rlcli.settings.columns import AGREEMENT, HELD_OUT_LOSS
 from rlcli.settings.fields import number
 from rlcli.system.devices import pick_device
 from rlcli.system.paths import shown
@@ -31,18 +32,19 @@ def opening(started: Mapping[int, Started], record: Mapping[str, Any]) -> Text:
     settings = config.settings
     limit = length_limit(settings.validation_max_steps or 0, config.validation_game)
     validation = (
-        f"{_episodes(settings.validation_episodes)} every {settings.epoch_steps:,} steps, "
-        f"{EvalMode.of(settings)}, {limit}"
+        f"{_episodes(settings.validation_episodes)} every {settings.epoch_steps:,} "
+        f"{step_word(settings)}s, {EvalMode.of(settings)}, {limit}"
     ) + ", against random play" * settings.has_opponents
     players = f"Players: {sides(config.game)}{', in self-play' * settings.has_opponents}\n"
     seeds = f"seed {first}" if first == last else f"seeds {first} to {last}"
     compiled = "Compiled: training plays the game's JAX version (--no-compiled turns that off)\n"
     return Text.assemble(
-        (f"Training {plugins.short(settings.agent)} on {plugins.short(settings.game)}", "bold"),
+        (f"Training {plugins.short(settings.agent)} on {plugins.short(config.game.name)}", "bold"),
         f" for {_length(settings)}",
         "" if settings.stop_at is None else f", or until it scores {settings.stop_at:g}",
         f" (preset {settings.preset}, {seeds}, {pick_device(settings.device).device_kind})\n",
-        f"Protocol: {config.game.protocol}\n",
+        f"Protocol: {config.game.protocol}\n" * settings.has_game,
+        _data(record),
         players if settings.sides else "",
         f"Torso: {plugins.short(settings.torso)}\n" if settings.torso else "",
         f"Callbacks: {_listed(each.name for each in config.callbacks)}\n"
@@ -50,7 +52,8 @@ def opening(started: Mapping[int, Started], record: Mapping[str, Any]) -> Text:
         else "",
         compiled if config.is_compiled else "",
         *((f"{notice}\n", "yellow") for notice in record.get("notices", ())),
-        f"Validation: {validation if settings.validation_episodes else 'off'}\n",
+        f"Validation: {validation if settings.validation_episodes else 'off'}\n"
+        * settings.has_game,
         _baseline(record),
         f"Run: {shown(run)}" if first == last else f"Runs: {shown(run.parent)}",
     )
@@ -60,10 +63,18 @@ def epoch_line(config: RunConfig, epochs: Sequence[Epoch]) -> Text:
     """Return an epoch's line. For several seeds it has their mean and range."""
     epoch, trained = epochs[0], of_known(fmean, (mean_score(e.episodes) for e in epochs))
     line = Text(
-        f"epoch {epoch.number:>2}  step {epoch.step:>7,}  {duration(epoch.seconds):>5}  "
-        f"{epoch.steps_per_second:>5,.0f} steps/s"
+        f"epoch {epoch.number:>2}  {step_word(config.settings)} {epoch.step:>7,}  "
+        f"{duration(epoch.seconds):>5}  {epoch.steps_per_second:>5,.0f} steps/s"
     )
-    line.append("" if config.settings.has_opponents else f"  train {number(trained):>6}")
+    if AGREEMENT in epoch.row:
+        loss, agreement = epoch.row[HELD_OUT_LOSS], epoch.row[AGREEMENT]
+        line.append(f"  held-out loss {number(loss):>6}  agreement {agreement:.1%}")
+        line.append(
+            " best" * (epoch.best and config.settings.only_imitates and not epoch.validation),
+            "green",
+        )
+    elif not (config.settings.has_opponents or config.settings.is_offline):
+        line.append(f"  train {number(trained):>6}")
     if validations := [epoch.validation for epoch in epochs if epoch.validation]:
         line.append(f"  validation {number(mean_validation(epochs)):>6}")
     if len(validations) > 1:
@@ -100,7 +111,7 @@ def closing(
     best_by = config.settings.best_by
     for seed, event in finished.items():
         record = folder.record(event.folder)
-        ending = f"{_outcome(config, record)} at step {record['step']:,}"
+        ending = f"{_outcome(config, record)} at {step_word(config.settings)} {record['step']:,}"
         if others:
             text.append(f"Seed {seed}: {ending}. ")
         else:
@@ -141,7 +152,9 @@ def closing(
     if any(record.get("verdict") == "improving" for record in records):
         root, steps = folder.root_of(first.folder), 2 * max(record["step"] for record in records)
         text.append(f"  rlcli resume {quoted(root)} --steps {steps}\n", "cyan")
-    for command in ("test", "display"):
+    for command in (
+        ("test", "display") if config.settings.has_game else ("export", "test --game GAME")
+    ):
         text.append(f"  rlcli {command} --checkpoint {quoted(first.folder)}\n", "cyan")
     text.rstrip()
     return text
@@ -160,11 +173,28 @@ def greedy_lags(settings: Settings, epoch: Epoch) -> bool:
     return fmean(drawn) - fmean(greedy) > max(abs(fmean(drawn)) / 4, 3 * error)
 
 
+def step_word(settings: Settings) -> str:
+    return "gradient step" if settings.is_offline else "step"
+
+
+def _data(record: Mapping[str, Any]) -> str:
+    if not (data := record.get("data")):
+        return ""
+    mean = (
+        ""
+        if data["mean_return"] is None
+        else f", with a mean return of {number(data['mean_return'])}"
+    )
+    return f"Data: {data['steps']:,} steps in {_episodes(data['episodes'])}{mean}\n"
+
+
 def _length(settings: Settings) -> str:
     seconds = duration(settings.max_seconds or 0)
     if settings.fit_seconds:
         return f"up to {seconds}" if settings.steps_limit else seconds
-    steps = f"{settings.total_steps:,} steps" + f" or {seconds}" * bool(settings.max_seconds)
+    steps = f"{settings.total_steps:,} {step_word(settings)}s" + f" or {seconds}" * bool(
+        settings.max_seconds
+    )
     may_go_on = settings.steps_limit > settings.total_steps and settings.decay_start
     return f"{steps}, and up to {settings.steps_limit:,} while it improves" if may_go_on else steps
 
@@ -194,4 +224,4 @@ def _outcome(config: RunConfig, record: Mapping[str, Any]) -> str:
 
 
 def _episodes(count: int) -> str:
-    return "1 episode" if count == 1 else f"{count} episodes"
+    return "1 episode" if count == 1 else f"{count:,} episodes"

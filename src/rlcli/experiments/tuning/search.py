@@ -15,6 +15,7 @@ from rlcli.experiments.tuning.layout import BEST, FINALISTS, HELD_OUT, TRIALS
 from rlcli.experiments.tuning.space import Space, built_in_space, read_space
 from rlcli.runs import folder, migrations
 from rlcli.runs.durable import write_whole
+from rlcli.settings.columns import AGREEMENT
 from rlcli.settings.common import Settings
 from rlcli.system.paths import home
 from rlcli.training.config import BEGAN_WITH, RunConfig, resolve
@@ -62,7 +63,9 @@ class Search(NamedTuple):
             raise UserError(
                 "A trial's score is its last reward.\nLeave out --stop-at and --best-by."
             )
-        if not settings.validation_episodes:
+        if not (settings.has_game or settings.only_imitates):
+            raise UserError("A log cannot tell which trial plays best.\nName a game with --game.")
+        if settings.has_game and not settings.validation_episodes:
             raise UserError("Trials are judged by validation.\nSet --validation-episodes above 0.")
         if request.space:
             space = read_space(request.space, settings, given)
@@ -75,6 +78,11 @@ class Search(NamedTuple):
     @property
     def default(self) -> Settings:
         return self.resolved.settings
+
+    @property
+    def column(self) -> str:
+        """The one of progress.csv that judges a trial."""
+        return "validation_reward" if self.default.has_game else AGREEMENT
 
     def identity(self) -> dict[str, Any]:
         """Return what must stay the same for a search to go on, as JSON gives it back."""

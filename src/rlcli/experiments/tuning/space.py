@@ -36,7 +36,7 @@ def built_in_space(settings: Settings, given: Collection[str]) -> Space:
     """Return the agent's space, less the settings that are `given`. A list gains the preset's."""
     tables, space = layers.read_toml(BUILT_IN), {}
     for key, values in (tables["any"] | tables.get(settings.agent, {})).items():
-        if key not in given:
+        if key not in (*given, *settings.ignored_settings):
             values = (
                 sorted({*values, getattr(settings, key)}) if isinstance(values, list) else values
             )

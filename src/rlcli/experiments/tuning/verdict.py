@@ -48,16 +48,16 @@ class Finalist(NamedTuple):
         return estimate(self.scores) if self.scores and not self.failed else None
 
 
-def validations_of(run: Path) -> dict[int, float]:
+def validations_of(search: Search, run: Path) -> dict[int, float]:
     """Return a run's validation returns by step, in order."""
-    needed = ("step", "validation_reward")
+    needed = ("step", search.column)
     steps, scores = map(read_columns(run / folder.PROGRESS, needed).__getitem__, needed)
     return {int(step): float(x) for step, x in zip(steps, scores, strict=True) if not np.isnan(x)}
 
 
 def score_of(search: Search, run: Path) -> float:
     """Return a run's last validation. Any training beyond the search's steps does not count."""
-    if not (scores := validations_of(run)):
+    if not (scores := validations_of(search, run)):
         raise UserError(f"{run / folder.PROGRESS} has no validation.\nCopy it again.")
     return scores[next((step for step in scores if step >= search.default.steps), max(scores))]
 

@@ -155,11 +155,13 @@ class Pruning:
     search: Search
 
     def __call__(self, epoch: EpochEnd) -> bool:
-        settings, score = self.search.default, epoch.metrics["validation_reward"]
+        settings, score = self.search.default, epoch.metrics[self.search.column]
         assert score is not None
         # The pruner compares equal steps, and an epoch ends only with a trial's own rollout.
         step = epoch.step - epoch.step % settings.epoch_steps
-        before = max((x for x in validations_of(epoch.run) if x < epoch.step), default=0)
+        before = max(
+            (x for x in validations_of(self.search, epoch.run) if x < epoch.step), default=0
+        )
         is_last = epoch.step >= settings.steps or step <= before  # the latter by `max_seconds`
         # Unlike `Trial.report`, this replaces what an abandoned attempt reported at that step.
         step = min(epoch.step, settings.steps) if is_last else step

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from rlcli import rl
-from rlcli.agents.adapter import AgentAdapter, Hyperparameters
+from rlcli.agents.adapter import LOG, AgentAdapter, Hyperparameters
 from rlcli.errors import UserError, diverged
 from rlcli.games.game import Game
 from rlcli.games.goals import check_rewards
@@ -62,7 +62,8 @@ class CompiledEngine:
         self.agent, self.game, self.compiled, self.seeds = agent, game, game.compiled, seeds
         self.rows, self.rollout_size = agent.settings.envs, agent.settings.rollout_size
         self.most_rollouts = max(CALL_STEPS // self.rollout_size, 1)
-        self.step, self.rollouts, self.hyperparameters = 0, 1, agent.hyperparameters
+        log = jax.device_put(agent.log, jax.NamedSharding(mesh, jax.P()))
+        self.step, self.rollouts, self.hyperparameters = 0, 1, agent.hyperparameters | {LOG: log}
 
         # Each device takes its share of the seeds, and waits for no other.
         shared_out: Callable[..., Any] = partial(
@@ -77,7 +78,7 @@ class CompiledEngine:
         init, self._run = agent.programs.setdefault(("compiled", mesh, len(seeds)), programs)
         streams = (Stream.AGENT, Stream.ENVIRONMENTS, Stream.ACTIONS)
         own = np.array([[stream.seed(seed) for stream in streams] for seed in seeds], "u4")
-        shared = agent.hyperparameters, jax.device_get(start)
+        shared = self.hyperparameters, jax.device_get(start)
         self.state: RunState = init(jax.device_put(own, jax.NamedSharding(mesh, SEEDS)), shared)
 
     def advance(self, until: int) -> list[Progress]:
@@ -94,7 +95,7 @@ class CompiledEngine:
         return [self._progress(rl.take(records, index), first) for index in range(len(self.seeds))]
 
     def plan(self, steps: int) -> None:
-        self.hyperparameters = self.agent.planned(steps)
+        self.hyperparameters |= self.agent.planned(steps)
 
     def catch_up(self) -> list[tuple[rl.Weights, Metrics]]:
         weights = jax.tree.map(np.array, self.agent.eval_weights(self.state[0]))

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from rlcli import rl
-from rlcli.agents.adapter import AgentAdapter
+from rlcli.agents.adapter import LOG, AgentAdapter
 from rlcli.errors import DivergedError, UserError, diverged
 from rlcli.games.action_log import ActionLog
 from rlcli.games.batch import Rows, Steps
@@ -72,7 +72,7 @@ class HostEngine:
     def plan(self, steps: int) -> None:
         learner, hyperparameters = self.learner, self.agent.planned(steps)
         learner.wait()
-        learner.hyperparameters = jax.device_put(hyperparameters, learner.devices.learner)
+        learner.hyperparameters |= jax.device_put(hyperparameters, learner.devices.learner)
         constants = hyperparameters, np.uint32(Stream.ACTIONS.seed(self.seed))
         self.constants = jax.device_put(constants, learner.devices.actor)
 
@@ -160,7 +160,8 @@ class Learner:
 
     def __init__(self, agent: AgentAdapter, seed: int, start: Any, devices: HostDevices) -> None:
         self.spec, self.devices, self.takes_turns = agent.spec, devices, takes_turns(agent)
-        self.hyperparameters = jax.device_put(agent.hyperparameters, devices.learner)
+        given = agent.hyperparameters | {LOG: agent.log}
+        self.hyperparameters = jax.device_put(given, devices.learner)
 
         def init(hyperparameters: Any, seed: Any, start: Any) -> Any:
             return agent.init(hyperparameters, jax.random.key(seed), start)

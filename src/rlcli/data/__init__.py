@@ -1,0 +1,1 @@
+"""Logged episodes to learn from: a CSV file, or a Minari data set."""
