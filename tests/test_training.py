@@ -17,14 +17,14 @@ from rlcli import UserError, rl
 from rlcli.evaluation.actor import Actor, EvalMode
 from rlcli.evaluation.evaluator import Evaluator
 from rlcli.evaluation.policy import Policy
-from rlcli.rollout.episodes import Episode, lower_bound
+from rlcli.rollout.episodes import Episode, Gain
 from rlcli.rollout.host import HostLoop
 from rlcli.rollout.seeds import Stream
 from rlcli.runs import checkpoints
 from rlcli.settings import Settings
 from rlcli.training.epochs import Forecast
 from rlcli.training.events import Epoch
-from rlcli.training.validation import Validator
+from rlcli.training.validation import Validator, confirm
 
 PAYS_RIGHT = Probe(lambda state, action: Outcome(state + 1, float(action), state >= 2), starts=3)
 ONE_STEP = Probe(lambda state, action: Outcome(0, 1, terminated=True))
@@ -146,7 +146,9 @@ def test_divergence_stops_the_run_and_keeps_the_last_good_policy(tmp_path):
 def test_lower_bound():
     # The mean is 20, its standard error is 1 / sqrt(3), and t is 2.920 for two degrees of freedom.
     episodes = [Episode(score, 1, False, {}) for score in (19, 20, 21)]
-    assert lower_bound(episodes, 0.95) == approx(20 - 2.920 / 3**0.5, abs=1e-3)
+    assert Gain.of([x.score for x in episodes], [0] * 3).lower_bound(0.95) == approx(
+        20 - 2.920 / 3**0.5, abs=1e-3
+    )
 
 
 def test_a_lucky_validation_does_not_stop_the_run():
@@ -161,7 +163,7 @@ def test_a_lucky_validation_does_not_stop_the_run():
     assert not any(validation.reached for validation in validations)
 
 
-@pytest.mark.parametrize(("seen", "fresh"), [(1, 4), (4, 16)])
+@pytest.mark.parametrize(("seen", "fresh"), [(1, 4), (4, 8)])
 def test_a_hopeless_confirmation_is_given_up(seen, fresh):
     pay = []
     game = Probe(lambda *_: Outcome(0, pay.pop() if pay else 0, terminated=True))
@@ -175,9 +177,23 @@ def test_a_hopeless_confirmation_is_given_up(seen, fresh):
     assert [episode.score for episode in validation.episodes] == [20] * seen + [0] * fresh
 
 
+def test_a_run_of_many_attempts_seldom_confirms_a_score_that_it_lacks():
+    chance = np.random.default_rng(0)
+
+    def confirms(mean, attempt):
+        def play(seeds):
+            return [Episode(x, 1, False, {}) for x in chance.normal(mean, 1, len(seeds))]
+
+        return confirm(play, range(16), 0, attempt)[1]
+
+    runs = [any(confirms(0, attempt) for attempt in range(1, 21)) for _ in range(200)]
+    assert np.mean(runs) < 0.06  # at 95% for each attempt, it would be 0.64
+    assert np.mean([confirms(2, attempt=3) for _ in range(100)]) > 0.95
+
+
 def test_a_confirmed_score_stops_the_run():
     *earlier, last = epochs(ONE_STEP, stop_at=1, validation_episodes=2, epoch_steps=32)
-    assert (earlier, last.step, last.best, len(last.validation.episodes)) == ([], 32, True, 18)
+    assert (earlier, last.step, last.best, len(last.validation.episodes)) == ([], 32, True, 2 + 8)
 
 
 def test_the_forecast_by_hand():

@@ -161,7 +161,7 @@ def _kind(sheet: Sheet, name: str) -> str:
     known, filled = values[~np.isnan(values)], sheet.filled(name)
     if not filled:
         return "empty"
-    is_clock = TIME.search(key) and (np.diff(known, prepend=EARLIEST) >= 0).all()
+    is_clock = TIME.search(key) and len(known) and (np.diff(known, prepend=EARLIEST) >= 0).all()
     if key.startswith("unnamed:"):  # as pandas names an index that it has saved twice
         return "row numbers"
     if TIMESTAMP.search(key) or is_clock:

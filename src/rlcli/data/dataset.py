@@ -98,10 +98,10 @@ class Dataset:
         return Log(steps, np.flatnonzero(usable).astype(np.int32))  # type: ignore[arg-type]
 
     def is_held_out(self, rows: Int[np.ndarray, "rows"]) -> Bool[np.ndarray, "rows"]:
-        """Return which rows lie in every tenth episode or, of fewer episodes, in the last tenth."""
+        """Return which rows lie in a tenth of the episodes or, of fewer than ten, in the last tenth."""
         if len(self.lengths) < HELD_OUT:
             return np.arange(len(rows)) >= len(rows) - len(rows) // HELD_OUT
-        is_held = np.arange(len(self.lengths)) % HELD_OUT == HELD_OUT // 2
+        is_held = np.random.default_rng(0).permutation(len(self.lengths)) % HELD_OUT == 0
         return np.repeat(is_held, self.lengths + 1)[rows]
 
 

@@ -20,6 +20,7 @@ from rlcli.evaluation.match import Opponent
 from rlcli.evaluation.policy import Policy
 from rlcli.evaluation.settings import PlaySettings
 from rlcli.export import policy_model as model
+from rlcli.games.no_game import NoGame
 from rlcli.rollout.episodes import Episode, Scene
 from rlcli.runs.durable import saving
 from rlcli.spaces.actions import BoxActions, action_spec
@@ -37,7 +38,7 @@ def export_policy(
     """Write the model. Return the policy, the model as it runs, and the steps that were checked."""
     if path.suffix != ".onnx" or path.is_dir():
         raise UserError(f"{path} is no name for an ONNX file.\nGive one that ends in .onnx.")
-    if saved.settings.has_game or saved.run.given.game:
+    if not isinstance(saved.run.game, NoGame):
         evaluation = Evaluation.of(saved, PlaySettings(episodes=CHECKED_STEPS, seed=0, greedy=True))
     else:
         evaluation = Evaluation(saved, saved.policy(), seeds=[], max_steps=0)

@@ -109,7 +109,9 @@ def _decide(policy: Policy, own: Interface, *arrays: jax.Array) -> tuple[jax.Arr
         elif not own.takes_mask:
             mask = jnp.ones(mask.shape, bool)
         mask = jnp.concatenate([mask, jnp.zeros(spec.actions.size - len(mask), bool)])
-        blank = jax.tree.map(lambda x: jnp.zeros((1, 1, *x.shape)), spec.parts)
+        blank = jax.tree.map(
+            lambda x: jnp.zeros((1, 1, *x.shape), "i4" if x.choices else "f4"), spec.parts
+        )
         player = (player if own.takes_player else jnp.int32(number))[None, None]
         batch = blank | {players.part_of(number): batch, PLAYER: player}
     if spec.masked:

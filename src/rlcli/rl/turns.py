@@ -75,7 +75,9 @@ class Outcomes(NamedTuple):
         """Return each player's decision that has no outcome yet."""
         decisions, each = self.decisions, jnp.arange(players)[:, None, None]
         waits = (decisions.player[None] == each) & (self.ending == WAITS)[None]
-        return _at(decisions, waits.argmax(axis=1))
+        found = _at(decisions, waits.argmax(axis=1))
+        is_learned = found.is_learned & waits.any(axis=1)
+        return found._replace(player=decisions.player[:players], is_learned=is_learned)
 
     def transitions(self, wanted: Bool[Array, "row env"]) -> Rollout:
         """Return the `wanted` ones that have an outcome, as an agent takes a rollout.

@@ -94,8 +94,3 @@ def of_known(statistic: Statistic, values: Iterable[float | None]) -> float | No
     """Return a statistic of the values that are not None, or None if all are."""
     known = [value for value in values if value is not None]
     return statistic(known) if known else None
-
-
-def lower_bound(episodes: Sequence[Episode], confidence: float) -> float:
-    """Return the score that the true mean exceeds with this confidence, by Student's t."""
-    return Gain.of([x.score for x in episodes], [0] * len(episodes)).lower_bound(confidence)

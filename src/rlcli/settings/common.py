@@ -126,7 +126,7 @@ class Settings(NetworkSettings):
         None, VALIDATION, "SCORE", "End the run once the mean score is shown to be this or more."
     )
     stop_episodes: Positive = setting(
-        16, VALIDATION, "EPISODES", "Fresh episodes that must confirm --stop-at.", gt=1, le=10_000
+        16, VALIDATION, "EPISODES", "The most that an attempt at --stop-at plays.", gt=1, le=10_000
     )
     early_checks: bool = setting(
         False, VALIDATION, "", "End an epoch early to confirm --stop-at, once training suggests it."

@@ -79,6 +79,7 @@ class EpochStats:
     best_score: float | None = None
     best_metric: float | None = None  # of --best-by in that validation, or the held-out loss
     reached: bool = False
+    attempts: int = 0  # to confirm --stop-at
     ended_by_callback: bool = False
     began_at: int = 0  # the step of the curves' start, since a run of format 2 kept none
     training_curve: list[Scores] = field(default_factory=list)
@@ -161,6 +162,7 @@ class EpochStats:
         self.promising = False
         if validation:
             self.forecast.correct(validation.score)
+            self.attempts += validation.was_attempt
         best = self.best_score is None  # until a policy has a score, the newest is the best known
         if (
             validation

@@ -138,7 +138,9 @@ class Loop:
     ) -> tuple[Validation, bool | None]:
         """Return too whether these weights beat the best so far, if their scores decide that."""
         began, validator = perf_counter(), self.validator
-        validation = validator.validate(weights, seed, stats.epochs + 1, promising=stats.promising)
+        validation = validator.validate(
+            weights, seed, stats.epochs + 1, promising=stats.promising, attempts=stats.attempts
+        )
         if self.settings.best_by or validation.reached:
             return validation, None
         both = weights, self.best[seed]

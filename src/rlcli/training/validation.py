@@ -1,5 +1,6 @@
 """Scoring a policy during training, on environments of its own."""
 
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from functools import partial
 from statistics import fmean
@@ -16,13 +17,13 @@ from rlcli.evaluation.actor import Actor, EvalMode
 from rlcli.evaluation.evaluator import ENDLESS_STEPS, Evaluator
 from rlcli.evaluation.match import Opponent
 from rlcli.games.game import Game
-from rlcli.rollout.episodes import Episode, lower_bound, mean_metrics
+from rlcli.rollout.episodes import Episode, Gain, mean_metrics
 from rlcli.rollout.random_play import random_steps
 from rlcli.rollout.seeds import Stream
 from rlcli.settings.columns import column_of
 
-CONFIDENCE = 0.95
-LOOKS = (4, 16, 64, 256, 1_024)  # a confirmation is given up if its mean falls short after so many
+RISK = 0.05  # of confirming a score that the policy does not have, over a whole run
+FIRST_LOOK, FEWEST_TO_CONFIRM = 4, 8  # episodes. Each later look is at twice as many
 FIXED_STATES, STEPS_BETWEEN_THEM = 100, 4
 
 
@@ -34,6 +35,7 @@ class Validation(NamedTuple):
     reached: bool
     seconds: float
     usual: int  # how many of the episodes are those that every epoch plays
+    was_attempt: bool = False  # to confirm `--stop-at`
 
     @property
     def score(self) -> float:
@@ -110,9 +112,18 @@ class Validator:
             self.evaluator.close()
 
     def validate(
-        self, weights: rl.Weights, seed: int, epoch: int, *, promising: bool = False
+        self,
+        weights: rl.Weights,
+        seed: int,
+        epoch: int,
+        *,
+        promising: bool = False,
+        attempts: int = 0,
     ) -> Validation:
-        """Score a policy. One that is `promising` is at once asked to confirm `--stop-at`."""
+        """Score a policy. One that is `promising` is at once asked to confirm `--stop-at`.
+
+        The run has made so many `attempts` at that before.
+        """
         start, settings = perf_counter(), self.settings
         weights = jax.device_put(weights, self.device)
         value = self._mean_value(weights, seed)
@@ -121,30 +132,17 @@ class Validator:
             episodes = self.play(weights, seed, settings.validation_episodes)
         usual = len(episodes)
         if target is not None and (promising or fmean(each.score for each in episodes) >= target):
-            fresh, reached = self._confirm(weights, target, seed, epoch, seen=len(episodes))
+            seeds = Stream.CONFIRMATION.seeds(seed, settings.stop_episodes, part=epoch)
+            cap = self.game.max_steps or max(ENDLESS_STEPS, settings.validation_max_steps or 0)
+            play = partial(self.evaluator.evaluate, weights, max_steps=cap)
+            fresh, reached = confirm(play, seeds, target, attempts + 1, seen=usual)
             episodes += fresh
         self.start_over()
-        return Validation(episodes, value, reached, perf_counter() - start, usual)
+        seconds = perf_counter() - start
+        return Validation(episodes, value, reached, seconds, usual, len(episodes) > usual)
 
     def close(self) -> None:
         self.evaluator.close()
-
-    def _confirm(
-        self, weights: rl.Weights, score: float, seed: int, epoch: int, *, seen: int
-    ) -> tuple[list[Episode], bool]:
-        """Play fresh, whole episodes, and return them with whether they confirm the score.
-
-        The `seen` ones of a validation cannot: they were picked for being good. But they stand in
-        for the first looks, so that more games are played at once.
-        """
-        seeds = Stream.CONFIRMATION.seeds(seed, self.settings.stop_episodes, part=epoch)
-        cap = self.game.max_steps or max(ENDLESS_STEPS, self.settings.validation_max_steps or 0)
-        episodes: list[Episode] = []
-        for look in (*(look for look in LOOKS if seen < look < len(seeds)), len(seeds)):
-            episodes += self.evaluator.evaluate(weights, seeds[len(episodes) : look], cap)
-            if fmean(episode.score for episode in episodes) < score:
-                return episodes, False
-        return episodes, lower_bound(episodes, CONFIDENCE) >= score
 
     def _mean_value(self, weights: rl.Weights, seed: int) -> float:
         """Return the mean value of the fixed states, in batches of the size that episodes use."""
@@ -159,3 +157,33 @@ class Validator:
             batch = rl.take(states, np.arange(first, first + rows) % count)
             values += decide(batch, carry, zeros.astype("u4"), zeros).value.tolist()
         return fmean(values[:count])
+
+
+def confirm(
+    play: Callable[[Sequence[int]], list[Episode]],
+    seeds: Sequence[int],
+    score: float,
+    attempt: int,
+    *,
+    seen: int = 0,
+) -> tuple[list[Episode], bool]:
+    """Play fresh episodes until it is plain whether they confirm a score. Return them, and that.
+
+    It is a sequential t-test. Attempt n has 1 / (n (n + 1)) of the run's `RISK`, which adds up to
+    all of it, and shares that among its looks. It is given up once the episodes so far would not
+    do even if the rest were like them. Those `seen` in a validation were picked for being good and
+    cannot count, but they stand in for the first look, so that more games are played at once.
+    """
+    doubling = (FIRST_LOOK * 2**n for n in range(len(seeds).bit_length()))
+    looks = [x for x in doubling if x < len(seeds) and (x > seen or x >= FEWEST_TO_CONFIRM)]
+    deciding = [*(look for look in looks if look >= FEWEST_TO_CONFIRM), len(seeds)]
+    confidence, episodes = 1 - RISK / (attempt * (attempt + 1)) / len(deciding), list[Episode]()
+    for look in (*looks, len(seeds)):
+        episodes += play(seeds[len(episodes) : look])
+        gain = Gain.of([episode.score for episode in episodes], [score] * look)
+        if look in deciding and gain.lower_bound(confidence) >= 0:
+            return episodes, True
+        in_the_end = Gain(gain.mean, gain.error * (look / len(seeds)) ** 0.5, len(seeds))
+        if in_the_end.lower_bound(confidence) < 0:
+            break
+    return episodes, False

@@ -167,9 +167,10 @@ def _conclude(
     console.print(
         _counts(search, study.get_trials(deepcopy=False)), rows, sep="\n", soft_wrap=False
     )
-    episodes = search.default.validation_episodes
+    judged = f"{search.default.validation_episodes} episodes"
+    judged = judged if search.default.has_game else "agreement with the log's held-out actions"
     console.print(
-        f"Fresh: the mean over {seeds} new seeds of the last policy's {episodes} episodes.\n"
+        f"Fresh: the mean over {seeds} new seeds of the last policy's {judged}.\n"
         f"Those chose the winner, so its score is from {seeds} more:"
     )
     scores = table("trial", "on held-out seeds", "95% interval", numbers=True)
@@ -213,6 +214,7 @@ def _draw_search(search: Search, study: optuna.Study) -> None:
     figure, (scores, importances) = panels_of(2, width=5.2, height=3.9)
     trials = [trial for trial in studies.ended(study) if trial.value is not None]
     _draw_scores(scores, trials)
+    scores.set(xlabel="trial", ylabel=search.column.replace("_", " "))
     _draw_importances(importances, importances_of(search, trials))
     figure.suptitle(_title(search))
     legend_below(figure)
@@ -234,7 +236,6 @@ def _draw_scores(axes: Axes, trials: list[FrozenTrial]) -> None:
     steps = [trial.number for trial in complete]
     axes.step(steps, best, where="post", color=COLOURS[0], lw=1, label="best so far")
     axes.locator_params("x", integer=True)
-    axes.set(xlabel="trial", ylabel="validation reward")
     axes.grid(alpha=0.2)
 
 
