@@ -30,7 +30,8 @@ TWO_ACTIONS = gymnasium.spaces.Discrete(2)
 ONE_NUMBER = rl.EnvSpec(gymnasium.spaces.Box(-1, 1, (1,)), TWO_ACTIONS)
 ONE_LEVER = rl.EnvSpec(gymnasium.spaces.Box(-1, 1, (1,)), gymnasium.spaces.Box(-1, 1, (1,)))
 CONTINUOUS_AGENTS = ["sac", "td3"]
-DISCRETE_AGENTS = [name for name in AGENTS if name not in CONTINUOUS_AGENTS]
+ONLINE_AGENTS = [name for name, kind in AGENTS.items() if not kind.is_offline]
+DISCRETE_AGENTS = [name for name in ONLINE_AGENTS if name not in CONTINUOUS_AGENTS]
 VERSIONS = count()
 
 

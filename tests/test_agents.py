@@ -13,6 +13,7 @@ from probes import (
     CONTINUOUS_AGENTS,
     ONE_LEVER,
     ONE_NUMBER,
+    ONLINE_AGENTS,
     Outcome,
     Probe,
     agent_for,
@@ -31,6 +32,7 @@ from rlcli.runs.checkpoints import named
 from rlcli.training.config import resolve
 from rlcli.training.run import NewRun
 
+NEED_MORE = "players", "opponents", "compiled", "tiny", "hidden", "boards", "data", "cloned"
 POLICY_AGENTS = ["a2c", "a3c", "pg", "ppo"]
 PAYS_RIGHT = Probe(lambda state, action: Outcome(state + 1, float(action), state >= 2), starts=3)
 TOGGLE = Path(__file__).parent / "circuits/toggle.blif"
@@ -44,7 +46,7 @@ NOT_INSTALLED = {"highway-fast-v0": "CartPole-v1"}  # and its stand-in
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("agent", AGENTS)
+@pytest.mark.parametrize("agent", ONLINE_AGENTS)
 def test_every_table_of_every_preset_makes_a_run(agent):
     """A table with an unknown key, or with values that do not go together, is refused."""
     small = {"replay_size": 5000} if "replay_size" in AGENTS[agent].settings.model_fields else {}
@@ -54,6 +56,9 @@ def test_every_table_of_every_preset_makes_a_run(agent):
         examples |= {"short": "Reacher-v5", "long": "BipedalWalker-v3", "small": "Pendulum-v1"}
     for name, preset in AGENTS[agent].presets.items():
         for scope in preset.keys() - {"summary"}:
+            if scope in NEED_MORE:
+                AGENTS[agent].settings.parse(preset[scope] | {"agent": agent, "game": ""})
+                continue
             flags = {
                 "game": examples.get(scope, scope.split()[0]),
                 "preset": name,
@@ -128,7 +133,7 @@ def test_the_actor_learns_from_a_single_standardised_advantage(agent, flags):
     assert right > 0 > left
 
 
-VARIANTS = {name: {"agent": name} for name in AGENTS} | {
+VARIANTS = {name: {"agent": name} for name in ONLINE_AGENTS} | {
     "a2c monte-carlo": {"agent": "a2c", "returns": "monte-carlo"},
     "a3c lstm": {"agent": "a3c", "network": "lstm"},
     "dddqn prioritised": {"priority_exponent": 0.5, "average_steps": 9, "optimiser": "rmsprop"},

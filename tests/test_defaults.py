@@ -13,7 +13,7 @@ from pytest import approx
 import rlcli
 from helpers import read_csv
 from kills import ending
-from probes import ONE_NUMBER, register, rollout_of, settings_with
+from probes import ONE_NUMBER, ONLINE_AGENTS, register, rollout_of, settings_with
 from rlcli import UserError, rl
 from rlcli.agents.registry import AGENTS
 from rlcli.analysis.check import check_game
@@ -31,7 +31,7 @@ def returns(run):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("agent", AGENTS)
+@pytest.mark.parametrize("agent", ONLINE_AGENTS)
 def test_learning_does_not_depend_on_units(tmp_path, agent):
     """The factors are the powers of 2 nearest to 1e6 and 1e-4, so that nothing rounds otherwise."""
     own = {"warmup_steps": 200} if not AGENTS[agent].load().on_policy else {"rollout_steps": 10}

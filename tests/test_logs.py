@@ -227,8 +227,8 @@ def test_the_first_updates_do_not_undo_a_clone(agent, cloned, tmp_path):
 
 
 def test_iql_finds_the_expectile_and_the_better_action(tmp_path):
-    """One state, and two actions as common, which pay 0 and 1: the 0.7-expectile is 0.7."""
-    text = "x,action,reward,terminated\n" + "1,0,0,1\n1,1,1,1\n" * 1_000
+    """Two actions are as common, and pay 0 and 1: the 0.7-expectile is 0.7."""
+    text = "x,action,reward,terminated\n" + "1,0,0,1\n1,1,1,1\n2,0,0,1\n2,1,1,1\n" * 500
     data = write(tmp_path / "log.csv", text)
     policy = rlcli.load(rlcli.train("iql", data=data, out=tmp_path / "run", steps=800, **SMALL))
     assert policy.value([1]) == approx(0.7, abs=0.04)

@@ -134,7 +134,6 @@ def test_a_resumed_pgx_run_is_the_one_that_never_stopped(tmp_path):
 @pytest.mark.parametrize(
     ("game", "args", "message"),
     [
-        ("pgx:tic_tac_toe", {}, "pgx:tic_tac_toe is a game for 2 players"),
         ("pgx:minatar-brekout", {}, "Did you mean pgx:minatar-breakout"),
         ("minatar-breakout", {}, "Did you mean pgx:minatar-breakout"),
         ("pgx:2048", {"size": 5}, "'size'.\npgx:2048 has none"),

@@ -207,7 +207,7 @@ def test_the_forecast_by_hand():
     assert forecast.look(300) == 10 / 100 * 40 + (3 - 2)
 
 
-@pytest.mark.parametrize(("early", "step", "games"), [(True, 64, 16), (False, 640, 2 + 16)])
+@pytest.mark.parametrize(("early", "step", "games"), [(True, 64, 8), (False, 640, 2 + 8)])
 def test_an_early_check_confirms_a_score_within_the_epoch(early, step, games):
     changes = {"stop_at": 1, "validation_episodes": 2, "epoch_steps": 640, "early_checks": early}
     (last,) = epochs(ONE_STEP, **changes)

@@ -13,8 +13,8 @@ from optuna.trial import TrialState
 import rlcli
 from helpers import COMMAND, ENVIRONMENT, read_csv
 from in_process import cli, working_in
+from probes import ONLINE_AGENTS
 from rlcli import UserError
-from rlcli.agents.registry import AGENTS
 from rlcli.analysis.results import setting_label
 from rlcli.cli.views.tuning import _conclude
 from rlcli.experiments.settings import Budget, Request
@@ -109,7 +109,7 @@ def opened(search):
     return optuna.load_study(study_name=None, storage=storage)
 
 
-@pytest.mark.parametrize("agent", AGENTS)
+@pytest.mark.parametrize("agent", ONLINE_AGENTS)
 def test_each_agent_has_a_space_that_holds_its_default(tmp_path, agent):
     game = "Pendulum-v1" if agent in ("sac", "td3") else "CartPole-v1"
     search = search_of(tmp_path, agent, game=game, gamma=0.5)

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import pytest
 
 from in_process import cli
+from probes import ONLINE_AGENTS
 from recorded import CHOICE, FORCE, MIXED, VECTOR
 from rlcli import rl
 from rlcli.agents.adapter import AgentAdapter
@@ -15,7 +16,7 @@ from rlcli.networks import Torso
 from rlcli.settings import layers
 
 # The run reads these, whatever the agent: groups, and single settings.
-OF_THE_RUN = {"Run", "Validation", "images", "hindsight"}
+OF_THE_RUN = {"Run", "Validation", "Data", "Several players", "images", "hindsight"}
 OTHER_VALUES = {
     **{"activation": "elu", "initialiser": "xavier", "convolutions": "2x3x3/1", "reward": "clip"},
     **{"optimiser": "sgd", "loss": "squared", "network": "lstm", "returns": "monte-carlo"},
@@ -69,7 +70,7 @@ def other_value(name, value):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("flag", ["--help", "--help-all"])
-@pytest.mark.parametrize("agent", AGENTS)
+@pytest.mark.parametrize("agent", ONLINE_AGENTS)
 def test_every_setting_in_the_help_changes_the_agent(agent, flag):
     kind, whole = AGENTS[agent], flag == "--help-all"
     names = listed(agent, flag) - (listed(agent, "--help") if whole else set())

@@ -14,6 +14,7 @@ from probes import (
     CONTINUOUS_AGENTS,
     ONE_LEVER,
     ONE_NUMBER,
+    ONLINE_AGENTS,
     agent_for,
     rollout_of,
     settings_with,
@@ -22,7 +23,7 @@ from probes import (
 from rlcli import UserError, rl
 from rlcli.agents.adapter import AgentAdapter
 from rlcli.agents.check import check_agent
-from rlcli.agents.registry import AGENTS, find_agent
+from rlcli.agents.registry import find_agent
 from rlcli.networks import Torso
 from rlcli.rl.goal_record import GoalRecord
 from rlcli.spaces.goals import GoalSteps
@@ -75,7 +76,7 @@ class Normed(nn.Module):
 
 
 def test_every_agent_has_a_case():
-    assert AGENTS.keys() <= CASES.keys()
+    assert {*ONLINE_AGENTS} <= CASES.keys()
 
 
 @pytest.mark.slow

@@ -123,7 +123,7 @@ def _noted_in(problems: list[str]) -> Iterator[None]:
 
 
 def _can_play(kind: AgentKind, game: Game) -> bool:
-    is_refused = game.players and kind.settings.model_construct().learns_whole_episodes
+    is_refused = game.players and kind.settings(agent="", game="").learns_whole_episodes
     return kind.takes(game.spec.actions) and not (is_refused or kind.is_offline)
 
 

@@ -63,7 +63,9 @@ def read_csv(
     lengths = np.diff(np.flatnonzero(is_last), prepend=-1)
     reward = table.of[REWARD][:, 0] if names[REWARD] else None
     arrays = table.observation(spec), action, reward, terminated, terminated | ~is_last
-    slots = jax.tree.map(lambda steps: with_end_slots(steps, lengths), arrays)
+    slots: tuple[Any, Any, Any, Any, Any] = jax.tree.map(
+        lambda steps: with_end_slots(steps, lengths), arrays
+    )
     return Dataset(
         str(shown(path)), spec, *slots, lengths, (truncated > terminated)[is_last], roles
     )
@@ -87,11 +89,11 @@ class Table:
         self.of = {role: np.concatenate(pieces.pop(role)) for role in list(pieces)}
 
     def place_in(self, role: str) -> Any:
-        return lambda step, part: self._place(self.rows[step], self.names[role][part])
+        return lambda step, part: self._place(int(self.rows[step]), self.names[role][part])
 
     def flags(self, role: str) -> np.ndarray:
         self._refuse(role, ~np.isin(self.of[role], (0, 1)), "is neither true nor false")
-        return self.of[role].any(axis=1)
+        return self.of[role].sum(axis=1) > 0
 
     def observation(self, spec: rl.EnvSpec) -> Any:
         """Deal the columns out to the parts of the observation, in their order."""

@@ -91,14 +91,14 @@ class Dataset:
             )
         frames = jax.tree.map(lambda x: x[None], self.observation)
         if spec.masked:  # a log has no masks, and so forbids nothing
-            frames = Masked(frames, np.zeros((1, len(usable), spec.actions.size), bool))
+            frames = Masked(frames, np.zeros((1, len(usable), spec.actions.size), bool))  # type: ignore[arg-type]
         reward = np.zeros(len(usable), np.float32) if self.reward is None else self.reward
         arrays: Any = (x[None] for x in (self.action, reward, self.terminated, self.played))
         steps = rl.Replay(frames, *arrays, newest=None, priorities=None)  # type: ignore[arg-type, misc]
         return Log(steps, np.flatnonzero(usable).astype(np.int32))  # type: ignore[arg-type]
 
     def is_held_out(self, rows: Int[np.ndarray, "rows"]) -> Bool[np.ndarray, "rows"]:
-        """Return which rows lie in a tenth of the episodes or, of fewer than ten, in the last tenth."""
+        """Return the rows of a tenth of the episodes or, of fewer than ten, the last tenth."""
         if len(self.lengths) < HELD_OUT:
             return np.arange(len(rows)) >= len(rows) - len(rows) // HELD_OUT
         is_held = np.random.default_rng(0).permutation(len(self.lengths)) % HELD_OUT == 0

@@ -67,9 +67,11 @@ def _read(name: str, folder: Path, spec: rl.EnvSpec | None) -> Dataset:
         is_unbounded = isinstance(space, Box) and not space.is_bounded()
         spec = rl.EnvSpec(own, action_space_of(values) if is_unbounded else space)
     action = agent_actions(values, spec.actions, place)
-    arrays = action, reward, terminated, np.ones_like(terminated)
-    slots = (with_end_slots(each, lengths) for each in arrays)
-    return Dataset(name, spec, observation, *slots, lengths, np.array(truncated))  # type: ignore[call-arg]
+    action, reward, terminated, played = (
+        with_end_slots(each, lengths) for each in (action, reward, terminated, terminated | True)
+    )
+    arrays = observation, action, reward, terminated, played
+    return Dataset(name, spec, *arrays, lengths, np.array(truncated))
 
 
 def _episodes(name: str, storage: MinariStorage, spec: rl.EnvSpec) -> Iterator[tuple[Any, ...]]:

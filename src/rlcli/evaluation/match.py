@@ -89,5 +89,7 @@ def tally(episodes: Sequence[Episode]) -> dict[str, int]:
 
 def _chosen(xp: Any, is_ours: Any, ours: Any, theirs: Any, carry: rl.Carry) -> rl.Decision:
     parts = zip(ours[:3], theirs[:3], strict=True)
-    rows = (xp.where(is_ours.reshape(-1, *[1] * (a.ndim - 1)), a, b) for a, b in parts)
-    return rl.Decision(*rows, carry)
+    action, scores, value = (
+        xp.where(is_ours.reshape(-1, *[1] * (a.ndim - 1)), a, b) for a, b in parts
+    )
+    return rl.Decision(action, scores, value, carry)

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
+from numpy.random import get_bit_generator, set_bit_generator  # type: ignore[attr-defined]
 
 UNUSED = 624  # the position of a Mersenne Twister that has just been seeded
 
@@ -39,15 +40,15 @@ class OwnGenerators:
 
         NumPy's is swapped as an object: to copy its state takes as long as many games' steps.
         """
-        outer_state, outer_bits = random.getstate(), np.random.get_bit_generator()
+        outer_state, outer_bits = random.getstate(), get_bit_generator()
         random.setstate(self.state)
-        np.random.set_bit_generator(self.bits)
+        set_bit_generator(self.bits)
         try:
             return function(*args, **kwargs)
         finally:
             self.state = random.getstate()
             random.setstate(outer_state)
-            np.random.set_bit_generator(outer_bits)
+            set_bit_generator(outer_bits)
 
     def have_drawn(self) -> bool:
         return {self.state[1][-1], self.bits.state["state"]["pos"]} != {UNUSED}

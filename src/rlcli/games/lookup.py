@@ -14,7 +14,7 @@ from gymnasium.vector import VectorEnv, VectorWrapper
 
 from rlcli import plugins
 from rlcli.errors import UserError, require_extra, unknown
-from rlcli.games import arguments, registry
+from rlcli.games import arguments, registry, turns
 from rlcli.games.adapters import atari, gymnax, pettingzoo, pgx
 from rlcli.games.adapters.gym import GymGame, WrappedGame
 from rlcli.games.adapters.vector import VectorGame
@@ -191,7 +191,7 @@ def _own(plugin: Plugin) -> FoundGame:
     if not plugin.is_class_of(KINDS) and gymnax.has_interface(plugin.target):
         plugin = gymnax.adapt(plugin)
     is_function = callable(plugin.target) and not isinstance(plugin.target, type)
-    if not (is_function or plugin.is_class_of((*KINDS, *pettingzoo.kinds()))):
+    if not (is_function or plugin.is_class_of((*KINDS, *turns.kinds()))):
         raise UserError(
             f"The game {plugin.name} is not a subclass of gymnasium.Env.\n"
             "Give an id, such a class or, in Python, a function that makes an environment."

@@ -14,7 +14,7 @@ from gymnasium.error import DependencyNotInstalled
 from gymnasium.vector import VectorEnv
 
 from rlcli.errors import UserError
-from rlcli.games.adapters import pettingzoo
+from rlcli.games import turns
 from rlcli.games.jax_game import JaxGame
 from rlcli.plugins import Plugin, short
 from rlcli.plugins.importing import missing_module
@@ -58,10 +58,10 @@ def registration_of(plugin: Plugin) -> Registration:
     def make(render_mode: str | None = None, **args: Any) -> Any:
         takes_mode = "render_mode" in _parameters(plugin.target)
         env = plugin(**args, **({"render_mode": render_mode} if render_mode and takes_mode else {}))
-        if isinstance(env, pettingzoo.kinds()):
+        if isinstance(env, turns.kinds()):
             if render_mode and not takes_mode:
                 env.unwrapped.render_mode = render_mode  # type: ignore[attr-defined]
-            return pettingzoo.Turns(env, short(plugin.name))
+            return turns.Turns(env, short(plugin.name))
         if not isinstance(env, VectorEnv if is_batch else gymnasium.Env):
             raise UserError(
                 f"The game {plugin.name} must return a gymnasium.Env or, if it takes num_envs, a "

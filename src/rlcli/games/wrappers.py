@@ -16,7 +16,7 @@ from gymnasium.spaces import Dict
 from gymnasium.wrappers import vector as vector_wrappers
 
 from rlcli.errors import UserError
-from rlcli.games.adapters.pettingzoo import Turns
+from rlcli.games.turns import Turns
 from rlcli.plugins.tracebacks import FAULTS
 from rlcli.spaces.players import MASK_PART
 

@@ -177,7 +177,7 @@ def sent_to(own: ActionSpec, space: Space[Any]) -> ActionSpec | None:
     They keep their units. A continuous one is clipped, and rounded for a discrete game.
     """
     theirs, shape = action_spec(space), space.shape or ()
-    if math.prod(shape) != math.prod(own.space.shape):
+    if math.prod(shape) != math.prod(own_shape := own.space.shape or ()):
         return None
     (low, high), (first, last) = _ends(theirs), _ends(own)
     if not own.continuous and ((first < low).any() or (last > high).any()):
@@ -186,7 +186,7 @@ def sent_to(own: ActionSpec, space: Space[Any]) -> ActionSpec | None:
     def to_env(action: Any) -> Any:
         xp: Any = jnp if isinstance(action, jax.Array) else np
         sent = xp.asarray(own.to_env(action))
-        batch = sent.shape[: sent.ndim - len(own.space.shape)]
+        batch = sent.shape[: sent.ndim - len(own_shape)]
         ends = (xp.broadcast_to(x.reshape(shape), (*batch, *shape)) for x in (low, high))
         sent = xp.clip(sent.reshape((*batch, *shape)), *ends)
         dtype = jax.dtypes.canonicalize_dtype(space.dtype) if xp is jnp else space.dtype

@@ -103,7 +103,7 @@ class IQL:
         policy_loss = weight * rl.cloning_loss(policy, batch.action)
         losses = {"value_loss": value_loss, "q_loss": q_loss, "policy_loss": policy_loss}
         figures = jax.tree.map(jnp.mean, losses)
-        return sum(figures.values()), weights, figures
+        return optax.tree.sum(figures), weights, figures
 
     def update(
         self, state: IQLState, batch: rl.Transitions, step: Int[Array, ""]

@@ -20,6 +20,7 @@ from rlcli.cli.views.curve import Curve
 from rlcli.cli.views.stopping import answering_signals
 from rlcli.rollout.episodes import of_known
 from rlcli.runs import folder
+from rlcli.settings.columns import HELD_OUT_LOSS
 from rlcli.settings.common import Settings
 from rlcli.settings.fields import number
 from rlcli.training.callbacks import Callbacks

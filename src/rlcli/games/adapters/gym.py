@@ -20,7 +20,7 @@ from rlcli import plugins
 from rlcli.errors import UserError
 from rlcli.games import arguments, registry
 from rlcli.games.adapters import mujoco
-from rlcli.games.adapters.pettingzoo import Turns, relations_in
+from rlcli.games.adapters.pettingzoo import relations_in
 from rlcli.games.batch import Env
 from rlcli.games.built_in.classic import PORTS
 from rlcli.games.compiled import CompiledEnvs
@@ -30,6 +30,7 @@ from rlcli.games.jax_game import JaxEnv, JaxPlayersGame
 from rlcli.games.reader import MASK_KEY, MASK_METHOD, SHAPED_RETURN
 from rlcli.games.registration import BUILT_IN
 from rlcli.games.registry import Registration
+from rlcli.games.turns import Turns
 from rlcli.games.wrappers import add_meter, keep_mask_in_sight, layers, without_normalisers
 from rlcli.plugins import Plugin
 from rlcli.plugins.sources import may_use_random, source_digests

@@ -1,34 +1,20 @@
-"""PettingZoo's games, in either of its interfaces, as an environment with a step for each turn."""
+"""PettingZoo's registry, and what random play shows of the players of such a game."""
 
-import sys
-from collections.abc import Generator, Mapping
-from contextlib import suppress
 from functools import partial
 from time import perf_counter
-from typing import Any, NamedTuple
 
-import gymnasium
 import numpy as np
-from gymnasium import Space
-from gymnasium.spaces import Box
 
-from rlcli.errors import UserError, unknown
-from rlcli.games.batch import FILLER, MOVE
+from rlcli.errors import unknown
+from rlcli.games.turns import Turns, kinds
 from rlcli.plugins import Plugin
-from rlcli.plugins.tracebacks import FAULTS, user_code, user_traceback
 from rlcli.spaces.masks import checked_masks, random_allowed_on_host
-from rlcli.spaces.players import MASK_PART, PLAYER, Players, Relations
+from rlcli.spaces.players import MASK_PART, Relations
 
 PACKAGES = "pettingzoo", "mpe2"  # which the extra `pettingzoo` brings
 # Random play goes on for so many samples of the rewards, each an episode or so many rounds of one.
 SAMPLES, SAMPLE_ROUNDS, SECONDS = 60, 50, 3
 ALLIED = 0.5  # the correlation of two players' rewards from which they are on one side
-
-
-def kinds() -> tuple[type, ...]:
-    """Return its two classes. No game is of these unless it has imported them."""
-    module = sys.modules.get("pettingzoo")
-    return (module.AECEnv, module.ParallelEnv) if module else ()
 
 
 def find(where: str, id_: str) -> Plugin | None:
@@ -45,193 +31,6 @@ def find(where: str, id_: str) -> Plugin | None:
     if where in PACKAGES:
         raise unknown("id", id_, pettingzoo.aec_registry)
     return None
-
-
-class Visit(NamedTuple):
-    """A player with what `last()` gives: `reward` is all since its visit before."""
-
-    player: Any
-    observation: Any
-    reward: float
-    terminated: bool
-    truncated: bool
-    info: Mapping[str, Any]
-
-
-Visits = Generator[Visit, Any]  # it is sent each visit's action, or None for a player who is done
-
-
-def in_turn(game: Any, seed: int | None) -> Visits:
-    game.reset(seed=seed)
-    while game.agents:
-        player = game.agent_selection
-        action = yield Visit(player, *game.last())
-        game.step(action)
-        if action is None and game.agents and game.agent_selection == player:
-            raise UserError(
-                f"{player} is done, and is still at turn after step(None).\n"
-                "In step(), call self._was_dead_step(action) for such a player."
-            )
-
-
-def at_once(game: Any, seed: int | None) -> Visits:
-    match game.reset(seed=seed):
-        case (Mapping() as observations, Mapping() as infos):
-            tables: list[Any] = [observations, {}, {}, {}, infos]
-        case _:
-            raise UserError("reset() must return (observations, infos), each a dict by player.")
-    playing: list[Any] = []
-    while True:
-        actions, observations = {}, tables[0]
-        for player in [x for x in playing if x not in game.agents] + list(game.agents):
-            reward, terminated, truncated = (table.get(player, 0) for table in tables[1:4])
-            terminated = terminated or not (truncated or player in game.agents)
-            if not (terminated or player in observations):
-                raise UserError(f"{player} is among its agents, and got no observation.")
-            seen, info = observations.get(player), tables[4].get(player, {})
-            action = yield Visit(player, seen, reward, terminated, truncated, info)
-            actions |= {} if action is None else {player: action}
-        if not (playing := list(actions)):
-            return
-        tables = game.step(actions)
-        if not (len(tables) == 5 and all(isinstance(each, Mapping) for each in tables)):
-            raise UserError(
-                "step() must return five dicts by player: observations, rewards, terminations, "
-                "truncations and infos."
-            )
-
-
-class Turns(gymnasium.Env[Any, Any]):
-    """A step is a decision of the player at turn, and its reward is the mean over all players.
-
-    `info` has the move, the mask, and each player's return so far. With `last_looks`, a truncated
-    player's final observation is a step too, a filler, from which its last value is bootstrapped.
-    """
-
-    def __init__(self, game: Any, name: str) -> None:
-        self.game, self.name, self.last_looks = game, name, False
-        self.metadata = getattr(game, "metadata", {})
-        self.render_mode = getattr(game.unwrapped, "render_mode", None)
-        is_parallel = isinstance(game, kinds()[1])
-        self.visits_of = at_once if is_parallel else in_turn
-        self.moves_at_once = is_parallel or bool(self.metadata.get("is_parallelizable"))
-        if not (keys := list(getattr(game, "possible_agents", ()))):
-            raise UserError(f"{name} has no possible_agents.\nList all who may ever play there.")
-        self.numbers = {key: number for number, key in enumerate(keys)}
-        spaces = [[self._space(kind, key) for key in keys] for kind in ("observation", "action")]
-        self.players = Players(list(map(str, keys)), *spaces, self._state_space())
-        self.observation_space = self.players.observation_space
-        self.action_space = self.players.action_space
-
-    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
-        super().reset(seed=seed)
-        self.visits, self.returns = self.visits_of(self.game, seed), np.zeros(len(self.players))
-        self.seen: dict[str, Any] = {}
-        self.is_filler = False
-        observation, _, terminated, truncated, info = self._visit_next(None)
-        if terminated or truncated:
-            raise UserError(f"{self.name} has no player left after reset().\nFill its `agents`.")
-        return observation, info
-
-    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        own = None if self.is_filler else self.players.own_action(self.seen[PLAYER], action)
-        return self._visit_next(own)
-
-    def render(self) -> Any:
-        return self.game.render()
-
-    def close(self) -> None:
-        self.game.close()
-
-    def _visit_next(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        """Send an action, and go on to the next visit that is a step."""
-        players, was_filler, was_truncated = self.players, self.is_filler, self.is_filler
-        rewards, terminated = np.zeros(len(players)), np.zeros(len(players), bool)
-        info: dict[str, Any] = {}
-        while visit := self._send(action):
-            player, action = self.numbers[visit.player], None
-            rewards[player] += self._reward(visit)
-            terminated[player], info = visit.terminated, dict(visit.info)
-            self.is_filler = bool(visit.truncated) and not visit.terminated
-            was_truncated |= self.is_filler
-            if visit.observation is not None:
-                self.seen = players.joined(player, visit.observation, self._state(player))
-            elif not visit.terminated:
-                raise UserError(f"{self.name} gave {visit.player} no observation.")
-            if not visit.terminated and (self.last_looks or not self.is_filler):
-                break
-        info.pop(MASK_PART, None)
-        if visit and not self.is_filler and not players.actions[0].continuous:
-            info[MASK_PART] = self._mask(visit)
-        elif not players.actions[0].continuous:
-            info[MASK_PART] = players.joined_mask(0, None, np.ones(players.actions[0].size))
-        self.returns += rewards
-        info |= zip(players.return_names, self.returns.tolist(), strict=True)
-        info |= {MOVE: (rewards, terminated), FILLER: was_filler}
-        endings = not (visit or was_truncated), not visit and was_truncated
-        return self.seen, rewards.sum() / len(players), *endings, info
-
-    def _send(self, action: Any) -> Visit | None:
-        """Return the next visit, or None once the game is over."""
-        try:
-            visit = self.visits.send(action)
-        except StopIteration:
-            return None
-        except UserError as error:
-            raise UserError(f"{self.name} went wrong: {error}") from error
-        except FAULTS as error:
-            mover = self.seen and self.players.names[self.seen[PLAYER]]
-            doing = f"after a turn of {mover}" if mover else "in reset()"
-            raise user_traceback(error, self.name, doing) from error
-        if visit.player not in self.numbers:
-            raise UserError(f"In {self.name}, {visit.player!r} is not among its possible_agents.")
-        return visit
-
-    def _reward(self, visit: Visit) -> float:
-        with suppress(TypeError, ValueError):
-            if abs(reward := float(np.asarray(visit.reward).item())) < 3e38:
-                return reward
-        raise UserError(
-            f"{self.name} paid {visit.player} {visit.reward!r}, which is no finite number."
-        )
-
-    def _mask(self, visit: Visit) -> np.ndarray:
-        player, given = self.numbers[visit.player], visit.info.get(MASK_PART)
-        self.players.have_masks |= given is not None or self.players.observes_mask(player)
-        mask = self.players.joined_mask(player, visit.observation, given)
-        if not mask.any():
-            raise UserError(
-                f"In {self.name}, {visit.player} is at turn and has no legal move.\n"
-                "Give it an action that passes, skip its turn, or end the game."
-            )
-        return mask
-
-    def _state(self, player: int) -> Any:
-        """Return the game's state. Among players who move at once, it changes once a round."""
-        if self.players.state_space is None:
-            return None
-        if not (self.moves_at_once and self.seen and player > self.seen[PLAYER]):
-            with user_code(self.name, "in state()"):
-                self.state = np.array(self.game.state(), np.float32)
-        return self.state
-
-    def _space(self, kind: str, player: Any) -> Space[Any]:
-        with user_code(self.name, f"in {kind}_space({player!r})"):
-            space = getattr(self.game, f"{kind}_space")(player)
-        if not isinstance(space, Space):
-            raise UserError(f"{self.name}'s {kind}_space({player!r}) is no space, but {space!r}.")
-        return space
-
-    def _state_space(self) -> Space[Any] | None:
-        """Return the space of `state()` if the game has that, as one vector."""
-        own = type(self.game.unwrapped).state
-        if any(own is kind.state for kind in kinds()):  # type: ignore[attr-defined]
-            return None
-        if (shape := getattr(getattr(self.game, "state_space", None), "shape", None)) is None:
-            with user_code(self.name, "in state()"), suppress(NotImplementedError):
-                self.game.reset(seed=0)
-                shape = np.shape(self.game.state())
-        return Box(-np.inf, np.inf, shape) if shape and len(shape) == 1 else None
 
 
 def relations_in(env: Turns) -> Relations:
