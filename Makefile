@@ -53,3 +53,4 @@ bench-quick: install .venv-peers/installed
 docs: install
 	$(BIN)/python docs/tools/options_page.py > docs/options.md
 	$(BIN)/python docs/tools/settings_page.py > docs/settings.md
+	$(BIN)/python docs/tools/results_page.py > docs/results.md

@@ -1,4 +1,4 @@
-"""Measure the tables of docs/synthesis.md: python bench/circuits.py COMMAND
+"""Measure the tables on logic synthesis: python bench/circuits.py COMMAND
 
 train DESIGN [FLAG]...     a2c with no flags but these, beside the baselines
 deepsyn DESIGN SECONDS     ABC's &deepsyn on one core, and the best mapping that meets the limit

@@ -1,16 +1,18 @@
 """What it costs to collect a step from Python, beside the game's own step.
 
-    python bench/collecting.py
+    python bench/collecting.py [--store]
 
 Collecting is timed through the start of a run, with learning in turns between the rollouts. Each
 figure is the median of three pairs.
 """
 
+import sys
 from contextlib import closing
 from pathlib import Path
 from statistics import median
 from time import perf_counter
 
+from record import record
 from rlcli.system import process
 from rlcli.training.run import NewRun, groups_of
 
@@ -51,4 +53,6 @@ for agent, game, steps in WORKS:
     run = NewRun.of(agent, {"game": game, "compiled": False})
     pairs = [(collecting(run, steps), bare(run)) for _ in range(3)]
     ours, alone = (1e6 * median(side) for side in zip(*pairs, strict=True))
-    print(f"| `{agent}` on {game} | {ours:.0f} | {alone:.0f} |")
+    figures = {"microseconds a step": f"{ours:.0f}", "the game alone": f"{alone:.0f}"}
+    table, command = "collecting" if "--store" in sys.argv else None, "python bench/collecting.py"
+    record(table, {"work": f"{agent} on {game}"}, figures, command=command, seeds="0")

@@ -1,8 +1,8 @@
 """rlcli beside its peers, in turn, on the same cores.
 
-    python bench/ratios.py [--quick] [--gpu] [WORK...]
+    python bench/ratios.py [--quick] [--gpu] [--store] [WORK...]
 
-A ratio is the median of three pairs of runs. It prints Markdown, and writes it to runs/bench.md.
+A ratio is the median of three pairs of runs. `--store` keeps the rows in bench/results/.
 `make bench` installs the peers first.
 """
 
@@ -20,12 +20,12 @@ from statistics import median
 
 import programs
 from programs import Measured, Work
+from record import record
 from rlcli.cli.views.console import duration
 from rlcli.settings.fields import number
 from rlcli.system.process import cores
 
 SB3, ZOO = "Stable-Baselines3", "--preset=zoo"
-OUT = Path("runs/bench.md")
 PAIRS = 3
 Row, Runs = list[str], Sequence[Measured]
 Program = Callable[[Path], Measured]  # given its cache
@@ -45,15 +45,16 @@ def in_turn(sides: dict[str, Program], caches: str, turns: int = PAIRS) -> dict[
 
 
 def row(title: str, peer: str, ours: Runs, theirs: Runs, whole: bool = False) -> Row:
-    def cell(runs: Runs) -> str:
-        middle = Measured(*map(median, zip(*runs, strict=True)))
-        speed = f"{middle.seconds:.1f} s" if whole else f"{middle.rate:,.0f} steps/s"
-        return f"{speed}, score {number(middle.score, 1)}"
+    """Show the pair whose ratio is the median."""
+
+    def cell(run: Measured) -> str:
+        speed = f"{run.seconds:.1f} s" if whole else f"{run.rate:,.0f} steps/s"
+        return f"{speed}, score {number(run.score, 1)}"
 
     pairs = zip(ours, theirs, strict=True)
-    ratios = [b.seconds / a.seconds if whole else a.rate / b.rate for a, b in pairs]
-    ratio = f"{median(ratios):.1f}x ({min(ratios):.1f} to {max(ratios):.1f})"
-    return [title, peer, cell(ours), cell(theirs), ratio]
+    each = sorted((b.seconds / a.seconds if whole else a.rate / b.rate, a, b) for a, b in pairs)
+    ratio, *pair = each[len(each) // 2]
+    return [title, peer, *map(cell, pair), f"{ratio:.1f}x ({each[0][0]:.1f} to {each[-1][0]:.1f})"]
 
 
 def cartpole(agent: str, steps: int, quick: bool) -> Iterator[Row]:
@@ -202,7 +203,7 @@ WORKS: dict[str, Callable[[bool], Iterator[Row]]] = {
 }
 
 
-def report(names: list[str], quick: bool) -> Iterator[str]:
+def report(names: list[str], quick: bool, table: str | None) -> Iterator[str]:
     def line(*cells: str) -> str:
         return f"| {' | '.join(cells)} |"
 
@@ -218,7 +219,10 @@ def report(names: list[str], quick: bool) -> Iterator[str]:
     yield f"The peers: {programs.versions(programs.PEERS, *peers)}.\n"
     yield line("work", "peer", "rlcli", "the peer", "ratio") + "\n" + line(*["---"] * 5)
     for name in names:
-        yield from (line(*cells) for cells in WORKS[name](quick))
+        for work, peer, *cells in WORKS[name](quick):
+            figures = dict(zip(("rlcli", "the peer", "ratio"), cells, strict=True))
+            command = f"python bench/ratios.py {'--quick ' * quick}{name}"
+            record(table, {"work": work, "peer": peer}, figures, command=command, seeds="0")
     if starts:
         yield "\n" + line("seconds of", "program", "start-up", "compiling", "cold", "cached")
         yield from (line(*cells) for cells in [["---"] * 6, *starts])
@@ -228,6 +232,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="shorter runs, and no races")
     parser.add_argument("--gpu", action="store_true", help="run both sides' networks on a GPU")
+    parser.add_argument("--store", action="store_true")
     parser.add_argument("--games", nargs=2, metavar="FILE.py:NAME", help="for own and batch")
     parser.add_argument("works", nargs="*", metavar="WORK", help=f"of {', '.join(WORKS)}")
     arguments = parser.parse_args()
@@ -237,8 +242,6 @@ if __name__ == "__main__":
     programs.device = "gpu" if arguments.gpu else "cpu"
     # The first import reads PyTorch from the disk, which must not count against a peer.
     subprocess.check_call([programs.PEERS, "-c", "import stable_baselines3, torch._dynamo"])
-    OUT.parent.mkdir(exist_ok=True)
-    with OUT.open("w", encoding="utf-8") as file:
-        for text in report(arguments.works or list(WORKS), arguments.quick):
-            print(text, flush=True)
-            print(text, file=file, flush=True)
+    table = "speed" if arguments.store else None
+    for text in report(arguments.works or list(WORKS), arguments.quick, table):
+        print(text, flush=True)

@@ -31,11 +31,24 @@ def test_the_guide_to_your_own_jax_game_learns_it(tmp_path):
 
 
 @pytest.mark.slow
-def test_the_guide_to_your_own_environment_learns_it(tmp_path):
-    assert follow("own-environment.md", "corridor.py", tmp_path)["metrics"] == {"wasted": 0}
+def test_the_guide_to_several_players_learns_its_game(tmp_path):
+    assert follow("players.md", "nim.py", tmp_path)["wins"] > 90
 
 
-@pytest.mark.parametrize("page", ["options", "settings"])
+@pytest.mark.slow
+def test_the_tutorial_leads_to_a_verdict_and_an_onnx_file(tmp_path):
+    """Its race is given less time, so the winner need only beat random play."""
+    page = (ROOT / "docs/tutorial.md").read_text()
+    (tmp_path / "greenhouse.py").write_text(block("tutorial.md", "python", "class Greenhouse"))
+    for command in re.findall(r"(?m)^\$ rlcli (.*)", page):
+        rlcli(*shlex.split(re.sub(r"seconds \d+", "seconds 25", command)), cwd=tmp_path)
+    (record,) = tmp_path.glob("runs/*/run.json")
+    assert json.loads(record.read_text())["verdict"] in ("improving", "levelled_off")
+    example = [sys.executable, "-c", block("tutorial.md", "python", "onnxruntime")]
+    assert 0 <= float(subprocess.check_output(example, cwd=tmp_path, env=ENVIRONMENT)) <= 10
+
+
+@pytest.mark.parametrize("page", ["options", "settings", "results"])
 def test_a_generated_page_is_current(page):
     written = subprocess.check_output([sys.executable, ROOT / f"docs/tools/{page}_page.py"])
     assert (ROOT / f"docs/{page}.md").read_bytes() == written, "run `make docs`"
