@@ -194,3 +194,52 @@ class Lift(ParallelEnv):
 class NoInfos(Signal):
     def reset(self, seed=None, options=None):
         return super().reset(seed)[0]
+
+
+class NeverZeroes(PaidOutOfTurn):
+    def step(self, action):
+        before = self._cumulative_rewards[agent := self.agent_selection]
+        super().step(action)
+        if agent in self.agents:
+            self._cumulative_rewards[agent] += before
+
+
+class EmptiesAgents(Nim):
+    def step(self, action):
+        super().step(action)
+        self.agents = self.agents * bool(self.stones)
+
+
+class Duel(ParallelEnv):
+    """Both get 0.2 for each round. Once one plays 0 and the other does not, that one loses 1.
+
+    Its players are numbered from 1, and its masks come only after the first round.
+    """
+
+    metadata = {"render_modes": []}  # noqa: RUF012
+    possible_agents = (1, 2)
+
+    def observation_space(self, agent):
+        return Box(0, 1, (1,))
+
+    def action_space(self, agent):
+        return Discrete(9)
+
+    def state(self):
+        return np.concatenate([np.zeros(1) for _ in self.agents])
+
+    def reset(self, seed=None, options=None):
+        self.agents = [1, 2]
+        return dict.fromkeys(self.agents, np.zeros(1, "f4")), {}
+
+    def step(self, actions):
+        lead = bool(actions[1]) - bool(actions[2])
+        self.agents = [] if lead else [1, 2]
+        seen = None if lead else np.zeros(1, "f4")
+        each = seen, 0, bool(lead), False, {"action_mask": np.arange(9) < 8}
+        tables = [dict.fromkeys((1, 2), x) for x in each]
+        return tables[0], {1: 0.2 + lead, 2: 0.2 - lead}, *tables[2:]
+
+
+class Toil(Scripted):
+    script = [("a", {"a": -1, "b": -1}, ""), ("b", {"a": -1, "b": -1}, "")] * 2

@@ -17,6 +17,7 @@ from rlcli import rl
 from rlcli.data.loading import load
 from rlcli.errors import UserError
 from rlcli.runs import checkpoints
+from rlcli.training.run import NewRun
 
 CLEAN = """\
 episode,level,flow,action,reward,terminated
@@ -105,7 +106,7 @@ def test_timestamps_and_text_are_left_out(tmp_path):
     text = "\n".join(map("".join, zip(CLEAN.splitlines(), more, strict=True)))
     data = read(tmp_path, text, encoding="cp1252")
     assert len(data.columns("observation")) == 3
-    assert "Date (text), Time (timestamps), note (text)" in data.notices()[0]
+    assert "Date (timestamps), Time (timestamps), note (text)" in data.notices()[0]
     named = read(tmp_path, CLEAN, observed=["FLOW", "level"], acted=["action"])
     assert named.observation[0].tolist() == [-2, 1.5]
 
@@ -120,7 +121,7 @@ def test_timestamps_and_text_are_left_out(tmp_path):
         ("2,1\n", "2,2\n", "none", "row 3, column 'terminated': 2 is neither true nor false"),
         ("3.5,4,", "3.5,", "none", "row 4 is not 6 whole cells"),
         ("2,1\n", '2,"1\n', "none", "row 3"),
-        ("action", "valve", "none", "has no column action"),
+        ("action", "valve", "none", "has no column of numbers for the action"),
         ("0.75", "1.5", "MountainCarContinuous", "row 4, column 'action': 1.5 is outside"),
         ("", "", "MountainCar", "row 2, column 'action': 0.25 is outside"),
         ("", "", "Pendulum", r"2 columns for the observation \(level, flow\).* has 3"),
@@ -132,6 +133,24 @@ def test_a_fault_in_a_log_is_named_and_leaves_no_run(old, new, game, words, tmp_
     with pytest.raises(UserError, match=f"log.csv.*{words}"):
         rlcli.train("iql", game, data=path, out=tmp_path / "run")
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(
+    ("name", "cells", "words"),
+    [
+        ("StartTime", "1.7e9 1.8e9 1.9e9 2e9", r"StartTime \(timestamps"),
+        ("action_note", "a b c d", r"action_note \(text"),
+        ("", "1 2 3 4", r"column 7 \(no name"),
+        ("done", "0 1 0 0", "Taken as a part of the observation: done"),
+        ("share", "5% 6% 7% 8%", "row 2, column 'share': '5%' is not a number"),
+        ("sensor", "- - 7 -", "row 2, column 'sensor': '-' is not a number"),
+        ("ts", "2e9 1.9e9 1.8e9 1.7e9", "'ts' runs backwards"),
+    ],
+)
+def test_no_doubtful_column_is_taken_in_silence(name, cells, words, tmp_path):
+    text = "\n".join(map(",".join, zip(CLEAN.splitlines(), [name, *cells.split()], strict=True)))
+    with pytest.raises(UserError, match=words):
+        raise UserError(read(tmp_path, text).notices())
 
 
 def test_rows_keep_their_numbers_and_episodes_across_blocks(tmp_path):
@@ -216,6 +235,39 @@ def test_whole_numbers_with_few_values_are_discrete(tmp_path):
     assert (policy.act([-0.5]), policy.act([0.5]), len(policy.probabilities([0]))) == (30, 70, 2)
     assert rlcli.test(run, 30, game=Valve)["mean"] == approx(-100, abs=10)
     cli("export", "--checkpoint", run, "--out", tmp_path / "x.onnx")
+
+    class Gated(Valve):
+        """It pays the action, of which 70 is forbidden. Its observation is a category."""
+
+        observation_space, action_space = Discrete(1, start=1), Discrete(100)
+
+        def reset(self, *, seed=None, options=None):
+            return 1, {"action_mask": np.arange(100) != 70}
+
+        def step(self, action):
+            return 1, float(action), True, False, {}
+
+    assert rlcli.test(run, 2, game=Gated)["returns"] == [30, 30]
+    with pytest.raises(UserError, match=r"has actions of one of \[30, 70\]"):
+        other = write(tmp_path / "other.csv", "x,action\n1,30\n2,90\n")
+        rlcli.train("bc", data=other, init_from=run, out=tmp_path / "other", **SMALL)
+
+
+def test_a_log_without_masks_bootstraps_only_from_actions_known_to_be_legal(tmp_path):
+    class Gate(Valve):
+        action_space = Discrete(3)
+
+        def reset(self, *, seed=None, options=None):
+            return super().reset(seed=seed)[0], {"action_mask": np.array([0, 1, 1])}
+
+        def step(self, action):
+            return self._observe(), 0.0, True, False, {}
+
+    data = write(tmp_path / "log.csv", "episode,x,action,reward,terminated\n1,0,1,0,0\n1,1,2,1,1")
+    log = NewRun.of("dqn", {"game": Gate, "data": data}).agent.log
+    drawn = jax.device_put(log).draw(jax.random.key(0), 20, stack=1, n_step=1, gamma=0.5)
+    masks = rl.mask_of(drawn.next_observation)[drawn.discount > 0]
+    assert len(masks) and (np.asarray(masks) == [[False, False, True]]).all()
 
 
 @pytest.mark.parametrize("agent", ["ppo", "sac"])

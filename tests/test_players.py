@@ -1,5 +1,6 @@
 """Games for several players: who is credited with what, self-play, and matches."""
 
+import io
 import json
 import subprocess
 from contextlib import closing
@@ -206,6 +207,8 @@ def test_a_function_plays_each_player_in_its_own_units():
     [
         (games.Nim, (0, 1), False),
         (games.Signal, (0, 0), True),
+        (games.Duel, (0, 1), True),
+        (games.Toil, (0, 0), False),
         ("pgx:kuhn_poker", (0, 1), True),
         ("pettingzoo:classic/connect_four-v3", (0, 1), False),
         ("mpe2:mpe/simple_spread-v4", (0, 0, 0), True),
@@ -222,6 +225,8 @@ def test_sides_follow_from_the_rewards(game, sides, is_hidden):
         (games.WrongShape, {}, "for second: .*shape"),
         (games.NeverLeaves, {}, "second is done, and is still at turn|first is done"),
         (games.Stranger, {}, "'third' is not among its possible_agents"),
+        (games.NeverZeroes, {}, r"last\(\) gives a 11, and `rewards` has paid it 8"),
+        (games.EmptiesAgents, {}, "first left `agents` before it saw that it is done"),
         (games.NoInfos, {}, r"must return \(observations, infos\)"),
         (games.Nim, {"sides": "0,1,2"}, "first, second"),
         (games.Nim, {"network": "lstm"}, "has a memory"),
@@ -232,6 +237,30 @@ def test_a_fault_is_named_before_the_run(game, flags, words, tmp_path):
     with pytest.raises(UserError, match=words):
         rlcli.train("ppo", game, out=tmp_path / "run", **flags)
     assert not (tmp_path / "run").exists()
+
+
+def test_numbered_players_with_late_masks_and_simultaneous_moves(tmp_path, monkeypatch):
+    values = SMALL | {"steps": 256, "validation_episodes": 0}
+    run = rlcli.train("ppo", games.Duel, out=tmp_path / "run", **values)
+    mask, policy = np.arange(9) < 8, rlcli.load(run, player=2)
+    own, first, second = (policy.probabilities([0], mask, player=x) for x in (None, 1, 2))
+    assert (own == second).all() and (own != first).any()
+
+    cli("export", "--checkpoint", run, "--player", 2, "--out", file := tmp_path / "x.onnx")
+    feed = {"observation": np.zeros((1, 1), "f4"), "mask": mask[None]}
+    assert onnxruntime.InferenceSession(file).run(["probabilities"], feed)[0][0] == approx(
+        own, 1e-4
+    )
+
+    def stays(observation, player):
+        return player  # a number, as the game has it
+
+    cut_off = rlcli.test(policy=stays, opponent=stays, game=games.Duel, episodes=2, max_steps=10)
+    assert (cut_off["returns"], cut_off["draws"]) == (approx([1, 1]), 2)
+
+    monkeypatch.setattr("sys.stdin", io.StringIO("0\n"))
+    shown = cli("display", "--checkpoint", run, "--opponent", "human", "--episodes", 1)
+    assert shown.index("Your move") < shown.index("1 plays")
 
 
 def test_elo_by_hand():

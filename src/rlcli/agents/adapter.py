@@ -9,6 +9,7 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from jaxtyping import Array, Int, PRNGKeyArray, ScalarLike
 
 from rlcli import rl
@@ -67,11 +68,15 @@ class AgentAdapter:
 
     def init(self, hyperparameters: Hyperparameters, key: PRNGKeyArray, weights: Any) -> State:
         state = self._traced(hyperparameters).init(key, weights)
-        if weights is None and (log := hyperparameters.get(LOG)):
-            gamma = hyperparameters.get("gamma", self.settings.gamma)
-            normaliser = log.measured(state.weights.normaliser, gamma)
-            return state._replace(weights=state.weights._replace(normaliser=normaliser))
-        return state
+        if not (log := hyperparameters.get(LOG)):
+            return state
+        own = state.weights.normaliser
+        measured = log.measured(own, hyperparameters.get("gamma", self.settings.gamma))
+        if weights:  # it keeps the statistics that it has
+            measured = optax.tree.where(
+                own.reward_scale > 0, own, measured.replace(inputs=own.inputs)
+            )
+        return state._replace(weights=state.weights._replace(normaliser=measured))
 
     def explore(
         self,

@@ -25,28 +25,42 @@ from rlcli.data.dataset import (
 from rlcli.errors import UserError, file_access, unknown
 from rlcli.runs.sheet import HEAD_BYTES, Sheet, blocks_of
 from rlcli.settings.columns import column_key
-from rlcli.spaces.observations import observed_spaces, stored_type
+from rlcli.spaces.observations import flattening_order, observed_spaces, stored_type
 from rlcli.system.paths import shown
 
 OBSERVATION, ACTION = "observation", "action"
 REWARD, EPISODE, TERMINATED, TRUNCATED = OWN_ROLES = "reward", "episode", "terminated", "truncated"
-TIMESTAMP, TIME = re.compile(r"timestamp|datetime"), re.compile(r"(?<![a-z])(time|date)(?![a-z])")
-EARLIEST = 30_000  # 1982, in a spreadsheet's days
+# Names that are often meant as one of those, and would then be mistaken for an observation.
+NEAR_MISS = re.compile(
+    r"dones?|terminals?|timeouts?|episode_?(id|no)|rewards|(termin|trunc)ations?"
+)
+TIMESTAMP, TIME = (
+    re.compile(r"timestamp|datetime"),
+    re.compile(r"(?<![a-z])(time|date|ts)(?![a-z])"),
+)
+ISO_DATE = r"^\d{4}-\d\d-\d\d"
+FORMATTED = r"^[-+]?\$?\d{1,3}([,. ']\d{3})*([.,]\d+)? ?%?$"  # such as 1,234.5 or 50%
+EARLIEST_DAY, EARLIEST_SECOND = 30_000, 1e9  # 1982 to a spreadsheet, and 2001 to Unix
 
 
 def read_csv(
     path: Path, observed: Sequence[str], acted: Sequence[str], spec: rl.EnvSpec | None
 ) -> Dataset:
     """Read it for a game's `spec` or, with none, for the spaces that it spans."""
-    blocks = blocks_of(path, [*observed, *acted] if acted else [*observed, f"{ACTION}*"])
+    blocks = blocks_of(path, [*observed, *(acted or [f"{ACTION}*"]), *OWN_ROLES])
     if (first := next(blocks, None)) is None:
         raise UserError(f"{shown(path)} has no row below its header.")
     roles = _roles(first, observed, acted)
     names = {
         role: [x for x in roles if roles[x] == role] for role in (OBSERVATION, ACTION, *OWN_ROLES)
     }
-    if not names[OBSERVATION]:
-        raise UserError(f"{shown(path)} has no column of numbers for an observation.")
+    for role in (role for role in (ACTION, OBSERVATION) if not names[role]):
+        raise UserError(
+            f"{shown(path)} has no column of numbers for the {role}, among {[*roles]!r:.300}.\n"
+            f"Name some with --{role}-columns. The file must be CSV in UTF-8."
+        )
+    for role in (role for role in OWN_ROLES if len(names[role]) > 1):
+        raise UserError(f"{shown(path)} has several columns {role}.\nRename all but one.")
     if spec:
         _check_counts(path, names, spec)
     with file_access(f"read {path}"), path.open("rb") as file:
@@ -66,9 +80,8 @@ def read_csv(
     slots: tuple[Any, Any, Any, Any, Any] = jax.tree.map(
         lambda steps: with_end_slots(steps, lengths), arrays
     )
-    return Dataset(
-        str(shown(path)), spec, *slots, lengths, (truncated > terminated)[is_last], roles
-    )
+    truncated, doubts = (truncated > terminated)[is_last], [] if observed else _doubts(names)
+    return Dataset(str(shown(path)), spec, *slots, lengths, truncated, roles, doubts)
 
 
 class Table:
@@ -98,7 +111,7 @@ class Table:
     def observation(self, spec: rl.EnvSpec) -> Any:
         """Deal the columns out to the parts of the observation, in their order."""
         first, parts, values = 0, {}, self.of[OBSERVATION]
-        for name, leaf in _in_own_order(spec):
+        for name, leaf in flattening_order(spec.observation_space):
             part = values[:, first : first + math.prod(leaf.shape)].reshape(-1, *leaf.shape)
             if (kind := stored_type(leaf)) is not np.float32:
                 start, count = getattr(leaf, "start", 0), _choices(leaf)
@@ -150,39 +163,54 @@ def _roles(sheet: Sheet, observed: Sequence[str], acted: Sequence[str]) -> dict[
         key = column_key(name)
         if key in OWN_ROLES:
             roles[name] = key
-        elif key.startswith(ACTION):
-            roles[name] = UNUSED if acted else ACTION
+        elif acted if (is_action := key.startswith(ACTION)) else observed:
+            roles[name] = UNUSED
         else:
-            roles[name] = UNUSED if observed else _kind(sheet, name)
-    return roles
+            roles[name] = _unusable(sheet, name) or (ACTION if is_action else OBSERVATION)
+    return roles | {f"column {n + 1}": "no name" for n in sheet.nameless()}
 
 
-def _kind(sheet: Sheet, name: str) -> str:
-    """A column of mostly numbers is observed, so that a slip in one cell is named as such."""
-    values, key = sheet.numbers(name, strict=False), column_key(name)
-    known, filled = values[~np.isnan(values)], sheet.filled(name)
-    if not filled:
+def _unusable(sheet: Sheet, name: str) -> str | None:
+    """Return why a column is left out. One of numbers with some slips is not: those are named."""
+    values, texts = sheet.numbers(name, strict=False), sheet.filled(name)
+    known, words = values[~np.isnan(values)], re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()
+    if not len(texts):
         return "empty"
-    is_clock = TIME.search(key) and len(known) and (np.diff(known, prepend=EARLIEST) >= 0).all()
-    if key.startswith("unnamed:"):  # as pandas names an index that it has saved twice
+    if words.startswith("unnamed:"):  # as pandas names an index that it has saved twice
         return "row numbers"
-    if TIMESTAMP.search(key) or is_clock:
+    earliest = EARLIEST_DAY if TIME.search(words) else EARLIEST_SECOND
+    is_iso = pc.all(pc.match_substring_regex(texts, ISO_DATE)).as_py()
+    times = texts.to_numpy() if is_iso else known
+    rises, falls = (times[1:] > times[:-1]).sum(), (times[1:] < times[:-1]).sum()
+    is_clock = len(known) > 2 and known.min() >= earliest and 9 * min(rises, falls) < rises + falls
+    if is_iso or is_clock or TIMESTAMP.search(column_key(name)):
+        if falls > 4 * rises + 1:
+            raise UserError(
+                f"In {shown(sheet.path)}, column {name!r} runs backwards in time.\n"
+                "Sort the rows so that the oldest comes first."
+            )
         return "timestamps"
-    return OBSERVATION if 2 * len(known) > filled else "text"
+    numbers = max(len(known), pc.sum(pc.match_substring_regex(texts, FORMATTED)).as_py())
+    is_sparse = len(known) and len(pc.unique(texts)) - len(np.unique(known)) <= 1  # such as "-"
+    return None if 2 * numbers > len(texts) or is_sparse else "text"
 
 
-def _in_own_order(spec: rl.EnvSpec) -> list[tuple[str, Any]]:
-    """Return the parts of the observation in the order in which Gymnasium flattens them."""
-
-    def walk(space: Any, name: str) -> Iterator[str]:
-        if not isinstance(inner := getattr(space, "spaces", None), dict | tuple):
-            yield name
-            return
-        for key in inner if isinstance(inner, dict) else range(len(inner)):
-            yield from walk(inner[key], f"{name}.{key}")
-
-    spaces = observed_spaces(spec.observation_space)
-    return [(x, spaces[x]) for x in walk(spec.observation_space, OBSERVATION) if x in spaces]
+def _doubts(names: dict[str, list[str]]) -> list[str]:
+    """Return notices of what the file may have meant otherwise."""
+    keys = {column_key(name): name for name in names[OBSERVATION]}
+    odd = [
+        name
+        for key, name in keys.items()
+        if NEAR_MISS.fullmatch(key) or (key.startswith("next_") and key[5:] in keys)
+    ]
+    doubts = {
+        f"Taken as a part of the observation: {', '.join(odd)}. If that is wrong, rename each to "
+        f"one of {', '.join(OWN_ROLES)}, or give --observation-columns.": odd,
+        "The log has no column episode, terminated or truncated, and so is one episode.": not any(
+            names[role] for role in (EPISODE, TERMINATED, TRUNCATED)
+        ),
+    }
+    return [doubt for doubt, applies in doubts.items() if applies]
 
 
 def _choices(leaf: Any) -> Any:

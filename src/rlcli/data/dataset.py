@@ -4,7 +4,7 @@ import zlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
@@ -23,7 +23,7 @@ FEW_VALUES = 20  # of a whole-numbered action that is discrete
 ROUNDING = 1e-4  # of an action's range: a file may have kept few digits
 HELD_OUT = 10  # one in so many episodes
 COPIES = 3  # of the arrays, that reading and training need at most
-LEFT_OUT = "text", "timestamps", "empty", "row numbers"  # the roles of unusable columns
+LEFT_OUT = "text", "timestamps", "empty", "row numbers", "no name"  # roles of unusable columns
 UNUSED = "not named"  # the role of one that the user's lists of columns leave out
 Place = Callable[[int, int], str]  # from a step and a part of its action to where the log has it
 
@@ -46,6 +46,7 @@ class Dataset:
     lengths: Int[np.ndarray, "episode"]
     truncated: Bool[np.ndarray, "episode"]
     roles: Mapping[str, str] = field(default_factory=dict)
+    doubts: Sequence[str] = ()
 
     @cached_property
     def ends(self) -> Int[np.ndarray, "episode"]:
@@ -71,15 +72,19 @@ class Dataset:
 
     def notices(self) -> list[str]:
         unused = [f"{name} ({role})" for name, role in self.roles.items() if role in LEFT_OUT]
-        return [f"Left out of {self.name}: {', '.join(unused)}."] * bool(unused)
+        return [f"Left out of {self.name}: {', '.join(unused)}."] * bool(unused) + [*self.doubts]
 
     def summary(self) -> dict[str, Any]:
         mean = None if self.returns is None else float(self.returns.mean())
         counts = {"episodes": len(self.lengths), "steps": int(self.lengths.sum())}
         return {"name": self.name, **counts, "mean_return": mean}
 
-    def log(self, spec: rl.EnvSpec, *, transitions: bool) -> Log:
-        """Return all of it, for an agent that needs whole `transitions` or only the actions."""
+    def log(self, spec: rl.EnvSpec, *, transitions: bool, maximises: bool = False) -> Log:
+        """Return all of it, for an agent that needs whole `transitions` or only the actions.
+
+        A log has a game's masks only if they are observed. Without them, an agent that
+        `maximises` over the next actions gets the one that is known to be legal: the logged one.
+        """
         if transitions and self.reward is None:
             raise UserError(f"{self.name} has no column reward.\nOnly `bc` learns without one.")
         usable = self.played.copy()
@@ -90,8 +95,16 @@ class Dataset:
                 "Add a column terminated, or give each episode's steps in a row."
             )
         frames = jax.tree.map(lambda x: x[None], self.observation)
-        if spec.masked:  # a log has no masks, and so forbids nothing
-            frames = Masked(frames, np.zeros((1, len(usable), spec.actions.size), bool))  # type: ignore[arg-type]
+        if spec.masked:
+            allowed: Any = np.ones((len(usable), spec.actions.size), bool)
+            if spec.observes_mask:
+                allowed = spec.observed_mask(self.observation) != 0
+            elif maximises:
+                taken = np.asarray(jax.vmap(cast(Any, spec.actions).positions)(self.action))
+                allowed = ~allowed
+                np.put_along_axis(allowed, taken.reshape(len(taken), -1), True, axis=1)
+            allowed |= ~allowed.any(axis=1, keepdims=True)
+            frames = Masked(frames, ~allowed[None])
         reward = np.zeros(len(usable), np.float32) if self.reward is None else self.reward
         arrays: Any = (x[None] for x in (self.action, reward, self.terminated, self.played))
         steps = rl.Replay(frames, *arrays, newest=None, priorities=None)  # type: ignore[arg-type, misc]

@@ -165,7 +165,9 @@ def _function(plugin: Plugin, game: Game) -> Callable[[], Choose]:
         def choose(seen: Any, mask: Any, player: Any) -> Any:
             if mask is None and not actions.continuous:
                 mask = np.ones((players.actions[player] if players else actions).size, bool)
-            known = {"mask": mask} | ({"player": players.names[player]} if players else {})
+            known = {"mask": mask} | (
+                {"player": (players.keys or players.names)[player]} if players else {}
+            )
             return function(seen, **{key: known[key] for key in known.keys() & takes})
 
         return choose

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import closing
+from copy import copy
 from functools import partial
 from threading import Event
 from typing import Any
@@ -52,12 +53,16 @@ class Evaluator:
         platform: str | None = None,
         opponent: Opponent | None = None,
     ) -> None:
-        self.mode, self.game, self.stop = mode, game, stop or Event()
+        self.mode, self.stop, is_masked = mode, stop or Event(), game.spec.masked
+        if game.has_opponents and game.has_mask and not is_masked:  # the opponent still obeys it
+            game = copy(game)
+            game.observe_as(images=game.spec.images, masked=True)
+        self.game = game
         self.actor: Any = actor
         self.match, is_traced = None, isinstance(actor, Actor)
         if game.has_opponents:
             opponent = opponent or Opponent(RANDOM, Baseline.of(RANDOM, game).actor, EvalMode(), ())
-            self.actor = self.match = Match(actor, opponent, game)
+            self.actor = self.match = Match(actor, opponent, game, masked=is_masked)
             self.their_weights, is_traced = opponent.weights, self.match.is_traced
         self.rows, self.player = game.test_rows(training_envs), None
         if compiled and game.compiled and is_traced:

@@ -9,15 +9,15 @@ from pathlib import Path
 import jax
 
 from rlcli.errors import UserError
-from rlcli.evaluation.actor import EvalMode
+from rlcli.evaluation.actor import Actor, EvalMode
 from rlcli.evaluation.policy import Policy
+from rlcli.evaluation.transfer import InGame
 from rlcli.games.game import Game
 from rlcli.games.no_game import NOTHING_TO_PLAY, NoGame
 from rlcli.runs import checkpoints
 from rlcli.runs.checkpoints import fitted
 from rlcli.runs.parts import Parts, StoredRun
 from rlcli.settings.common import Settings
-from rlcli.spaces.actions import sent_to
 from rlcli.spaces.spec import EnvSpec
 from rlcli.spaces.stored import spec_from_json
 from rlcli.system.devices import keep_compiled_programs
@@ -60,20 +60,16 @@ class SavedPolicy:
         if len(game.sides) != len(self.settings.sides):
             raise UserError(f"{self.folder} is for another number of players than {game.name}.")
         spec, had_game = self._trained_on(), self.run.stored.has_game
-        is_alike = spec.action_space == game.action_space and type(spec.actions) is type(
-            game.spec.actions
-        )
-        obeys = self.settings.action_masks if had_game else is_alike
+        obeys = self.settings.action_masks or not had_game
         game.observe_as(images=self.settings.images, masked=obeys and game.has_mask)
-        # A log's actions keep their own range, which need not be the game's.
-        if not (had_game or is_alike) and (actions := sent_to(spec.actions, game.action_space)):
-            game.spec.actions, game.action_names = actions, actions.names()
-            fits, own = spec.fits(game.spec), spec
-        else:
-            fits, own = spec.fits(game.spec) and (had_game or is_alike), game.spec
-        if not fits:
-            raise UserError(f"{self.folder} is for {spec}, and {game.name} has {game.spec}.")
-        return self._policy(own, lambda: game)
+        if had_game and spec.fits(game.spec):
+            return self._policy(game.spec, lambda: game)
+        if not had_game:
+            policy = self._policy(spec, lambda: game)
+            if (in_game := InGame(policy.actor.agent, game.spec)).fits():
+                policy.actor = Actor(in_game)  # type: ignore[arg-type]
+                return policy
+        raise UserError(f"{self.folder} is for {spec}, and {game.name} has {game.spec}.")
 
     def _policy(self, spec: EnvSpec, game_of: Callable[[], Game]) -> Policy:
         agent = self.run.agent(spec)

@@ -13,6 +13,7 @@ from rlcli.evaluation.actor import Actor, EvalMode
 from rlcli.games.batch import TestEnvs
 from rlcli.games.game import Game
 from rlcli.rollout.episodes import Episode
+from rlcli.spaces.masks import without_mask
 from rlcli.spaces.players import player_of
 
 
@@ -28,8 +29,9 @@ class Opponent(NamedTuple):
 class Match:
     """Two actors as one, whose weights are a pair. An episode's seed tells the first one's side."""
 
-    def __init__(self, ours: Any, opponent: Opponent, game: Game) -> None:
+    def __init__(self, ours: Any, opponent: Opponent, game: Game, *, masked: bool) -> None:
         assert game.players
+        self.ours_sees: Callable[[Any], Any] = (lambda whole: whole) if masked else without_mask
         self.ours, self.theirs, self.their_mode = ours, opponent.actor, opponent.mode
         self.sides, self.count = np.array(game.sides, np.uint32), max(game.sides) + 1
         self.return_names = np.array(game.players.return_names)
@@ -62,7 +64,12 @@ class Match:
         def decide(observation: rl.Observation, carry: Any, seeds: Any, steps: Any) -> rl.Decision:
             is_ours = self.sides[player_of(observation)] == seeds % self.count
             asked = {
-                which: both[which](observation, carry[which], seeds, steps)
+                which: both[which](
+                    observation if which else self.ours_sees(observation),
+                    carry[which],
+                    seeds,
+                    steps,
+                )
                 for which in np.unique(1 - is_ours).tolist()
             }
             carry = tuple(asked[n].carry if n in asked else carry[n] for n in (0, 1))
@@ -73,7 +80,9 @@ class Match:
     def _decide_traced(
         self, weights: Any, observation: Any, carry: Any, seeds: Any, steps: Any, mode: EvalMode
     ) -> rl.Decision:
-        ours = self.ours.decide_traced(weights[0], observation, carry[0], seeds, steps, mode)
+        ours = self.ours.decide_traced(
+            weights[0], self.ours_sees(observation), carry[0], seeds, steps, mode
+        )
         theirs = self.theirs.decide_traced(
             weights[1], observation, carry[1], seeds, steps, self.their_mode
         )

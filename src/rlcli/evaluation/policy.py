@@ -138,7 +138,8 @@ class Policy:
 
     def _number(self, player: Any) -> int:
         assert self.spec.players
-        return self.spec.players.index(self.player if player is None else player)
+        is_own = player is None and self.player is not None
+        return self.player if is_own else self.spec.players.index(player)
 
     def _as_batch(self, observation: Any, mask: Any, player: Any) -> rl.Observation:
         if players := self.spec.players:

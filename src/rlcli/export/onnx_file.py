@@ -20,7 +20,6 @@ from rlcli.evaluation.match import Opponent
 from rlcli.evaluation.policy import Policy
 from rlcli.evaluation.settings import PlaySettings
 from rlcli.export import policy_model as model
-from rlcli.games.no_game import NoGame
 from rlcli.rollout.episodes import Episode, Scene
 from rlcli.runs.durable import saving
 from rlcli.spaces.actions import BoxActions, action_spec
@@ -38,7 +37,7 @@ def export_policy(
     """Write the model. Return the policy, the model as it runs, and the steps that were checked."""
     if path.suffix != ".onnx" or path.is_dir():
         raise UserError(f"{path} is no name for an ONNX file.\nGive one that ends in .onnx.")
-    if not isinstance(saved.run.game, NoGame):
+    if saved.run.stored.has_game:
         evaluation = Evaluation.of(saved, PlaySettings(episodes=CHECKED_STEPS, seed=0, greedy=True))
     else:
         evaluation = Evaluation(saved, saved.policy(), seeds=[], max_steps=0)
@@ -69,6 +68,7 @@ def export_policy(
 def _check(session: onnxruntime.InferenceSession, evaluation: Evaluation) -> int:
     """Have the policy play, and ask the model at each step. Return the number of steps."""
     policy, steps = evaluation.policy, 0
+    checked = [x.name for x in session.get_outputs() if x.name != model.PROBABILITIES]
     state = first_state = model.initial_state(policy)
     played = evaluation.scenes(for_screen=False) if evaluation.seeds else _made_up(policy)
     with closing(played) as every:
@@ -81,7 +81,7 @@ def _check(session: onnxruntime.InferenceSession, evaluation: Evaluation) -> int
                 rows.append(_inputs(policy, scene) | {model.STATE: state})
                 state = first_state if scene.over else model.as_state(scene.decision.carry)
             feed = {x.name: np.stack([row[x.name] for row in rows]) for x in session.get_inputs()}
-            for scene, *outputs in zip(batch, *session.run(None, feed), strict=True):
+            for scene, *outputs in zip(batch, *session.run(checked, feed), strict=True):
                 steps += 1
                 if not _agrees(policy, scene, *outputs):
                     wanted = policy.spec.actions.to_env(scene.decision.action)

@@ -25,6 +25,7 @@ from rlcli.spaces.observations import map_parts, observed_spaces
 from rlcli.spaces.players import MASK_PART, PLAYER
 
 MASK, STATE, ACTION, NEXT_STATE = "mask", "state", "action", "next_state"
+PROBABILITIES = "probabilities"  # to draw from, where a player must not be predictable
 
 
 class Interface(NamedTuple):
@@ -62,7 +63,7 @@ def policy_model(evaluation: Evaluation) -> onnx.ModelProto:
     types = ["i4" if isinstance(x, Discrete | MultiDiscrete) else "f4" for x in spaces.values()]
     ports, types = [*parts.values(), mask, player, state], [*types, "bool", "i4", "f4"]
     with user_code(agent.kind.name, "in act()"):
-        action, next_state = translate(
+        action, next_state, scores = translate(
             lambda *arrays: _decide(policy, own, *arrays),
             [np.zeros(port.shape, dtype) for port, dtype in zip(ports, types, strict=True)],
             [cast(port.tensor, dtype) for port, dtype in zip(ports, types, strict=True)],
@@ -72,6 +73,8 @@ def policy_model(evaluation: Evaluation) -> onnx.ModelProto:
         (action,) = translate(actions.to_env, [example], [cast(action, example.dtype)])
     inputs = [*parts.values(), *[mask] * own.takes_mask, *[player] * own.takes_player]
     outputs = [_output(ACTION, action, own.action_space.dtype, own.action_space.shape)]
+    if policy.spec.players and agent.settings.samples_in_test and not actions.continuous:
+        outputs.append(_output(PROBABILITIES, scores, np.float32, (actions.size,)))
     metadata = _metadata(evaluation)
     if state.tensor in needed_for(action):
         inputs.append(state)
@@ -92,8 +95,8 @@ def as_state(carry: Any) -> np.ndarray:
     return np.asarray(ravel_pytree(carry)[0], np.float32)
 
 
-def _decide(policy: Policy, own: Interface, *arrays: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """Return the agent's greedy action and the next state, for one example of each input."""
+def _decide(policy: Policy, own: Interface, *arrays: jax.Array) -> tuple[jax.Array, ...]:
+    """Return the greedy action, the next state and the scores, for one example of each input."""
     spec, (*parts, mask, player, state) = policy.spec, arrays
 
     def as_batch(x: jax.Array, space: Any) -> jax.Array:
@@ -121,7 +124,11 @@ def _decide(policy: Policy, own: Interface, *arrays: jax.Array) -> tuple[jax.Arr
     decision = policy.actor.decide_traced(policy.weights, batch, carry, zero, zero, EvalMode())
     action = decision.action[0]
     action = action[: math.prod(own.action_space.shape)] if spec.actions.continuous else action
-    return action, ravel_pytree(decision.carry)[0]
+    return (
+        action,
+        ravel_pytree(decision.carry)[0],
+        decision.scores[0, : action_spec(own.action_space).size],
+    )
 
 
 def _input(name: str, dtype: Any, shape: Any) -> Port:

@@ -1,6 +1,8 @@
 """A game in either of PettingZoo's interfaces, as an environment with a step for each turn."""
 
+import math
 import sys
+from collections import Counter
 from collections.abc import Generator, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -8,12 +10,15 @@ from typing import Any, NamedTuple
 import gymnasium
 import numpy as np
 from gymnasium import Space
-from gymnasium.spaces import Box
+from gymnasium.spaces import Box, Dict
 
 from rlcli.errors import UserError
 from rlcli.games.batch import FILLER, MOVE
 from rlcli.plugins.tracebacks import FAULTS, user_code, user_traceback
-from rlcli.spaces.players import MASK_PART, PLAYER, Players
+from rlcli.spaces.observations import as_arrays
+from rlcli.spaces.players import MASK_PART, PLAYER, STATE, Players
+
+DONE = "Set its `terminations`, and in step() call self._was_dead_step(action) for such a player."
 
 
 def kinds() -> tuple[type, ...]:
@@ -23,11 +28,11 @@ def kinds() -> tuple[type, ...]:
 
 
 class Visit(NamedTuple):
-    """A player with what `last()` gives: `reward` is all since its visit before."""
+    """A player's turn, or its last look at the game. `paid` is to all, since the visit before."""
 
     player: Any
     observation: Any
-    reward: float
+    paid: Mapping[Any, Any]
     terminated: bool
     truncated: bool
     info: Mapping[str, Any]
@@ -38,33 +43,44 @@ Visits = Generator[Visit, Any]  # it is sent each visit's action, or None for a 
 
 def in_turn(game: Any, seed: int | None) -> Visits:
     game.reset(seed=seed)
-    while game.agents:
+    paid, owed = dict[Any, Any](), Counter[Any]()
+    while playing := list(game.agents):
         player = game.agent_selection
-        action = yield Visit(player, *game.last())
-        game.step(action)
-        if action is None and game.agents and game.agent_selection == player:
+        observation, reward, terminated, truncated, info = game.last()
+        due = owed.pop(player, 0)
+        if not math.isclose(_number(reward, player), due, rel_tol=1e-3, abs_tol=1e-4):
             raise UserError(
-                f"{player} is done, and is still at turn after step(None).\n"
-                "In step(), call self._was_dead_step(action) for such a player."
+                f"last() gives {player} {reward}, and `rewards` has paid it {due} since its last "
+                "turn.\nIn each step(), set _cumulative_rewards[agent] to 0, set all `rewards`, "
+                "and call _accumulate_rewards()."
             )
+        action = yield Visit(player, observation, paid, terminated, truncated, info)
+        game.step(action)
+        paid = {} if action is None else {x: _number(y, x) for x, y in game.rewards.items()}
+        owed.update(paid)
+        if action is None and game.agents and game.agent_selection == player:
+            raise UserError(f"{player} is done, and is still at turn after step(None).\n{DONE}")
+        for other in playing:
+            if other not in game.agents and not (other == player and action is None):
+                raise UserError(f"{other} left `agents` before it saw that it is done.\n{DONE}")
 
 
 def at_once(game: Any, seed: int | None) -> Visits:
     match game.reset(seed=seed):
         case (Mapping() as observations, Mapping() as infos):
-            tables: list[Any] = [observations, {}, {}, {}, infos]
+            tables: Any = observations, {}, {}, {}, infos
         case _:
             raise UserError("reset() must return (observations, infos), each a dict by player.")
     playing: list[Any] = []
     while True:
-        actions, observations = dict[Any, Any](), tables[0]
+        observations, rewards, terminations, truncations, infos = tables
+        actions: dict[Any, Any] = {}
+        paid = {player: _number(reward, player) for player, reward in rewards.items()}
         for player in [x for x in playing if x not in game.agents] + list(game.agents):
-            reward, terminated, truncated = (table.get(player, 0) for table in tables[1:4])
-            terminated = terminated or not (truncated or player in game.agents)
-            if not (terminated or player in observations):
-                raise UserError(f"{player} is among its agents, and got no observation.")
-            seen, info = observations.get(player), tables[4].get(player, {})
-            action = yield Visit(player, seen, reward, terminated, truncated, info)
+            truncated = truncations.get(player, False)
+            terminated = terminations.get(player) or not (truncated or player in game.agents)
+            seen, info = observations.get(player), infos.get(player, {})
+            action, paid = (yield Visit(player, seen, paid, terminated, truncated, info)), {}
             actions |= {} if action is None else {player: action}
         if not (playing := list(actions)):
             return
@@ -74,6 +90,14 @@ def at_once(game: Any, seed: int | None) -> Visits:
                 "step() must return five dicts by player: observations, rewards, terminations, "
                 "truncations and infos."
             )
+
+
+def _number(reward: Any, player: Any) -> float:
+    with suppress(TypeError, ValueError):
+        number = float(reward if isinstance(reward, float | int) else np.asarray(reward).item())
+        if abs(number) < 3e38:
+            return number
+    raise UserError(f"{player} was paid {reward!r}, which is no finite number.")
 
 
 class Turns(gymnasium.Env[Any, Any]):
@@ -89,14 +113,14 @@ class Turns(gymnasium.Env[Any, Any]):
         self.render_mode = getattr(game.unwrapped, "render_mode", None)
         is_parallel = isinstance(game, kinds()[1])
         self.visits_of = at_once if is_parallel else in_turn
-        self.moves_at_once = is_parallel or bool(self.metadata.get("is_parallelizable"))
         if not (keys := list(getattr(game, "possible_agents", ()))):
             raise UserError(f"{name} has no possible_agents.\nList all who may ever play there.")
         self.numbers = {key: number for number, key in enumerate(keys)}
         seen, acts = (
             [self._space(kind, key) for key in keys] for kind in ("observation", "action")
         )
-        self.players = Players(list(map(str, keys)), seen, acts, self._state_space())
+        self.players = Players(list(map(str, keys)), seen, acts, self._state_space(), keys=keys)
+        self.players.move_at_once = is_parallel or bool(self.metadata.get("is_parallelizable"))
         self.observation_space = self.players.observation_space
         self.action_space = self.players.action_space
 
@@ -127,14 +151,12 @@ class Turns(gymnasium.Env[Any, Any]):
         info: dict[str, Any] = {}
         while visit := self._send(action):
             player, action = self.numbers[visit.player], None
-            rewards[player] += self._reward(visit)
+            for other, reward in visit.paid.items():
+                rewards[self.numbers[other]] += reward
             terminated[player], info = visit.terminated, dict(visit.info)
             self.is_filler = bool(visit.truncated) and not visit.terminated
             was_truncated |= self.is_filler
-            if visit.observation is not None:
-                self.seen = players.joined(player, visit.observation, self._state(player))
-            elif not visit.terminated:
-                raise UserError(f"{self.name} gave {visit.player} no observation.")
+            self._observe(visit, player)
             if not visit.terminated and (self.last_looks or not self.is_filler):
                 break
         info.pop(MASK_PART, None)
@@ -160,17 +182,27 @@ class Turns(gymnasium.Env[Any, Any]):
             mover = self.seen and self.players.names[self.seen[PLAYER]]
             doing = f"after a turn of {mover}" if mover else "in reset()"
             raise user_traceback(error, self.name, doing) from error
-        if visit.player not in self.numbers:
-            raise UserError(f"In {self.name}, {visit.player!r} is not among its possible_agents.")
+        for player in {visit.player, *visit.paid} - self.numbers.keys():
+            raise UserError(f"In {self.name}, {player!r} is not among its possible_agents.")
         return visit
 
-    def _reward(self, visit: Visit) -> float:
-        with suppress(TypeError, ValueError):
-            if abs(reward := float(np.asarray(visit.reward).item())) < 3e38:
-                return reward
-        raise UserError(
-            f"{self.name} paid {visit.player} {visit.reward!r}, which is no finite number."
-        )
+    def _observe(self, visit: Visit, player: int) -> None:
+        """Nothing is learned from what a terminated player sees, so that may be anything."""
+        space, observation = self.players.observation_spaces[player], visit.observation
+        if visit.terminated:
+            with suppress(UserError):
+                as_arrays(space, observation)
+                self.seen = self.players.joined(player, observation, self.seen.get(STATE))
+        elif observation is None:
+            remedy = "A truncated player needs a last one, from which its value is estimated."
+            cause = f"{self.name} gave {visit.player} no observation."
+            raise UserError(f"{cause}\n{remedy}" if self.is_filler else cause)
+        elif isinstance(observation, Mapping) and not isinstance(space, Dict):
+            raise UserError(
+                f"{self.name} gave {visit.player} a dict, so its space must be a Dict, not {space}."
+            )
+        else:
+            self.seen = self.players.joined(player, observation, self._state(player))
 
     def _mask(self, visit: Visit) -> np.ndarray:
         player, given = self.numbers[visit.player], visit.info.get(MASK_PART)
@@ -187,10 +219,12 @@ class Turns(gymnasium.Env[Any, Any]):
         """Return the game's state. Among players who move at once, it changes once a round."""
         if self.players.state_space is None:
             return None
-        if not (self.moves_at_once and self.seen and player > self.seen[PLAYER]):
-            with user_code(self.name, "in state()"):
-                self.state = np.array(self.game.state(), np.float32)
-        return self.state
+        if self.players.move_at_once and self.seen and player > self.seen[PLAYER]:
+            return self.seen[STATE]
+        # A game that is over may have no state, and the last one then stands in.
+        with user_code(self.name, "in state()"), suppress(*FAULTS * self.is_filler):
+            return np.array(self.game.state(), np.float32)
+        return self.seen[STATE]
 
     def _space(self, kind: str, player: Any) -> Space[Any]:
         with user_code(self.name, f"in {kind}_space({player!r})"):

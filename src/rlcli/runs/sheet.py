@@ -6,6 +6,7 @@ header is found here, by the names that the caller needs.
 
 import csv
 import io
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -56,7 +57,8 @@ class Sheet(Mapping[str, np.ndarray]):
         """
         with file_access(f"read {path}"):
             data = path.read_bytes() or ",".join(needed).encode()
-        header = _find_header(path, data, needed)
+        for name in (header := _find_header(data, needed)).lacks(needed):
+            raise UserError(f"{path} has no column {name}.\n{SAVE_AGAIN}")
         # An empty row is added. It stays empty unless a quote never closes.
         cells, ragged = _parse(path, data.removesuffix(b"\n") + b"\n\n", header)
         added = header.row + len(cells) + len(ragged)
@@ -120,7 +122,7 @@ class Sheet(Mapping[str, np.ndarray]):
             self._refuse(column, is_text, "is not a number.\nWrite it like -1234.5")
             values = plain.cast(pa.float64()).to_numpy()
         self._refuse(column, np.isnan(values), "is missing.\nFill it in, or delete its episode")
-        self._refuse(column, abs(values) > 1e17, "is too large for 32 bits.\nScale it down")
+        self._refuse(column, abs(values) > 1e17, "is infinite, or too large for 32 bits")
         return values
 
     def labels(self, name: str) -> pa.Array:
@@ -129,11 +131,16 @@ class Sheet(Mapping[str, np.ndarray]):
         self._refuse(column, pc.equal(cells, "").to_numpy(), "is missing.\nFill it in")
         return cells.combine_chunks()
 
-    def filled(self, name: str) -> int:
-        """Return how many cells of a column are not missing."""
-        return int(
-            (~_matches(pc.ascii_trim_whitespace(self.cells[self._column(name)]), MISSING)).sum()
-        )
+    def filled(self, name: str) -> pa.ChunkedArray:
+        """Return the cells of a column that are not missing, as text."""
+        cells = pc.ascii_trim_whitespace(self.cells[self._column(name)])
+        return cells.filter(~_matches(cells, MISSING))
+
+    def nameless(self) -> list[int]:
+        """Return the columns that hold something and have no name."""
+        return [
+            n for n, x in enumerate(self.names) if not x and _matches(self.cells[n], r"\S").any()
+        ]
 
     def texts(self) -> Iterator[list[str]]:
         """Yield each column. Numbers keep their digits, in rlcli's notation. Text is untouched."""
@@ -179,12 +186,23 @@ class Header(NamedTuple):
     row: int
     lines: int  # up to its end: a cell may hold line breaks
 
+    def lacks(self, wanted: Sequence[str]) -> list[str]:
+        """A name that ends in * stands for any that begins so."""
+        keys = {column_key(x) for name in self.names for x in (name, _readable(name))}
+        keys |= {x for x in wanted if x[-1:] == "*" and any(k.startswith(x[:-1]) for k in keys)}
+        return [name for name in wanted if column_key(name) not in keys]
 
-def blocks_of(path: Path, needed: Sequence[str]) -> Iterator[Sheet]:
-    """Read a file of any size, some rows at a time. Each of those must be whole or empty."""
+
+def blocks_of(path: Path, likely: Sequence[str]) -> Iterator[Sheet]:
+    """Read a file of any size, some rows at a time. Each of those must be whole or empty.
+
+    Its header is the row with most of the `likely` names.
+    """
     ragged: dict[int, str] = {}
     with file_access(f"read {path}"), path.open("rb") as file, _damage_in(path):
-        header = _find_header(path, file.read(HEAD_BYTES), needed)
+        header = _find_header(file.read(HEAD_BYTES), likely)
+        if not header.names:
+            raise UserError(f"{path} is empty.\n{SAVE_AGAIN}")
         names = [_readable(name).strip() for name in header.names]
         file.seek(max(path.stat().st_size - 64, 0))
         closes_quote = b'"' in file.read()
@@ -209,16 +227,12 @@ def blocks_of(path: Path, needed: Sequence[str]) -> Iterator[Sheet]:
         Sheet(path, names, cells, np.empty(0), decimal, damaged).check_whole()
 
 
-def _find_header(path: Path, data: bytes, needed: Sequence[str]) -> Header:
-    """Return the row with most of the needed names. A title that has them too is shorter.
+def _find_header(data: bytes, wanted: Sequence[str]) -> Header:
+    """Return the row with most of the wanted names. A title that has them too is shorter."""
 
-    A name that ends in * stands for any that begins so.
-    """
-
-    def missing(header: Header) -> list[str]:
-        keys = {column_key(x) for name in header.names for x in (name, _readable(name))}
-        keys |= {x for x in needed if x[-1:] == "*" and any(k.startswith(x[:-1]) for k in keys)}
-        return [name for name in needed if column_key(name) not in keys]
+    def rank(header: Header) -> tuple[int, bool, int]:
+        has_numbers = any(re.match(NUMBER, name) for name in header.names)
+        return len(header.lacks(wanted)), has_numbers, -sum(map(bool, header.names))
 
     headers = [Header([], ",", 0, 0)]
     for delimiter in DELIMITERS:
@@ -227,10 +241,7 @@ def _find_header(path: Path, data: bytes, needed: Sequence[str]) -> Header:
         with suppress(csv.Error):  # with the wrong delimiter, a quote may never close
             for row, names in enumerate(islice(reader, HEADER_ROWS), 1):
                 headers.append(Header(names, delimiter, row, reader.line_num))
-    header = min(headers, key=lambda each: (len(missing(each)), -sum(map(bool, each.names))))
-    for name in missing(header):
-        raise UserError(f"{path} has no column {name}.\n{SAVE_AGAIN}")
-    return header
+    return min(headers, key=rank)
 
 
 def _parse(path: Path, data: bytes, header: Header) -> tuple[pa.Table, dict[int, str]]:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from copy import copy
 from typing import Any
 
 import jax
@@ -169,40 +168,6 @@ def check_bounds(space: Space[Any]) -> None:
             "to be real ones, and an agent explores all that lies between them.\n"
             "Give the action space the range in which good actions lie."
         )
-
-
-def sent_to(own: ActionSpec, space: Space[Any]) -> ActionSpec | None:
-    """Return a log's actions as a game with another `space` takes them, or None if it cannot.
-
-    They keep their units. A continuous one is clipped, and rounded for a discrete game.
-    """
-    theirs, shape = action_spec(space), space.shape or ()
-    if math.prod(shape) != math.prod(own_shape := own.space.shape or ()):
-        return None
-    (low, high), (first, last) = _ends(theirs), _ends(own)
-    if not own.continuous and ((first < low).any() or (last > high).any()):
-        return None
-
-    def to_env(action: Any) -> Any:
-        xp: Any = jnp if isinstance(action, jax.Array) else np
-        sent = xp.asarray(own.to_env(action))
-        batch = sent.shape[: sent.ndim - len(own_shape)]
-        ends = (xp.broadcast_to(x.reshape(shape), (*batch, *shape)) for x in (low, high))
-        sent = xp.clip(sent.reshape((*batch, *shape)), *ends)
-        dtype = jax.dtypes.canonicalize_dtype(space.dtype) if xp is jnp else space.dtype
-        return (sent if theirs.continuous else sent.round()).astype(dtype)[()]
-
-    changed = copy(own)
-    vars(changed).update(to_env=to_env, to_each_env=lambda actions: list(to_env(actions)))
-    return changed
-
-
-def _ends(actions: Any) -> tuple[np.ndarray, np.ndarray]:
-    """Return the lowest and the highest value of each part of an action."""
-    if actions.continuous:
-        return actions.space.low.ravel(), actions.space.high.ravel()
-    ends = np.zeros(len(actions.choices), int), np.array(actions.choices) - 1
-    return np.ravel(actions.to_env(ends[0])), np.ravel(actions.to_env(ends[1]))
 
 
 def action_spec(space: Space[Any]) -> ActionSpec:

@@ -97,6 +97,14 @@ def observed_spaces(space: Space[Any]) -> dict[str, Space[Any]]:
     return {name: part for name, part in named_spaces(space) if is_observable(part)}
 
 
+def flattening_order(space: Space[Any], path: KeyPath = ()) -> Iterator[tuple[str, Any]]:
+    """Yield the `observed_spaces` in the order in which Gymnasium flattens them."""
+    if isinstance(space, LEAVES):
+        yield part_name(path), space
+    for key, part in _parts_of(space).items():
+        yield from flattening_order(part, (*path, key))
+
+
 def usual_images(space: Space[Any]) -> Images:
     """Return the setting `images` for a game. A small array with no bounds is a table of numbers.
 

@@ -48,6 +48,8 @@ class Players:
     action_spaces: Sequence[Space[Any]]
     state_space: Space[Any] | None = None
     have_masks: bool = False
+    move_at_once: bool = False
+    keys: Sequence[Any] = ()  # as the game itself calls them, if that need not be text
 
     def __len__(self) -> int:
         return len(self.names)

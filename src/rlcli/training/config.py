@@ -116,7 +116,8 @@ class RunConfig(NamedTuple):
                 alone = AgentAdapter(self.kind, settings.changed(sides=()), agent.torso)
             check_agent(alone, alone.state_shapes)
         if self.data:
-            agent.log = self.data.log(game.spec, transitions=not settings.only_imitates)
+            transitions, maximises = not settings.only_imitates, not self.kind.is_offline
+            agent.log = self.data.log(game.spec, transitions=transitions, maximises=maximises)
         if agent.log and settings.reward == "clip":
             steps = agent.log.steps
             agent.log = agent.log._replace(steps=steps._replace(reward=steps.reward.clip(-1, 1)))

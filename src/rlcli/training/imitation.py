@@ -1,6 +1,6 @@
 """`--init-from` a cloned policy: the new agent's own actor is fitted to what the clone does.
 
-The two differ in their networks and in how they scale actions, so no weights could be copied.
+The two differ in their networks, so no weights could be copied.
 """
 
 from contextlib import closing
@@ -15,7 +15,6 @@ import optax
 
 from rlcli import rl
 from rlcli.agents.adapter import AgentAdapter
-from rlcli.data.dataset import agent_actions
 from rlcli.evaluation.actor import EvalMode
 from rlcli.evaluation.evaluation import Evaluation
 from rlcli.rl.normalisers import Moments
@@ -29,16 +28,14 @@ FOR_EVER = 1e12  # observations, after which no more move their statistics
 
 def imitating(clone: Evaluation, agent: AgentAdapter, seed: int) -> rl.Weights:
     """Let the clone play, and return first weights with which the agent acts as it does."""
-    policy, spec = clone.policy, agent.spec
+    policy = clone.policy
     policy.mode = EvalMode(EPSILON)
     clone = clone._replace(seeds=Stream.IMITATION.seeds(seed, PLAYED_STEPS))
     with closing(clone.scenes(for_screen=False)) as scenes:
         inputs = [scene.inputs[0] for scene in islice(scenes, PLAYED_STEPS) if scene.inputs]
     seen = jax.tree.map(lambda *rows: np.concatenate(rows), *inputs)
     zeros = np.zeros(len(inputs), np.uint32)
-    best = policy.actor.decide(policy.weights, seen, (), zeros, zeros, mode=EvalMode()).action
-    sent = np.reshape(policy.game.spec.actions.to_env(np.asarray(best)), (len(inputs), -1))
-    actions = agent_actions(sent.astype(float), spec.actions, lambda *_: "the clone's play")
+    actions = policy.actor.decide(policy.weights, seen, (), zeros, zeros, mode=EvalMode()).action
     return jax.jit(partial(_fitted, agent))(jax.random.key(seed), seen, actions)
 
 

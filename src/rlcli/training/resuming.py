@@ -131,7 +131,7 @@ def _same_data(settings: Settings, game: Game, root: Path) -> Dataset | None:
         if folder.record(run).get("sources", {}).get(DATA, data.digest) != data.digest:
             raise UserError(
                 f"The data in {data.name} has changed since the run began.\n"
-                "Undo that, or start a new run with `train --init-from`."
+                "Undo that, or start a new run."
             )
     return data
 

@@ -20,7 +20,9 @@ from rlcli.rl.normalisers import Moments
 from rlcli.runs import checkpoints
 from rlcli.runs.checkpoints import fitted
 from rlcli.runs.folder import received
+from rlcli.settings.columns import column_key
 from rlcli.spaces.observations import ObservationPart
+from rlcli.spaces.stored import spec_from_json
 
 # They change what the weights compute, and no shape would show it.
 INHERITED = (
@@ -84,6 +86,8 @@ class Start(NamedTuple):
             remedy=f"They are of {old['agent']} on {old['game']}{torso}. "
             f"Use the same spaces, and the network settings in its {checkpoints.POLICY}.",
         )
+        if new.is_offline:
+            self._check_same_terms(agent)
         normaliser = weights.normaliser
         if new.game != old["game"]:
             inputs = jax.tree.map(_without_background, agent.spec.parts, normaliser.inputs)
@@ -94,6 +98,21 @@ class Start(NamedTuple):
                 returns=Moments(none, none, none + 1), reward_scale=none
             )
         return weights._replace(normaliser=normaliser)
+
+    def _check_same_terms(self, agent: AgentAdapter) -> None:
+        """A log's range of actions and its order of columns decide what the weights mean."""
+        actions = spec_from_json(self.checkpoint.spaces or {}).action_space
+        old, new = self.checkpoint.settings.get("observation_columns"), agent.settings.log_source
+        if actions != agent.spec.action_space or repr(actions) != repr(agent.spec.action_space):
+            raise UserError(
+                f"{self.folder} has actions of {actions}, and this run {agent.spec.action_space}.\n"
+                "Train both with the same --game, or leave out --init-from."
+            )
+        if old and new and new[1] and [*map(column_key, old)] != [*map(column_key, new[1])]:
+            raise UserError(
+                f"{self.folder} observes the columns {', '.join(old)}.\n"
+                "Name those with --observation-columns."
+            )
 
 
 def _without_background(part: ObservationPart, moments: Moments) -> Moments:

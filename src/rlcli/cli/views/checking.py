@@ -52,6 +52,8 @@ def show_data(report: Mapping[str, Any], *, as_json: bool) -> None:
         "endings": endings.format(**report["endings"]),
     }
     console.print(_grid(facts), soft_wrap=False)
+    for notice in report["notices"]:
+        console.print(f"\n{notice}", style="yellow", soft_wrap=False)
 
 
 def _grid(facts: Mapping[str, str]) -> Table:

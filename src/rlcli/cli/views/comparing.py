@@ -22,7 +22,7 @@ from rlcli.analysis.comparison import (
     row_of,
 )
 from rlcli.analysis.ratings import Rating, ratings
-from rlcli.analysis.results import Configuration, find_configurations
+from rlcli.analysis.results import Configuration, find_configurations, part_label
 from rlcli.analysis.statistics import CONFIDENCE, Estimate
 from rlcli.cli.views.console import console, errors, print_json, print_result, table
 from rlcli.cli.views.testing import episode_bar
@@ -41,6 +41,8 @@ def run_compare(paths: Sequence[Path], settings: CompareSettings, given: Parts, 
         f"{each.label} is left out: it has no game, and no --game names one." for each in unplayed
     ]
     configurations = [each for each in configurations if each.settings.has_game or given.game]
+    named = part_label(given.game)
+    configurations = [x if x.settings.has_game else x._replace(game=named) for x in configurations]
     runs = [run for each in configurations for run in each.runs]
     overrides = overrides_by_run(runs, given)
     check_together(runs, overrides)
@@ -92,6 +94,8 @@ def run_compare(paths: Sequence[Path], settings: CompareSettings, given: Parts, 
 
 def _compare_unplayed(found: Sequence[Configuration], notes: list[str], form: str) -> None:
     notes = [*notes, "With no game there is no score. Name one with --game."]
+    if len({each.settings.log_source for each in found}) > 1:
+        notes.append("Their logs differ, and figures on one log say nothing of another.")
     names = [{"configuration": each.label, "seeds": len(each.runs)} for each in found]
     figures = list(map(held_out, found))
     rows = [name | _intervals(**each) for name, each in zip(names, figures, strict=True)]
@@ -107,7 +111,7 @@ def _compare_unplayed(found: Sequence[Configuration], notes: list[str], form: st
     elif form == "csv":
         _print_csv(rows)
     else:
-        _print_table("On held-out episodes of the log", columns)
+        _print_table("The last policies, on held-out episodes of the log", columns)
     for note in notes:
         (console if form == "table" else errors).print(note, style="yellow", soft_wrap=False)
 

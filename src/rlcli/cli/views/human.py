@@ -1,5 +1,6 @@
 """`rlcli display --opponent human`: a game against a policy, in the terminal."""
 
+import math
 from collections.abc import Callable
 from contextlib import closing, suppress
 from typing import Any
@@ -19,9 +20,9 @@ from rlcli.evaluation.match import Opponent, tally
 from rlcli.games.batch import TestEnvs
 from rlcli.games.game import Game
 from rlcli.settings.fields import number
-from rlcli.spaces.players import MASK_PART
+from rlcli.spaces.players import MASK_PART, PLAYER
 
-PICTURE_ROWS = 16
+PICTURE_ROWS, MOST_NUMBERS = 16, 200
 
 
 class Quit(BaseException):
@@ -30,7 +31,7 @@ class Quit(BaseException):
 
 def play_against(evaluation: Evaluation) -> None:
     game, episodes = evaluation.policy.game, []
-    human = Human(game)
+    human, moves = Human(game), []
     evaluation = evaluation.against(Opponent("you", human, EvalMode(), ()))
     console.print(reports.heading(evaluation))
     with suppress(Quit), closing(evaluation.scenes(render_mode=human.render_mode)) as scenes:
@@ -39,7 +40,10 @@ def play_against(evaluation: Evaluation) -> None:
             if game.sides[mover] == (scene.number - 1) % (max(game.sides) + 1):
                 action = game.spec.actions.to_env(scene.decision.action)
                 own = human.players.own_action(mover, action)
-                console.print(f"{human.players.names[mover]} plays {own}.")
+                moves.append(f"{human.players.names[mover]} plays {own}.")
+            is_secret = human.players.move_at_once and scene.next_observation[PLAYER] > mover
+            while moves and (scene.over or not is_secret):
+                console.print(moves.pop(0))
             if scene.over:
                 episodes.append(scene.episode)
                 console.print(human.board(*human.players.split(scene.next_observation)))
@@ -62,9 +66,14 @@ class Human(FunctionActor):
         super().__init__("You", game.spec, lambda: self._choose)
         self.players = game.players
         self.render_mode = "ansi" if game.renders_text else None
-        is_board = _is_board(game.players.observation_spaces[0])
+        is_board, seen = self._is_board(0), _without_mask(game.players.observation_spaces[0])
         if game.renders and not (self.render_mode or game.compiled or is_board):
             self.render_mode = "rgb_array"
+        if not (self.render_mode or is_board) and math.prod(seen.shape or ()) > MOST_NUMBERS:
+            raise UserError(
+                f"{game.name} has no board that a terminal could show.\n"
+                "It needs the render mode ansi or rgb_array."
+            )
 
     def on_host(self, _: Any, mode: EvalMode, envs: TestEnvs) -> Callable[..., rl.Decision]:
         self.envs = envs
@@ -78,14 +87,20 @@ class Human(FunctionActor):
             height, width, _ = (picture := self.envs.render(0)).shape
             return half_blocks(picture, 2 * PICTURE_ROWS * width // height, PICTURE_ROWS)
         seen = _without_mask(observation)
-        if not _is_board(self.players.observation_spaces[player]):
+        if not self._is_board(player):
             return f"{self.players.names[player]} observes {seen}"
         return _grid(np.asarray(seen), player, self.players.actions[player].size)
+
+    def _is_board(self, player: int) -> bool:
+        """Return whether its first planes are the player's own pieces, and the other's."""
+        shape = [*(_without_mask(self.players.observation_spaces[player]).shape or ())]
+        spare_moves = self.players.actions[player].size - math.prod(shape[:2])
+        return len(shape) == 3 and (shape[2] == 2 or (shape[2] > 2 and spare_moves in (0, 1)))
 
     def _choose(self, observation: Any, mask: Any, player: Any) -> int:
         own: Any = self.players.actions[player]
         legal = [own.start + x for x in range(own.size) if mask is None or mask[x]]
-        mark = f" ({'XO'[player % 2]})" * _is_board(self.players.observation_spaces[player])
+        mark = f" ({'XO'[player % 2]})" * self._is_board(player)
         console.print(self.board(player, observation))
         while True:
             console.print(f"Legal moves: {' '.join(map(str, legal))}. q quits.", style="dim")
@@ -108,16 +123,13 @@ def _without_mask(whole: Any) -> Any:
     return parts[0] if len(parts) == 1 else whole
 
 
-def _is_board(space: Any) -> bool:
-    """Return whether it has a plane for the player's own pieces, and one for the other's."""
-    return (_without_mask(space).shape or ())[2:] == (2,)
-
-
 def _grid(planes: np.ndarray, player: int, moves: int) -> str:
     """Draw the first player as X. Where a move is a cell or a column, that has its number."""
     rows, columns, _ = planes.shape
-    free = np.arange(rows * columns).astype(str) if moves == rows * columns else "."
+    free = np.arange(rows * columns).astype(str) if moves - rows * columns in (0, 1) else "."
     own, other = ("XO", "OX")[player % 2]
-    cells = np.select(planes.reshape(-1, 2).T != 0, [own, other], free).reshape(rows, columns)
+    cells = np.select(planes[..., :2].reshape(-1, 2).T != 0, [own, other], free).reshape(
+        rows, columns
+    )
     lines = [*cells, *[np.arange(columns)] * (moves == columns)]
-    return "\n".join("".join(f"{cell:>3}" for cell in line) for line in lines)
+    return "\n".join("".join(f"{cell:>4}" for cell in line) for line in lines)

@@ -123,6 +123,8 @@ def print_exported(evaluation: Evaluation, session: Any, checked_steps: int, pat
         console.print(
             f"The observation is {', '.join(source[1])}; the action {', '.join(source[2])}."
         )
+    if any(port.name == "probabilities" for port in session.get_outputs()):
+        console.print("Draw each move from `probabilities`: the greedy `action` can be exploited.")
     checked = "steps of play" if evaluation.seeds else "random observations"
     console.print(
         f"Wrote {path} ({decimal(path.stat().st_size)}). "

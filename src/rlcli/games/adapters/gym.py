@@ -1,10 +1,12 @@
 """Any Gymnasium environment as a game, with the user's wrappers around it."""
 
 import os
+from collections import deque
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from copy import deepcopy
 from functools import cached_property, reduce
+from itertools import chain, count, islice
 from numbers import Real
 from operator import getitem
 from pathlib import Path
@@ -20,7 +22,7 @@ from rlcli import plugins
 from rlcli.errors import UserError
 from rlcli.games import arguments, registry
 from rlcli.games.adapters import mujoco
-from rlcli.games.adapters.pettingzoo import relations_in
+from rlcli.games.adapters.pettingzoo import random_turns, relations_in
 from rlcli.games.batch import Env
 from rlcli.games.built_in.classic import PORTS
 from rlcli.games.compiled import CompiledEnvs
@@ -195,6 +197,9 @@ class GymGame(Game):
                 f"{self.name} has several players, and --wrapper is for one.\n"
                 "Wrap it in a function of your own, and give that as the --game."
             )
+        if isinstance(env, Turns):  # a mask may come only with a later turn
+            turns = chain.from_iterable(random_turns(env, seed, seed) for seed in count())
+            deque(islice(turns, 20 * len(env.players)), maxlen=0)
         self.players, self.has_fillers = env.players, isinstance(env, Turns)
         self.metric_keys = *self.metric_keys, *env.players.return_names
 

@@ -1,19 +1,22 @@
 """PettingZoo's registry, and what random play shows of the players of such a game."""
 
+import warnings
+from collections.abc import Iterator
 from functools import partial
 from time import perf_counter
+from typing import Any
 
 import numpy as np
 
 from rlcli.errors import unknown
+from rlcli.games.batch import MOVE
 from rlcli.games.turns import Turns, kinds
 from rlcli.plugins import Plugin
 from rlcli.spaces.masks import checked_masks, random_allowed_on_host
 from rlcli.spaces.players import MASK_PART, Relations
 
 PACKAGES = "pettingzoo", "mpe2"  # which the extra `pettingzoo` brings
-# Random play goes on for so many samples of the rewards, each an episode or so many rounds of one.
-SAMPLES, SAMPLE_ROUNDS, SECONDS = 60, 50, 3
+EPISODES, ROUNDS, PAYMENTS, SECONDS = 60, 50, 500, 3  # of random play, at most
 ALLIED = 0.5  # the correlation of two players' rewards from which they are on one side
 
 
@@ -34,36 +37,38 @@ def find(where: str, id_: str) -> Plugin | None:
 
 
 def relations_in(env: Turns) -> Relations:
-    """Find the sides by random play. Players whose rewards rise and fall together are a side.
+    """Find the sides by random play. Players whose rewards rise and fall together are one.
 
     Where there are no rewards, those who move at once are a team, and others are opponents.
     """
-    deadline, samples = perf_counter() + SECONDS, list[np.ndarray]()
-    while len(samples) < SAMPLES and (len(samples) < 4 or perf_counter() < deadline):
-        _random_play(env, seed=len(samples), choices=len(samples))
-        samples.append(env.returns)
-    with np.errstate(all="ignore"):
-        allied = np.atleast_2d(np.corrcoef(np.transpose(samples)) > ALLIED)
-    if not np.ptp(samples, axis=0).any():
-        allied |= env.moves_at_once
+    deadline, paid = perf_counter() + SECONDS, list[np.ndarray]()
+    for seed in range(EPISODES):
+        paid += (rewards for _, rewards in random_turns(env, seed, seed) if rewards.any())
+        if len(paid) > PAYMENTS or perf_counter() > deadline:
+            break
+    allied = np.full((len(env.players),) * 2, env.players.move_at_once)
+    if paid:
+        each = np.transpose(paid)
+        with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+            allied = (np.corrcoef(each) > ALLIED) | (each[None] == each[:, None]).all(axis=-1)
     firsts: list[int] = []
     for player, row in enumerate(allied):
         firsts.append(next((firsts[x] for x in range(player) if row[x]), player))
-    has_chance = len({_random_play(env, seed, choices=0) for seed in range(4)}) > 1
-    return Relations(tuple(map(sorted(set(firsts)).index, firsts)), env.moves_at_once or has_chance)
+    plays = {"".join(repr(seen) for seen, _ in random_turns(env, seed, 0)) for seed in range(4)}
+    sides = tuple(map(sorted(set(firsts)).index, firsts))
+    return Relations(sides, hides_information=env.players.move_at_once or len(plays) > 1)
 
 
-def _random_play(env: Turns, seed: int, choices: int) -> str:
-    """Play the start of an episode, with random actions from the seed `choices`. Return it."""
+def random_turns(env: Turns, seed: int, choices: int) -> Iterator[tuple[Any, np.ndarray]]:
+    """Yield the observations and rewards of an episode's start. `choices` seeds its actions."""
     chance, actions = np.random.default_rng(choices), env.players.joined_actions
     observation, info = env.reset(seed=seed)
-    seen = [repr(observation)] * (not choices)
-    for _ in range(SAMPLE_ROUNDS * len(env.players)):
+    yield observation, np.zeros(len(env.players))
+    for _ in range(ROUNDS * len(env.players)):
         mask = info.get(MASK_PART)
         mask = None if mask is None else checked_masks([mask], actions.choices)
         action = actions.to_each_env(random_allowed_on_host(actions, chance, mask))[0]
         observation, _, terminated, truncated, info = env.step(action)
-        seen += [repr(observation)] * (not choices)
+        yield observation, info[MOVE][0]
         if terminated or truncated:
-            break
-    return "".join(seen)
+            return
