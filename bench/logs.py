@@ -16,9 +16,11 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import gymnasium
 import numpy as np
 
 import rlcli
@@ -103,6 +105,46 @@ def sac_data(seed: str) -> tuple[str, float, float]:
     )
 
 
+class Logged(gymnasium.Wrapper):
+    """Keeps the rows of each episode."""
+
+    def reset(self, **options: Any) -> Any:
+        self.seen, info = super().reset(**options)
+        self.__dict__.setdefault("episodes", []).append([])
+        return self.seen, info
+
+    def step(self, action: Any) -> Any:
+        before, (self.seen, reward, *endings, info) = self.seen, super().step(action)
+        self.episodes[-1].append([*before, *action, reward, *endings])
+        return self.seen, reward, *endings, info
+
+
+def hopper(seed: str) -> tuple[str, str, float]:
+    log, kept = folder / "hopper.csv", {}
+    run = rlcli.train(
+        "sac",
+        "Hopper-v5",
+        out=folder / seed,
+        seed=seed,
+        stop_at=1_500,
+        epoch_steps=10_000,
+        wrappers=[Logged],
+        callbacks=[lambda epoch: kept.update(each=epoch.envs.get_attr("episodes"))],
+    )
+    with log.open("w", encoding="utf-8", newline="") as file:
+        writer, names = csv.writer(file), [*(f"x{n}" for n in range(11)), "action0", "action1"]
+        writer.writerow(["episode", *names, "action2", "reward", "terminated", "truncated"])
+        for number, rows in enumerate(chain(*kept["each"])):
+            writer.writerows([number, *row] for row in rows)
+    (cloned, _), (learned, seconds) = (
+        train(x, "--data", log, "--seed", seed) for x in ("bc", "iql")
+    )
+    scores = [rlcli.test(each, 30, game="Hopper-v5")["mean"] for each in (learned, cloned)]
+    scores.append(rlcli.test(run, 30, wrappers=[Logged])["mean"])
+    title = "Hopper, from all that sac played up to 1,500: the scores of iql / bc / that sac"
+    return title, " / ".join(f"{each:.0f}" for each in scores), seconds
+
+
 def loading(seed: str) -> tuple[str, float, float]:
     """Ten million rows of ten columns, whose arrays have 0.4 GB."""
     path, chance = folder / "large.csv", np.random.default_rng(int(seed))
@@ -116,7 +158,7 @@ def loading(seed: str) -> tuple[str, float, float]:
     return "reading ten million rows of ten columns: peak GB", peak.ru_maxrss / 1e6, seconds
 
 
-WORKS = {each.__name__: each for each in (loading, bc, iql, sac, sac_data)}
+WORKS = {each.__name__: each for each in (loading, bc, iql, sac, sac_data, hopper)}
 
 if __name__ == "__main__":
     words = [*sys.argv[1:], "--"]
@@ -134,7 +176,7 @@ if __name__ == "__main__":
             folder = Path(temporary)
             titles, values, seconds = zip(*map(WORKS[work], given.seeds), strict=True)
         figures = {
-            "values": ", ".join(f"{each:.5g}" for each in values),
+            "values": ", ".join(x if isinstance(x, str) else f"{x:.5g}" for x in values),
             "seconds": ", ".join(f"{each:.0f}" for each in seconds),
         }
         table, command = "logs" if given.store else None, f"python bench/logs.py {work}"

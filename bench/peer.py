@@ -212,7 +212,89 @@ def rltools_sac(game: str, *, steps: int, episodes: int) -> dict[str, Any]:
     return {"began": began, "ended": ended, "marks": [(compiled, 0), (ended, steps)], "score": mean}
 
 
+def maskable_ppo(game: str, *, steps: int, episodes: int) -> dict[str, Any]:
+    """sb3-contrib's MaskablePPO, which makes both players' moves. Its score is against random."""
+    import gymnasium
+    import numpy as np
+    import pettingzoo
+    import torch
+    from sb3_contrib import MaskablePPO
+    from stable_baselines3.common.env_util import make_vec_env
+
+    class Moves(gymnasium.Env):
+        def __init__(self) -> None:
+            self.game = pettingzoo.make("aec", game.partition(":")[2])
+            player = self.game.possible_agents[0]
+            self.observation_space = self.game.observation_space(player)["observation"]
+            self.action_space = self.game.action_space(player)
+
+        def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+            self.game.reset(seed=seed)
+            self.seen = self.game.last()[0]
+            return self.seen["observation"], {}
+
+        def step(self, action: int) -> Any:
+            mover = self.game.agent_selection
+            self.game.step(action)
+            self.seen, _, terminated, truncated, _ = self.game.last()
+            return self.seen["observation"], self.game.rewards[mover], terminated, truncated, {}
+
+        def action_masks(self) -> Any:
+            return self.seen["action_mask"]
+
+    def score(number: int) -> float:
+        (seen, _), is_its_turn, over = env.reset(seed=number), number % 2, False
+        while not over:
+            mask = env.action_masks()
+            own = model.predict(seen, action_masks=mask, deterministic=True)[0]
+            action = own if is_its_turn else chance.choice(np.flatnonzero(mask))
+            (seen, reward, over, *_), is_its_turn = env.step(int(action)), not is_its_turn
+        return float(-reward if is_its_turn else reward)
+
+    began, marks, env, chance = time.time(), [], Moves(), np.random.default_rng(TEST_SEED)
+    network = {"net_arch": [128, 128], "activation_fn": torch.nn.ReLU}
+    sizes = {"n_steps": 32, "batch_size": 256, "n_epochs": 4, "policy_kwargs": network}
+    model = MaskablePPO("MlpPolicy", make_vec_env(Moves, 32), seed=0, **sizes)
+    model.learn(steps, lambda *_: marks.append((time.time(), model.num_timesteps)) or True)
+    ended, mean = time.time(), sum(map(score, range(episodes))) / episodes
+    return {"began": began, "ended": ended, "marks": marks[::32], "score": mean}
+
+
+def d3rlpy_iql(game: str, *, steps: int, episodes: int, data: str) -> dict[str, Any]:
+    """d3rlpy's IQL at rlcli's sizes, on a log that logs.py wrote."""
+    import d3rlpy
+    import numpy as np
+    from d3rlpy import preprocessing
+
+    file, _, name = game.rpartition(":")
+    env, rows = runpy.run_path(file)[name](), np.genfromtxt(data, str, delimiter=",")[1:]
+    numbers, endings = rows[:, 1:-2].astype("f4"), rows[:, -2:].T == "True"
+    layers = d3rlpy.models.VectorEncoderFactory([128, 128])
+    began, marks = time.time(), []
+    iql = d3rlpy.algos.IQLConfig(
+        **{f"{part}_encoder_factory": layers for part in ("actor", "critic", "value")},
+        batch_size=256,
+        gamma=0.96,
+        observation_scaler=preprocessing.StandardObservationScaler(),
+        action_scaler=preprocessing.MinMaxActionScaler(),
+        reward_scaler=preprocessing.StandardRewardScaler(),
+    ).create()
+    iql.fit(
+        d3rlpy.dataset.MDPDataset(numbers[:, :-2], numbers[:, -2:-1], numbers[:, -1], *endings),
+        n_steps=steps,
+        n_steps_per_epoch=steps,
+        logger_adapter=d3rlpy.logging.NoopAdapterFactory(),
+        show_progress=False,
+        callback=lambda _, __, step: marks.append((time.time(), step)),
+    )
+    ended, _ = time.time(), env.reset(seed=TEST_SEED)
+    score = d3rlpy.metrics.evaluate_qlearning_with_environment(iql, env, episodes)
+    return {"began": began, "ended": ended, "marks": marks[::100], "score": score}
+
+
 if __name__ == "__main__":
     peer, agent, game, text = sys.argv[1:]
-    train = {"rejax": rejax_ppo, "rltools": rltools_sac}.get(peer, partial(baselines, peer, agent))
+    others = {"rejax": rejax_ppo, "rltools": rltools_sac}
+    others |= {"sb3_contrib": maskable_ppo, "d3rlpy": d3rlpy_iql}
+    train = others.get(peer, partial(baselines, peer, agent))
     print(json.dumps(train(game, **json.loads(text))))

@@ -20,6 +20,8 @@ MODULES = {
     "SBX": "sbx",
     "Rejax": "rejax",
     "rl-tools": "rltools",
+    "sb3-contrib": "sb3_contrib",
+    "d3rlpy": "d3rlpy",
 }
 HIDDEN_GPUS = {"JAX_PLATFORMS": "cpu", "CUDA_VISIBLE_DEVICES": ""}
 device = "cpu"  # where every program's networks run; `ratios.py --gpu` changes it

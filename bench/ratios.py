@@ -19,13 +19,15 @@ from pathlib import Path
 from statistics import median
 
 import programs
+import stock
+from logs import write_log
 from programs import Measured, Work
 from record import record
 from rlcli.cli.views.console import duration
 from rlcli.settings.fields import number
 from rlcli.system.process import cores
 
-SB3, ZOO = "Stable-Baselines3", "--preset=zoo"
+SB3, ZOO, DEFAULT = "Stable-Baselines3", "--preset=zoo", "--preset=default"
 PAIRS = 3
 Row, Runs = list[str], Sequence[Measured]
 Program = Callable[[Path], Measured]  # given its cache
@@ -155,6 +157,24 @@ def pendulum(quick: bool) -> Iterator[Row]:
         yield [title, "rl-tools", "", "", "failed to run"]
 
 
+def moves(quick: bool) -> Iterator[Row]:
+    """Self-play in Python, with the same sizes. The peer cannot share its hidden layers."""
+    work = Work("ppo", "pettingzoo:classic/connect_four-v3", {"steps": 40_960}, 100, settled=10_240)
+    sizes = "--envs=32", "--rollout-steps=32", "--batch-size=256", "--update-epochs=4"
+    network = "--hidden=128,128", "--convolutions=", "--no-shared"
+    title = "PPO on PettingZoo's Connect Four, in moves"
+    yield from rates(title, ["sb3-contrib"], work, DEFAULT, *sizes, *network)
+
+
+def offline(quick: bool) -> Iterator[Row]:
+    with tempfile.TemporaryDirectory() as folder:
+        log = write_log(Path(folder, "log.csv"), stock.Shop(), stock.top_up, random_share=0.5)
+        shop = f"{stock.__file__}:Shop"
+        work = Work("iql", shop, {"steps": 4_000, "data": str(log)}, episodes=20, settled=1_000)
+        sizes = "--batch-size=256", "--hidden=128,128"
+        yield from rates("IQL on the shop, in gradient steps", ["d3rlpy"], work, DEFAULT, *sizes)
+
+
 def tune(quick: bool) -> Iterator[Row]:
     work = Work("ppo", "CartPole-v1", {"trials": 8 if quick else 32, "steps": 30_000}, episodes=0)
     with tempfile.TemporaryDirectory() as cache:
@@ -196,6 +216,8 @@ WORKS: dict[str, Callable[[bool], Iterator[Row]]] = {
     "lander": lander,
     "sac": cheetah,
     "pendulum": pendulum,
+    "moves": moves,
+    "offline": offline,
     "tune": tune,
     "highway": highway,
     "race": partial(race, "Pong", 18, ("dddqn", "dqn"), 3),
