@@ -44,7 +44,8 @@ Visits = Generator[Visit, Any]  # it is sent each visit's action, or None for a 
 def in_turn(game: Any, seed: int | None) -> Visits:
     game.reset(seed=seed)
     paid, owed = dict[Any, Any](), Counter[Any]()
-    while playing := list(game.agents):
+    agents = list(game.agents)  # each of a game's attributes costs a call in each of its wrappers
+    while playing := agents:
         player = game.agent_selection
         observation, reward, terminated, truncated, info = game.last()
         due = owed.pop(player, 0)
@@ -58,10 +59,11 @@ def in_turn(game: Any, seed: int | None) -> Visits:
         game.step(action)
         paid = {} if action is None else {x: _number(y, x) for x, y in game.rewards.items()}
         owed.update(paid)
-        if action is None and game.agents and game.agent_selection == player:
+        agents = list(game.agents)
+        if action is None and agents and game.agent_selection == player:
             raise UserError(f"{player} is done, and is still at turn after step(None).\n{DONE}")
         for other in playing:
-            if other not in game.agents and not (other == player and action is None):
+            if other not in agents and not (other == player and action is None):
                 raise UserError(f"{other} left `agents` before it saw that it is done.\n{DONE}")
 
 

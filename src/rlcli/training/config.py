@@ -374,10 +374,10 @@ def _traits(game: Game, settings: Settings, data: Dataset | None) -> list[str]:
             "players": True,
             "opponents": game.has_opponents,
             "compiled": game.compiled and settings.compiled and not settings.workers,
-            "tiny": inputs <= TINY_GAME,
-            "hidden": game.has_opponents and game.relations.hides_information,
             "images": images and not is_board,
             "boards": images and is_board,
+            "tiny": inputs <= TINY_GAME and game.has_opponents,
+            "hidden": game.has_opponents and game.relations.hides_information,
         }
     else:
         length = (
