@@ -28,6 +28,7 @@ from probes import (
 )
 from rlcli import JaxGame, UserError
 from rlcli.games.built_in import classic
+from rlcli.rollout.episodes import Episode
 from rlcli.training.engines import compiled as compiled_engine
 from rlcli.training.run import NewRun
 
@@ -96,7 +97,9 @@ def test_both_engines_tell_an_agent_the_same():
     }
     game = make_game(COUNT)
     (host,), (compiled,) = (epochs_of(plan_for(game, compiled=c, **short)) for c in (False, True))
-    assert compiled.episodes == host.episodes == [(6, 3, False, {"place": 4, "half": 2})] * 32
+    assert (
+        compiled.episodes == host.episodes == [Episode(6, 3, False, {"place": 4, "half": 2})] * 32
+    )
     assert compiled.validation.episodes == host.validation.episodes
     assert compiled.action_shares == host.action_shares
     for name, array in host.weights.items():

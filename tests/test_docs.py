@@ -19,7 +19,7 @@ def block(page, language, naming=""):
 
 
 def follow(page, module, folder):
-    (folder / module).write_text(block(page, "python"))
+    (folder / module).write_text(block(page, "python", "class "))
     for command in block(page, "sh", module).splitlines():
         shown = rlcli(*shlex.split(command)[1:], cwd=folder).stdout
     return json.loads(shown)

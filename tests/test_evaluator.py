@@ -18,6 +18,7 @@ from rlcli.evaluation.actor import Actor, EvalMode
 from rlcli.evaluation.evaluator import Evaluator, Stopped
 from rlcli.evaluation.policy import Policy
 from rlcli.rollout import compiled
+from rlcli.rollout.episodes import Episode
 
 SEEDS = list(range(100, 120))
 SAMPLING = EvalMode(epsilon=0.2, sample=True)
@@ -83,7 +84,8 @@ def one_at_a_time(game, actor, weights, mode, max_steps=99):
             observation, reward, terminated, truncated, info = env.step(policy.act(observation))
             score, length = score + reward, length + 1
             over = terminated or truncated or length == max_steps
-        episodes.append((score, length, not terminated, {n: info[n] for n in game.metric_names}))
+        metrics = {name: info[name] for name in game.metric_names}
+        episodes.append(Episode(score, length, not terminated, metrics))
     return episodes
 
 

@@ -11,7 +11,7 @@ from rlcli.settings.replay import EXPLORATION, TwinCriticSettings
 
 
 class SACSettings(TwinCriticSettings):
-    rarely_used: ClassVar = ["dropped_quantiles", "entropy_backup"]
+    rarely_used: ClassVar = ["dropped_quantiles", "entropy_backup", "policy_delay"]
 
     initial_temperature: Real = setting(
         1.0, EXPLORATION, "FACTOR", "The entropy's first weight, which is then learned.", gt=0
