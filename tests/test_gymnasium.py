@@ -141,6 +141,8 @@ def test_refusals(tmp_path, monkeypatch, flags, message):
     monkeypatch.setattr(sys, "path", sys.path[:])
     for name in ("cv2", "mujoco"):
         monkeypatch.setitem(sys.modules, name, None)
+    for name in [name for name in sys.modules if name.startswith("gymnasium.envs.mujoco")]:
+        monkeypatch.delitem(sys.modules, name)
     with pytest.raises(UserError, match=message):
         NewRun.of("ppo", {"game": "CartPole-v1"} | flags)
 

@@ -189,8 +189,8 @@ def test_players_with_other_spaces_get_their_own_policies_and_a_central_critic(t
 
 
 def test_continuous_players_act_in_their_own_ranges(tmp_path):
-    values = SMALL | {"steps": 10_000, "warmup_steps": 2_000, "validation_episodes": 0}
-    policy = rlcli.load(rlcli.train("sac", games.Lift, out=tmp_path, sides="0,0", **values))
+    values = SMALL | {"steps": 6_000, "validation_episodes": 0}
+    policy = rlcli.load(rlcli.train("ppo", games.Lift, out=tmp_path, sides="0,0", **values))
     assert policy.act([0], player="small") == approx([-0.5], abs=0.2)
     assert policy.act([0], player="large") == approx([8, 8], abs=1)
 
