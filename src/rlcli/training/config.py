@@ -369,16 +369,19 @@ def _traits(game: Game, settings: Settings, data: Dataset | None) -> list[str]:
     images = [part for part in parts if part.kind == "image"]
     if game.players:
         is_board = all(sorted(part.shape)[-2] <= LARGEST_BOARD for part in images)
+        is_compiled = game.compiled and settings.compiled and not settings.workers
+        is_tiny = inputs <= TINY_GAME and game.has_opponents
         turns = None if game.has_opponents else _episode_steps(game, settings)
         traits: dict[str, Any] = {  # a later one's table lies over an earlier one's
             "continuous": game.spec.actions.continuous,
             "short": turns and turns <= SHORT_EPISODE * len(game.players),
             "players": True,
             "opponents": game.has_opponents,
-            "compiled": game.compiled and settings.compiled and not settings.workers,
+            "compiled": is_compiled,
             "images": images and not is_board,
             "boards": images and is_board,
-            "tiny": inputs <= TINY_GAME and game.has_opponents,
+            "tiny": is_tiny,
+            "tiny_compiled": is_tiny and is_compiled,
             "hidden": game.has_opponents and game.relations.hides_information,
         }
     else:

@@ -18,7 +18,8 @@ if TYPE_CHECKING:
 SCOPES = {"any": "any game", "atari": "Atari", "mujoco": "MuJoCo", "goals": "goal games"}
 SCOPES |= dict.fromkeys(("gymnasium", "images", "continuous", "short", "long", "small"), "")
 SCOPES |= {"players": "several players"}
-SCOPES |= dict.fromkeys(("opponents", "compiled", "tiny", "hidden", "boards", "data", "cloned"), "")
+SCOPES |= dict.fromkeys(("opponents", "compiled", "tiny", "tiny_compiled", "hidden", "boards"), "")
+SCOPES |= dict.fromkeys(("data", "cloned"), "")
 
 
 def list_(
