@@ -32,7 +32,8 @@ from rlcli.runs.checkpoints import named
 from rlcli.training.config import resolve
 from rlcli.training.run import NewRun
 
-NEED_MORE = "players", "opponents", "compiled", "tiny", "hidden", "boards", "data", "cloned"
+NEED_MORE = {"players", "opponents", "compiled", "tiny", "tiny_compiled", "hidden", "boards"}
+NEED_MORE |= {"data", "cloned"}
 POLICY_AGENTS = ["a2c", "a3c", "pg", "ppo"]
 PAYS_RIGHT = Probe(lambda state, action: Outcome(state + 1, float(action), state >= 2), starts=3)
 TOGGLE = Path(__file__).parent / "circuits/toggle.blif"

@@ -111,7 +111,7 @@ def test_an_episode_depends_on_its_seed_alone(settings, mode, monkeypatch):
     actor, weights = player(game, **settings)
     expected = one_at_a_time(game, actor, weights, mode)
     assert len({length for _, length, *_ in expected}) > 5
-    assert {truncated for _, _, truncated, _ in expected} == {True, False}
+    assert {episode.truncated for episode in expected} == {True, False}
     cut_short = one_at_a_time(game, actor, weights, mode, max_steps=3)
     for is_compiled in (True, False):
         with evaluator(game, actor, mode, compiled=is_compiled, copies=2) as playing:

@@ -279,12 +279,12 @@ def test_an_edit_to_what_a_run_uses_makes_it_inexact(tmp_path, file, old, new, c
     )
     (tmp_path / "helper.py").write_text("PRICE = 1")
     (tmp_path / "log.py").write_text("def log(epoch): return None")
-    (tmp_path / "mine.py").write_text(
+    (tmp_path / "priced.py").write_text(
         "from probes import ProbeEnv\nfrom rule import pay\nclass Mine(ProbeEnv):\n"
         "    def __init__(self):\n        import helper\n        super().__init__(pay)"
     )
     with working_in(tmp_path):
-        api.train("a2c", "mine:Mine", out="run", callbacks=["log:log"], gamma=0.9, **TINY)
+        api.train("a2c", "priced:Mine", out="run", callbacks=["log:log"], gamma=0.9, **TINY)
         assert folder.record(api.resume("run", steps=24))["exact"]
         edit(tmp_path / file, old, new)
         record = folder.record(api.resume("run", steps=32))

@@ -133,10 +133,13 @@ def test_every_stated_bound_holds(model):
                     model.parse({name: limit + step})
 
 
+TEXTS = "metrics", "init_from", "data", "observation_columns", "action_columns"
+
+
 @pytest.mark.parametrize("value", ["nan", "inf", "-inf", float("inf"), "1e999"])
 def test_no_setting_takes_a_non_finite_value(value):
     for agent, name in EVERY_SETTING:
-        if name not in ("metrics", "init_from"):  # which are text
+        if name not in TEXTS:
             with pytest.raises(UserError, match=name.replace("_", "-")):
                 settings_with(agent, **{name: value})
 

@@ -70,10 +70,10 @@ def test_display_draws_the_board(run_2048, tmp_path):
         assert len(picture.convert("RGB").getcolors(2**16)) > 1
 
 
-def test_every_pgx_game_for_one_player_is_listed(gymnax):
+def test_every_pgx_game_is_listed(gymnax):
     listed = cli("list", "games")
     for name in pgx.available_envs():
-        assert (f"pgx:{name}" in listed) == name.startswith(("2048", "minatar"))
+        assert f"pgx:{name}" in listed
     assert "gymnax:Walk-misc" in listed
 
 

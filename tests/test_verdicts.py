@@ -17,6 +17,7 @@ from rlcli.cli.views.curve import Curve
 from rlcli.evaluation.evaluation import paired
 from rlcli.rollout.episodes import Episode
 from rlcli.runs import folder
+from rlcli.settings.common import Settings
 from rlcli.training.best import Best
 from rlcli.training.epochs import EpochStats
 from rlcli.training.trend import Scores
@@ -184,7 +185,7 @@ def test_luck_is_no_better_than_random_and_a_fixed_policy_validates_alike(tmp_pa
 def test_each_verdict_and_its_cause(means, figures, kind, words):
     curve = [Scores(step, 50, mean, float(any(means))) for step, mean in enumerate(means, 1)]
     stats = EpochStats(step=6, training_curve=curve, **figures)
-    validator = SimpleNamespace(settings=SimpleNamespace(validation_episodes=0, init_from=None))
+    validator = SimpleNamespace(settings=Settings(agent="", game="", validation_episodes=0))
     verdict = judge(stats, None, validator, 0, has_levelled=False, seconds=1)
     assert verdict.kind == kind and words in verdict.sentence
 

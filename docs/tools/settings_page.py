@@ -26,8 +26,9 @@ list overrides an earlier one:
 2. `atari` or `gymnasium`;
 3. for Gymnasium, `long`, `small`, `continuous`, `short`, `mujoco`, `images`, `goals` and `lstm`,
    where they [describe the run](defaults.md#what-follows-from-the-game). For several players:
-   `continuous`, `players`, `opponents`, `compiled`, `tiny` (up to 32 inputs), `hidden`, `images`
-   and `boards`. Then `data` with a log, and `cloned` with a start from one;
+   `continuous`, `short`, `players`, `opponents`, `compiled`, `images`, `boards`, `tiny` (up to 32
+   inputs), `tiny_compiled` and `hidden`. Then `data` with a log, and `cloned` with a start
+   from one;
 4. the game's name;
 5. the game's name with one of those words, as in `FlappyBird images`."""
 
