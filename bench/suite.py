@@ -75,8 +75,8 @@ def of_rlcli(rlcli: Callable[..., bytes], agent: str, name: str, seed: str) -> d
 def of_peer(peer: Callable[..., bytes], agent: str, game: str, name: str, seed: str) -> dict:
     (ours,) = (x for x in rows_of("suite") if (x["game"], x["agent"]) == (game, agent))
     seconds = median(map(float, ours["seconds"].split(",")))
-    # Its DQN explores for a tenth of the steps, so these must be about those that fit.
-    work = {"steps": int(seconds * 1_000 * (1 if "dqn" in agent else 10)), "defaults": True}
+    # Its DQN explores for a tenth of the steps, so these must be not many more than fit.
+    work = {"steps": int(seconds * 1_000 * (2 if "dqn" in agent else 10)), "defaults": True}
     work |= {"max_seconds": seconds, "seed": int(seed), "episodes": given.episodes}
     result = json.loads(peer("stable_baselines3", agent.removeprefix("dd"), name, json.dumps(work)))
     return {"score": result["score"], "step": result["marks"][-1][1], "seconds": seconds}
