@@ -195,4 +195,5 @@ def _ask_gymnasium(game: Game) -> list[str] | None:
         except FAULTS as error:  # it asserts, and passes on whatever the game raises
             complaints.append(str(error) or repr(error))
     said = (re.sub(r"\x1b\[\d+m|WARN: ", "", str(each.message)) for each in caught)
-    return list(dict.fromkeys([*complaints, *said]))
+    needed = (each for each in said if "normalized space" not in each)  # rlcli scales actions
+    return list(dict.fromkeys([*complaints, *needed]))
