@@ -5,6 +5,7 @@ import sys
 from collections import Counter
 from collections.abc import Generator, Mapping
 from contextlib import suppress
+from statistics import fmean
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -25,6 +26,15 @@ def kinds() -> tuple[type, ...]:
     """Return its two classes. No game is of these unless it has imported them."""
     module = sys.modules.get("pettingzoo")
     return (module.AECEnv, module.ParallelEnv) if module else ()
+
+
+def unchecked(game: Any) -> Any:
+    """Take off the wrappers that check calls as we do: they take longer than many games."""
+    from pettingzoo.utils import AssertOutOfBoundsWrapper, OrderEnforcingWrapper
+
+    while type(game) in (AssertOutOfBoundsWrapper, OrderEnforcingWrapper):
+        game = game.env
+    return game
 
 
 class Visit(NamedTuple):
@@ -57,7 +67,7 @@ def in_turn(game: Any, seed: int | None) -> Visits:
             )
         action = yield Visit(player, observation, paid, terminated, truncated, info)
         game.step(action)
-        paid = {} if action is None else {x: _number(y, x) for x, y in game.rewards.items()}
+        paid = {} if action is None else _payments(game.rewards)
         owed.update(paid)
         agents = list(game.agents)
         if action is None and agents and game.agent_selection == player:
@@ -77,7 +87,7 @@ def at_once(game: Any, seed: int | None) -> Visits:
     while True:
         observations, rewards, terminations, truncations, infos = tables
         actions: dict[Any, Any] = {}
-        paid = {player: _number(reward, player) for player, reward in rewards.items()}
+        paid = _payments(rewards)
         for player in [x for x in playing if x not in game.agents] + list(game.agents):
             truncated = truncations.get(player, False)
             terminated = terminations.get(player) or not (truncated or player in game.agents)
@@ -92,6 +102,11 @@ def at_once(game: Any, seed: int | None) -> Visits:
                 "step() must return five dicts by player: observations, rewards, terminations, "
                 "truncations and infos."
             )
+
+
+def _payments(rewards: Mapping[Any, Any]) -> dict[Any, float]:
+    """Return the rewards that are not 0."""
+    return {player: paid for player, x in rewards.items() if (paid := _number(x, player))}
 
 
 def _number(reward: Any, player: Any) -> float:
@@ -110,7 +125,7 @@ class Turns(gymnasium.Env[Any, Any]):
     """
 
     def __init__(self, game: Any, name: str) -> None:
-        self.game, self.name, self.last_looks = game, name, False
+        self.game, self.name, self.last_looks = unchecked(game), name, False
         self.metadata = getattr(game, "metadata", {})
         self.render_mode = getattr(game.unwrapped, "render_mode", None)
         is_parallel = isinstance(game, kinds()[1])
@@ -170,7 +185,7 @@ class Turns(gymnasium.Env[Any, Any]):
         info |= zip(players.return_names, self.returns.tolist(), strict=True)
         info |= {MOVE: (rewards, terminated), FILLER: was_filler}
         endings = not (visit or was_truncated), not visit and was_truncated
-        return self.seen, rewards.sum() / len(players), *endings, info
+        return self.seen, fmean(rewards.tolist()), *endings, info
 
     def _send(self, action: Any) -> Visit | None:
         """Return the next visit, or None once the game is over."""
@@ -210,7 +225,7 @@ class Turns(gymnasium.Env[Any, Any]):
         player, given = self.numbers[visit.player], visit.info.get(MASK_PART)
         self.players.have_masks |= given is not None or self.players.observes_mask(player)
         mask = self.players.joined_mask(player, visit.observation, given)
-        if not mask.any():
+        if not np.count_nonzero(mask):
             raise UserError(
                 f"In {self.name}, {visit.player} is at turn and has no legal move.\n"
                 "Give it an action that passes, skip its turn, or end the game."

@@ -14,7 +14,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 VERSIONED = ("rlcli", "gymnasium", "flax", "jax", *sys.stdlib_module_names)
-KNOWN = {*VERSIONED, "numpy", "jaxlib", "pygame", "mujoco"}  # none draws from them by itself
+# None of these draws from the global generators by itself.
+KNOWN = {*VERSIONED, "numpy", "jaxlib", "pygame", "mujoco", "pettingzoo"}
 GLOBAL_DRAW = re.compile(r"(?<!_random)(?<!jax)\.random\b(?!\.(default_rng|Generator|_generator))")
 
 

@@ -73,7 +73,7 @@ class Players:
         firsts = list(map(spaces.index, spaces))
         return tuple(map(sorted(set(firsts)).index, firsts))
 
-    @property
+    @cached_property
     def return_names(self) -> tuple[str, ...]:
         """The metrics that hold each player's return."""
         return tuple(f"player_{number}_return" for number in range(len(self)))

@@ -260,6 +260,8 @@ def _parts_of(env: Any) -> Iterator[Any]:
     yield from layers(env)
     if isinstance(inner := env.unwrapped, JaxEnv):
         yield inner.game
+    if isinstance(inner, Turns):
+        yield from (inner.game, inner.game.unwrapped)
     if isinstance(inner, gymnasium.vector.SyncVectorEnv):
         yield from _parts_of(inner.envs[0])
 
