@@ -117,7 +117,11 @@ def test_a_translated_function_gives_what_jax_gives_for_each_row(function):
 @pytest.mark.parametrize(
     ("agent", "actions", "settings"),
     [
-        ("dddqn", Discrete(4, start=3), {"value_bins": 5, "layer_norm": True}),
+        (
+            "dddqn",
+            Discrete(4, start=3),
+            {"value_bins": 5, "value_symlog": True, "layer_norm": True},
+        ),
         ("dqn", MultiDiscrete([[2, 3]], start=[[1, -1]]), {"activation": "elu"}),
         ("pg", MultiBinary(3), {"activation": "gelu", "normalise_input": False}),
         ("a2c", MultiDiscrete([2, 4, 3]), {}),

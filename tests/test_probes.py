@@ -84,7 +84,7 @@ ACTION_VALUES = {
     "the best next action counts": (Probe(choice_ahead), {}, [[0.5, 0.5], [0, 1]]),
     "as histograms": (
         Probe(choice_ahead),
-        {"value_bins": 21, "value_limit": 2},
+        {"value_bins": 21, "value_limit": 4, "value_symlog": True},
         [[0.5, 0.5], [0, 1]],
     ),
     "plain DQN": (Probe(choice_ahead), {"agent": "dqn"}, [[0.5, 0.5], [0, 1]]),

@@ -8,6 +8,7 @@ from pytest import approx
 
 from probes import ONE_NUMBER, agent_for, rollout_of, settings_with
 from rlcli import rl
+from rlcli.agents.registry import AGENTS
 
 
 @pytest.mark.parametrize(
@@ -66,6 +67,14 @@ def test_a_histogram_by_hand():
     assert histogram.mean(logits) == approx(-0.15 - 0.1 + 0.15 + 0.6)
     entropy = -outer * np.log(0.1 * 0.4) - inner * np.log(0.2 * 0.3)
     assert histogram.loss(logits=logits, target=jnp.array(0.0)) == approx(entropy, 1e-3)
+
+
+@pytest.mark.parametrize("value", [0.01, -0.3, 1.0, 8.5, -40.0, 100.0])
+def test_ataris_histogram_holds_every_value_of_clipped_rewards(value):
+    """At a gamma of 0.99 they reach 100. A bias of 1% in each backup would double a value."""
+    preset = AGENTS["dddqn"].presets["default"]["atari"]
+    histogram = rl.Histogram(*(preset[f"value_{x}"] for x in ("bins", "limit", "symlog")))
+    assert histogram.mean(jnp.log(histogram.spread(jnp.array(value)))) == approx(value, 1e-3)
 
 
 def test_epsilon_greedy_strays_as_often_as_it_is_told():

@@ -29,6 +29,7 @@ NEEDS = {
     **dict.fromkeys(["update_episodes", "episode_steps"], ("returns", "monte-carlo")),
     **{"lstm_size": ("network", "lstm"), "shared_streams": ("dueling", True)},
     **{"importance_exponent": ("priority_exponent", 0.5), "value_limit": ("value_bins", 5)},
+    "value_symlog": ("value_bins", 5),
     **{"dropped_quantiles": ("quantiles", 5), "input_floor": ("normalise_input", True)},
     **{
         f"rmsprop_{name}": ("optimiser", "rmsprop")

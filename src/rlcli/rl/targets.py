@@ -1,11 +1,14 @@
 """Targets and losses for action values, and the target network's move."""
 
-from typing import Any, NamedTuple
+import math
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float, Int, ScalarLike
+
+from rlcli.settings.replay import HistogramSettings
 
 SIGMA = 0.75  # of the Gaussian that a `Histogram` spreads a value by, in bins
 
@@ -68,20 +71,33 @@ def soft_update(online: Any, target: Any, tau: ScalarLike) -> Any:
 class Histogram(NamedTuple):
     """Values as a classification: HL-Gauss (Imani and White 2018; Farebrother et al. 2024).
 
-    It has `bins` of equal width, which cover the values from -`limit` to `limit`.
+    Its `bins` cover the values from -`limit` to `limit`. They are of equal width, or with `symlog`
+    of equal width in sign(x) log(1 + |x|), so that one range serves sparse and dense rewards
+    (Hafner et al. 2023).
     """
 
     bins: int
     limit: float
+    symlog: bool = False
+
+    @classmethod
+    def of(cls, settings: HistogramSettings) -> Self | None:
+        bins = settings.value_bins
+        return cls(bins, settings.value_limit, settings.value_symlog) if bins else None
 
     def mean(self, logits: Float[Array, "*batch bins"]) -> Float[Array, "*batch"]:
-        """Return the value that the logits predict."""
+        """Return the value that the logits predict.
+
+        The mean is taken over the bins' own scale, on which a spread value is unbiased.
+        """
         edges = self._edges()
-        return jax.nn.softmax(logits) @ ((edges[:-1] + edges[1:]) / 2)
+        mean = jax.nn.softmax(logits) @ ((edges[:-1] + edges[1:]) / 2)
+        return jnp.where(mean < 0, -jnp.expm1(-mean), jnp.expm1(mean)) if self.symlog else mean
 
     def spread(self, value: Float[Array, "*batch"]) -> Float[Array, "*batch bins"]:
         """Return each bin's share of a Gaussian around a value, which is clipped to the range."""
-        centre, sigma = jnp.clip(value, -self.limit, self.limit), SIGMA * 2 * self.limit / self.bins
+        centre = self._on_scale(jnp.clip(value, -self.limit, self.limit))
+        sigma = SIGMA * 2 * self._on_scale(self.limit) / self.bins
         edges = jnp.broadcast_to(self._edges(), (*value.shape, self.bins + 1))
         cdf = jax.lax.erf((edges - centre[..., None]) / (sigma * 2**0.5))
         return jnp.diff(cdf) / (cdf[..., -1:] - cdf[..., :1])
@@ -92,5 +108,9 @@ class Histogram(NamedTuple):
         """Return the cross-entropy between the spread target and the prediction."""
         return optax.softmax_cross_entropy(logits, jax.lax.stop_gradient(self.spread(target)))
 
+    def _on_scale(self, value: Any) -> Any:
+        return jnp.sign(value) * jnp.log1p(abs(value)) if self.symlog else value
+
     def _edges(self) -> Float[Array, "edges"]:
-        return jnp.linspace(-self.limit, self.limit, self.bins + 1)
+        limit = math.log1p(self.limit) if self.symlog else self.limit
+        return jnp.linspace(-limit, limit, self.bins + 1)

@@ -30,7 +30,9 @@ INHERITED = (
     "value_limit",
 )
 # A checkpoint that does not name these has a network without them, which a preset must not change.
-OPTIONAL_LAYERS = ("layer_norm", "shared_streams", "value_bins", "images", "input_floor")
+OPTIONAL_LAYERS = (
+    *("layer_norm", "shared_streams", "value_bins", "value_symlog", "images", "input_floor"),
+)
 
 
 class Start(NamedTuple):

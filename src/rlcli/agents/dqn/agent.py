@@ -48,7 +48,7 @@ class DQN:
         self.network = QNetwork(
             torso, settings.hidden, self.actions.combinations, settings.dueling, bins, shared
         )
-        self.histogram = rl.Histogram(bins, settings.value_limit) if bins else None
+        self.histogram = rl.Histogram.of(settings)
         self.repeats = rl.RepeatedActions(self.actions, settings.random_repeat)
         self.optimiser = rl.make_optimiser(settings)
 

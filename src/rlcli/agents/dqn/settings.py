@@ -1,19 +1,17 @@
 """The settings of the value agents."""
 
-from typing import ClassVar, Literal, Self
-
-from pydantic import model_validator
+from typing import ClassVar, Literal
 
 from rlcli.settings.common import LEARNING
 from rlcli.settings.fields import Count, Fraction, Positive, Real, setting
 from rlcli.settings.network import NETWORK
-from rlcli.settings.replay import EXPLORATION, REPLAY, ReplaySettings
+from rlcli.settings.replay import EXPLORATION, REPLAY, HistogramSettings, ReplaySettings
 
 
-class DQNSettings(ReplaySettings):
+class DQNSettings(HistogramSettings, ReplaySettings):
     rarely_used: ClassVar = [
         *("anneal_steps", "n_step_start", "gamma_start", "loss", "tau", "average_steps"),
-        *("importance_exponent", "shared_streams", "value_bins", "value_limit"),
+        *("importance_exponent", "shared_streams"),
     ]
 
     double: bool = setting(
@@ -53,12 +51,6 @@ class DQNSettings(ReplaySettings):
 
     dueling: bool = setting(True, NETWORK, "", "Separate streams for value and advantages.")
     shared_streams: bool = setting(False, NETWORK, "", "Dueling streams share the hidden layers.")
-    value_bins: Count = setting(
-        0, NETWORK, "COUNT", "Predict each value as a histogram (HL-Gauss), such as 51.", le=1_001
-    )
-    value_limit: Real = setting(
-        10.0, NETWORK, "VALUE", "The histogram covers the values from minus this to this.", gt=0
-    )
 
     @property
     def steps_of_annealing(self) -> int:
@@ -67,11 +59,3 @@ class DQNSettings(ReplaySettings):
     @property
     def longest_n_step(self) -> int:
         return max(self.n_step, self.n_step_start) if self.anneal_steps else self.n_step
-
-    @model_validator(mode="after")
-    def _a_histogram_has_bins(self) -> Self:
-        if self.value_bins == 1:
-            raise ValueError(
-                "One bin cannot tell values apart: set --value-bins to 0, or about 51."
-            )
-        return self

@@ -23,9 +23,9 @@ class SAC:
     def __init__(self, settings: SACSettings, spec: rl.EnvSpec, torso: Torso) -> None:
         self.settings, self.spec = settings, spec
         widths = settings.hidden, settings.critic_hidden
-        self.network = ActorWithCritics(
-            torso, *widths, actor_outputs=2, critic_outputs=settings.quantiles or 1
-        )
+        outputs = settings.quantiles or settings.value_bins or 1
+        self.network = ActorWithCritics(torso, *widths, actor_outputs=2, critic_outputs=outputs)
+        self.histogram = rl.Histogram.of(settings)
         self.noise = rl.CorrelatedNoise(spec.actions.size, settings.noise_correlation)
         self.repeats = rl.RepeatedActions(spec.actions, settings.random_repeat)
         self.optimiser = rl.make_optimiser(settings)
@@ -58,6 +58,16 @@ class SAC:
     def temperature(self, weights: rl.Weights) -> Float[Array, ""]:
         return jnp.exp(weights.params["temperature"]["log"])
 
+    def q(
+        self,
+        weights: rl.Weights,
+        observation: rl.Observation,
+        action: Float[Array, "batch actions"],
+    ) -> Float[Array, "batch 2 quantiles"]:
+        """Return each critic's value, or its quantiles."""
+        q = rl.forward(self.network, weights, observation, method="q", action=action)
+        return self.histogram.mean(q)[..., None] if self.histogram else q
+
     def value(self, q: Float[Array, "batch 2 quantiles"]) -> Float[Array, "batch"]:
         """Return what the actor maximises: the smaller critic's value, or the quantiles' mean."""
         return q.mean(axis=(1, 2)) if self.settings.quantiles else q.min(axis=(1, 2))
@@ -72,10 +82,9 @@ class SAC:
         epsilon: ScalarLike,
         sample: bool,
     ) -> rl.Decision:
-        network = partial(rl.forward, self.network, weights, observation)
-        policy = self.policy(network(method="pi"))
+        policy = self.policy(rl.forward(self.network, weights, observation, method="pi"))
         action = policy.mode()
-        value = self.value(network(method="q", action=action)) * weights.normaliser.reward_unit
+        value = self.value(self.q(weights, observation, action)) * weights.normaliser.reward_unit
         last_noise, holds = carry or ((), ())
         if sample:
             noise, last_noise = self.noise.draw(last_noise, keys)
@@ -87,9 +96,9 @@ class SAC:
         self, state: rl.ReplayState, batch: rl.Transitions, noise: Float[Array, "batch actions"]
     ) -> Float[Array, "batch targets"]:
         """Return the n-step reward plus the discounted soft value of the state after it."""
-        network = partial(rl.forward, self.network, observation=batch.next_observation)
-        action, log_prob = self.policy(network(state.weights, method="pi")).action_of(noise)
-        q_next = network(state.target_weights, method="q", action=action)
+        outputs = rl.forward(self.network, state.weights, batch.next_observation, method="pi")
+        action, log_prob = self.policy(outputs).action_of(noise)
+        q_next = self.q(state.target_weights, batch.next_observation, action)
         if self.settings.quantiles:
             q_next = rl.truncated_quantiles(q_next, dropped=self.settings.dropped_quantiles)
         else:
@@ -106,6 +115,8 @@ class SAC:
         )
         if self.settings.quantiles:
             loss = rl.quantile_loss(quantiles=q, targets=td_target[:, None])
+        elif self.histogram:
+            loss = self.histogram.loss(logits=q, target=td_target)
         else:
             loss = rl.value_loss(value=q[..., 0], target=td_target)
         return loss.mean(), weights, {}
@@ -115,8 +126,9 @@ class SAC:
     ) -> rl.Loss:
         outputs, weights = rl.forward_train(self.network, weights, observation, method="pi")
         action, log_prob = self.policy(outputs).action_of(noise)
-        q = rl.forward(self.network, weights, observation, method="q", action=action)
-        loss = self.temperature(weights) * log_prob - self.value(q)
+        loss = self.temperature(weights) * log_prob - self.value(
+            self.q(weights, observation, action)
+        )
         return loss.mean(), weights, {"entropy": -log_prob.mean()}
 
     def temperature_loss(self, weights: rl.Weights, entropy: Float[Array, ""]) -> rl.Loss:
