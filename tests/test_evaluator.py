@@ -118,7 +118,7 @@ def test_an_episode_depends_on_its_seed_alone(settings, mode, monkeypatch):
             for count in (1, 3, 20):
                 assert playing.evaluate(weights, SEEDS[:count], 99) == expected[:count]
             assert playing.evaluate(weights, SEEDS[::-1], 3) == cut_short[::-1]
-            steps = list(playing.scenes(weights, SEEDS[2:3], 99, pictures=False))
+            steps = list(playing.scenes(weights, SEEDS[2:3], 99, render_mode=None))
             assert [step.over for step in steps] == [False] * (expected[2][1] - 1) + [True]
             assert steps[-1].episode == expected[2]
             assert sum(step.reward for step in steps) == expected[2][0]
