@@ -35,7 +35,7 @@ class Best:
         """
         usual = validation.episodes[: validation.usual]
         scores = [episode.score for episode in usual]
-        if not (scores and self.scores):
+        if not self.scores:
             return None
         gain = Gain.of(scores, self.scores)
         if abs(gain.mean) < CLEAR * gain.error:

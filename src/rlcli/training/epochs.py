@@ -95,7 +95,7 @@ class EpochStats:
     metrics: Metrics = field(default_factory=Metrics)
     # For --early-checks:
     forecast: Forecast = field(default_factory=Forecast)
-    promising: bool = False  # whether the epoch ends now, to confirm --stop-at
+    promising: bool = False  # whether the epoch ends now, since --stop-at may be reached
 
     @classmethod
     def of(cls, fields: Mapping[str, Any]) -> Self:

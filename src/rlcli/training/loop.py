@@ -138,9 +138,7 @@ class Loop:
     ) -> tuple[Validation, bool | None]:
         """Return too whether these weights beat the best so far, if their scores decide that."""
         began, validator = perf_counter(), self.validator
-        validation = validator.validate(
-            weights, seed, stats.epochs + 1, promising=stats.promising, attempts=stats.attempts
-        )
+        validation = validator.validate(weights, seed, stats.epochs + 1, stats.attempts)
         if self.settings.best_by or validation.reached:
             return validation, None
         both = weights, self.best[seed]

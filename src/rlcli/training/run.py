@@ -129,6 +129,8 @@ class Group(NamedTuple):
         """Yield the loop's events. No file is written."""
         (config, agent, *_), began, seed = self, perf_counter(), min(self.folders)
         device, game = pick_device(config.settings.device), config.validation_game
+        if not config.plays_compiled:
+            device = host_devices(agent, device, self.cores).actor
         validator = Validator(agent, game, device, stop, compiled=config.plays_compiled)
         with seeded_globals(seed), closing(self.engine()) as engine, closing(validator):
             if config.settings.validation_episodes and not game.follows_seed:

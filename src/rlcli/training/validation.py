@@ -23,7 +23,7 @@ from rlcli.rollout.seeds import Stream
 from rlcli.settings.columns import column_of
 
 RISK = 0.05  # of confirming a score that the policy does not have, over a whole run
-FIRST_LOOK, FEWEST_TO_CONFIRM = 4, 8  # episodes. Each later look is at twice as many
+FIRST_LOOK = 8  # episodes. Each later look is at twice as many
 FIXED_STATES, STEPS_BETWEEN_THEM = 100, 4
 
 
@@ -35,7 +35,11 @@ class Validation(NamedTuple):
     reached: bool
     seconds: float
     usual: int  # how many of the episodes are those that every epoch plays
-    was_attempt: bool = False  # to confirm `--stop-at`
+
+    @property
+    def was_attempt(self) -> bool:
+        """Whether it tried to confirm `--stop-at`."""
+        return len(self.episodes) > self.usual
 
     @property
     def score(self) -> float:
@@ -111,35 +115,21 @@ class Validator:
         if not self.game.follows_seed:
             self.evaluator.close()
 
-    def validate(
-        self,
-        weights: rl.Weights,
-        seed: int,
-        epoch: int,
-        *,
-        promising: bool = False,
-        attempts: int = 0,
-    ) -> Validation:
-        """Score a policy. One that is `promising` is at once asked to confirm `--stop-at`.
-
-        The run has made so many `attempts` at that before.
-        """
+    def validate(self, weights: rl.Weights, seed: int, epoch: int, attempts: int = 0) -> Validation:
+        """Score a policy. The run has made so many `attempts` to confirm `--stop-at` before."""
         start, settings = perf_counter(), self.settings
         weights = jax.device_put(weights, self.device)
         value = self._mean_value(weights, seed)
-        target, episodes, reached = settings.stop_at, list[Episode](), False
-        if target is None or not promising:
-            episodes = self.play(weights, seed, settings.validation_episodes)
-        usual = len(episodes)
-        if target is not None and (promising or fmean(each.score for each in episodes) >= target):
+        episodes = self.play(weights, seed, settings.validation_episodes)
+        target, usual, reached = settings.stop_at, len(episodes), False
+        if target is not None and fmean(each.score for each in episodes) >= target:
             seeds = Stream.CONFIRMATION.seeds(seed, settings.stop_episodes, part=epoch)
             cap = self.game.max_steps or max(ENDLESS_STEPS, settings.validation_max_steps or 0)
             play = partial(self.evaluator.evaluate, weights, max_steps=cap)
-            fresh, reached = confirm(play, seeds, target, attempts + 1, seen=usual)
+            fresh, reached = confirm(play, seeds, target, attempts + 1)
             episodes += fresh
         self.start_over()
-        seconds = perf_counter() - start
-        return Validation(episodes, value, reached, seconds, usual, len(episodes) > usual)
+        return Validation(episodes, value, reached, perf_counter() - start, usual)
 
     def close(self) -> None:
         self.evaluator.close()
@@ -160,28 +150,21 @@ class Validator:
 
 
 def confirm(
-    play: Callable[[Sequence[int]], list[Episode]],
-    seeds: Sequence[int],
-    score: float,
-    attempt: int,
-    *,
-    seen: int = 0,
+    play: Callable[[Sequence[int]], list[Episode]], seeds: Sequence[int], score: float, attempt: int
 ) -> tuple[list[Episode], bool]:
     """Play fresh episodes until it is plain whether they confirm a score. Return them, and that.
 
     It is a sequential t-test. Attempt n has 1 / (n (n + 1)) of the run's `RISK`, which adds up to
     all of it, and shares that among its looks. It is given up once the episodes so far would not
-    do even if the rest were like them. Those `seen` in a validation were picked for being good and
-    cannot count, but they stand in for the first look, so that more games are played at once.
+    do even if the rest were like them.
     """
     doubling = (FIRST_LOOK * 2**n for n in range(len(seeds).bit_length()))
-    looks = [x for x in doubling if x < len(seeds) and (x > seen or x >= FEWEST_TO_CONFIRM)]
-    deciding = [*(look for look in looks if look >= FEWEST_TO_CONFIRM), len(seeds)]
-    confidence, episodes = 1 - RISK / (attempt * (attempt + 1)) / len(deciding), list[Episode]()
-    for look in (*looks, len(seeds)):
+    looks = [*(look for look in doubling if look < len(seeds)), len(seeds)]
+    confidence, episodes = 1 - RISK / (attempt * (attempt + 1)) / len(looks), list[Episode]()
+    for look in looks:
         episodes += play(seeds[len(episodes) : look])
         gain = Gain.of([episode.score for episode in episodes], [score] * look)
-        if look in deciding and gain.lower_bound(confidence) >= 0:
+        if gain.lower_bound(confidence) >= 0:
             return episodes, True
         in_the_end = Gain(gain.mean, gain.error * (look / len(seeds)) ** 0.5, len(seeds))
         if in_the_end.lower_bound(confidence) < 0:
