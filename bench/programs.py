@@ -49,6 +49,7 @@ class Measured(NamedTuple):
     steps: int
     reached: bool = False
     gigabytes: float = 0  # at the peak
+    human: float = 0  # the human-normalised score
 
 
 def rlcli(work: Work, cache: Path, *flags: str) -> Measured:
@@ -72,9 +73,8 @@ def rlcli(work: Work, cache: Path, *flags: str) -> Measured:
     ]
     rate = 1 / fmean([1 / rate for _, rate in spans], [length for length, _ in spans])
     start_up = datetime.fromisoformat(record["started"]).timestamp() - launched
-    return Measured(
-        start_up, seconds, rate, scored["mean"], steps[-1], record["reached"], gigabytes
-    )
+    more = record["reached"], gigabytes, scored.get("human_normalised") or 0
+    return Measured(start_up, seconds, rate, scored["mean"], steps[-1], *more)
 
 
 def peer(name: str, work: Work, cache: Path) -> Measured:
