@@ -26,6 +26,7 @@ GOALS = {
     "Hopper-v5": Work("sac", "Hopper-v5", {"stop_at": 3_000}, episodes=30),
     "Ant-v5": Work("sac", "Ant-v5", {"stop_at": 4_500}, episodes=30),
 }
+HUMAN = "human-normalised"
 ATARI_26 = tomllib.loads(Path("experiments/atari-26.toml").read_text("utf-8"))
 
 
@@ -47,13 +48,14 @@ def play(game: str, cache: Path, table: str | None) -> None:
     settings = dict(ATARI_26["run"])
     run = programs.rlcli(Work(settings.pop("agent"), game, settings, episodes=10), cache)
     origin = {"command": "python bench/scores.py --atari-26", "seeds": str(settings["seed"])}
-    figures = {"score": number(run.score, 1), "human-normalised": f"{run.human:.3f}"}
+    steps = f"{settings['steps']:,}"
+    figures = {"steps": steps, "score": number(run.score, 1), HUMAN: f"{run.human:.3f}"}
     record(table, {"game": game}, figures, **origin)
-    scores = [[float(row["human-normalised"])] for row in rows_of("atari-26")]
+    scores = [[float(row[HUMAN])] for row in rows_of("atari-26") if row["steps"] == steps]
     if table and len(scores) == len(ATARI_26["grid"]["game"]):
         for name, statistic in {"median": median_over_games, "IQM": iqm_over_games}.items():
             cell = "{:.2f} ({:.2f} to {:.2f})".format(*statistic(scores))
-            record("atari-overall", {"statistic": name}, {"human-normalised": cell}, **origin)
+            record("atari-overall", {"statistic": name}, {HUMAN: cell}, **origin)
 
 
 if __name__ == "__main__":
