@@ -71,7 +71,7 @@ class Evaluator:
             self.player = Player(game.name, game.compiled, decide, carry, rows)
         if not (is_traced or game.resets_itself):
             self.rows = 1  # a user's function sees one episode after another
-        self.threads = cores() if self.player else game.test_threads() if self.rows > 1 else 1
+        self.threads = cores() if self.player or (game.thread_safe and self.rows > 1) else 1
         self.envs: dict[int, TestEnvs] = {}  # each thread's
 
     def evaluate(

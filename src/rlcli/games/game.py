@@ -23,7 +23,6 @@ from rlcli.settings.fields import Model
 from rlcli.settings.network import Images
 from rlcli.spaces.players import Players, Relations
 from rlcli.spaces.spec import EnvSpec
-from rlcli.system.process import cores
 
 TEST_ROWS = 8
 
@@ -96,10 +95,6 @@ class Game(ABC):
         A game that may keep something from one episode to the next plays them all on one copy.
         """
         return TEST_ROWS if self.follows_seed else 1
-
-    def test_threads(self) -> int:
-        """Return how many batches evaluation plays side by side."""
-        return cores() if self.thread_safe else 1
 
     def copies(
         self, seeds: Sequence[int], render_mode: str | None = None, *, overlapping: bool = False

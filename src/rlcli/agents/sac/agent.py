@@ -126,9 +126,8 @@ class SAC:
     ) -> rl.Loss:
         outputs, weights = rl.forward_train(self.network, weights, observation, method="pi")
         action, log_prob = self.policy(outputs).action_of(noise)
-        loss = self.temperature(weights) * log_prob - self.value(
-            self.q(weights, observation, action)
-        )
+        q = self.q(weights, observation, action)
+        loss = self.temperature(weights) * log_prob - self.value(q)
         return loss.mean(), weights, {"entropy": -log_prob.mean()}
 
     def temperature_loss(self, weights: rl.Weights, entropy: Float[Array, ""]) -> rl.Loss:

@@ -15,7 +15,7 @@ from jaxtyping import Bool, Int, UInt8
 from rlcli.games.action_log import ActionLog
 from rlcli.games.adapters.atari_args import AtariArgs
 from rlcli.games.batch import LOST_LIFE, Env, Steps
-from rlcli.games.game import TEST_ROWS, Game
+from rlcli.games.game import Game
 from rlcli.system.process import cores
 
 METRICS = ("points_won", "points_lost", "lives_lost")
@@ -233,10 +233,6 @@ class Atari(Game):
 
     def make_env(self, render_mode: str | None = None) -> AtariEnv:
         return AtariEnv(self.rom, self.options, render_mode)
-
-    def test_threads(self) -> int:
-        """Return so few that each emulator has a core: more batches only decide more often."""
-        return math.ceil(cores() / TEST_ROWS)
 
     def step_each(self, envs: Sequence[Any], actions: Sequence[Any]) -> list[tuple[Any, ...]]:
         """Start them all before waiting for any: each emulator has a thread of its own."""
