@@ -41,7 +41,7 @@ EXAMPLES = {
     **{"any": "CartPole-v1", "gymnasium": "FrozenLake-v1", "atari": "Breakout"},
     **{"images": "Avoid", "continuous": "MountainCarContinuous-v0"},
     **{"short": "FrozenLake-v1", "long": "CartPole-v1", "small": "MountainCar-v0"},
-    **{"mujoco": "Hopper-v5", "goals": "test_hindsight:Point"},
+    **{"mujoco": "Hopper-v5", "many_joints": "Ant-v5", "goals": "test_hindsight:Point"},
 }
 NOT_INSTALLED = {"highway-fast-v0": "CartPole-v1"}  # and its stand-in
 

@@ -111,12 +111,20 @@ def test_a_discrete_game_is_refused_naming_an_agent_that_fits(agent):
 
 
 @pytest.mark.parametrize("agent", ["sac", "td3", "ppo"])
-def test_all_robots_have_one_recipe_which_other_games_lack(agent):
-    hopper, ant, other = (
+def test_robots_of_a_size_have_one_recipe_which_other_games_lack(agent):
+    robots = "Hopper-v5", "Walker2d-v5", "Ant-v5", "Humanoid-v5"
+    hopper, walker, ant, humanoid, other = (
         resolve(agent, {"game": game}).settings.model_dump(exclude={"game", "steps", "epoch_steps"})
-        for game in ("Hopper-v5", "Ant-v5", register(lambda: ProbeEnv(aim, 2, Box(LOW, HIGH))))
+        for game in (*robots, register(lambda: ProbeEnv(aim, 2, Box(LOW, HIGH))))
     )
-    assert hopper == ant != other
+    assert hopper == walker != other != ant == humanoid
+
+
+@pytest.mark.parametrize("agent", ["sac", "td3"])
+def test_an_ants_rare_contact_forces_are_not_magnified(agent):
+    run = NewRun.of(agent, {"game": "Ant-v5"})
+    assert run.config.settings.input_floor == 1
+    assert not run.notices
 
 
 def test_a_robot_seen_through_a_camera_has_the_small_replay_of_images():

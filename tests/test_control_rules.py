@@ -51,6 +51,17 @@ def test_sac_by_hand():
     assert agent.temperature_loss(state.weights, entropy=2)[0] == approx(np.log(0.2) * (2 + 1))
 
 
+@pytest.mark.parametrize(("pessimism", "bound"), [(0, 5), (1, 3), (2, 1)])
+def test_pessimism_takes_deviations_off_the_critics_mean(pessimism, bound):
+    """The critics say 3 and 7, so their mean is 5 and their deviation 2."""
+    both = variables([0.5, np.log(0.5)], ([0], [3]), ([0], [7]))
+    agent, state = agent_with("sac", both, both, pessimism=pessimism, entropy_backup=False)
+    noise = jnp.ones((1, 1))
+    assert agent.td_target(state, BATCH, noise).item() == approx(1 + 0.5 * bound)
+    loss, *_ = agent.actor_loss(state.weights, SEEN, noise)
+    assert loss == approx(0.2 * 0.14177 - bound, abs=1e-4)
+
+
 def test_tqc_drops_the_highest_of_the_pooled_quantiles():
     critics = ([0] * 3, [1, 2, 3]), ([0] * 3, [9, 0, 8])
     both = variables([0.5, np.log(0.5)], *critics)

@@ -46,7 +46,7 @@ from rlcli.training.imitation import imitating
 from rlcli.training.start import Start
 
 UNENDING_STEPS = 2_000  # of a validation, in a game that was not seen to end
-SHORT_EPISODE, LONG_EPISODE, FEW_INPUTS = 150, 500, 6
+SHORT_EPISODE, LONG_EPISODE, FEW_INPUTS, MANY_JOINTS = 150, 500, 6, 8
 LARGEST_BOARD, TINY_GAME = 19, 32  # a side; inputs
 DATA = "the data"  # among a run's sources
 BEGAN_WITH = "began with"  # a key of the flags: settings that take the place of the preset's
@@ -388,14 +388,16 @@ def _traits(game: Game, settings: Settings, data: Dataset | None) -> list[str]:
         length = (
             data.lengths.max() if data and not settings.has_game else _episode_steps(game, settings)
         )
+        is_robot, goals = game.simulator == "mujoco", has_goals(game.observation_space)
         traits = {
             "long": length and length >= LONG_EPISODE,
             "small": inputs <= FEW_INPUTS,
             "continuous": game.spec.actions.continuous,
             "short": length and length <= SHORT_EPISODE,
-            "mujoco": game.simulator == "mujoco",
+            "mujoco": is_robot,
+            "many_joints": is_robot and not goals and game.spec.actions.size >= MANY_JOINTS,
             "images": images,
-            "goals": has_goals(game.observation_space),
+            "goals": goals,
         }
     return [trait for trait, applies in traits.items() if applies]
 

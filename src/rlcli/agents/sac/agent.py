@@ -69,8 +69,17 @@ class SAC:
         return self.histogram.mean(q)[..., None] if self.histogram else q
 
     def value(self, q: Float[Array, "batch 2 quantiles"]) -> Float[Array, "batch"]:
-        """Return what the actor maximises: the smaller critic's value, or the quantiles' mean."""
-        return q.mean(axis=(1, 2)) if self.settings.quantiles else q.min(axis=(1, 2))
+        """Return what the actor maximises: the critics' lower bound, or the quantiles' mean."""
+        return q.mean(axis=(1, 2)) if self.settings.quantiles else self.lower_bound(q[..., 0])
+
+    def lower_bound(self, q: Float[Array, "batch 2"]) -> Float[Array, "batch"]:
+        """Return the critics' mean less `pessimism` deviations (Moskovitz et al. 2021).
+
+        At 1, that is the smaller value, as in clipped double Q-learning.
+        """
+        smaller = q.min(axis=1)
+        deviation = q.mean(axis=1) - smaller
+        return smaller - (self.settings.pessimism - 1) * deviation
 
     def act(
         self,
@@ -102,7 +111,7 @@ class SAC:
         if self.settings.quantiles:
             q_next = rl.truncated_quantiles(q_next, dropped=self.settings.dropped_quantiles)
         else:
-            q_next = q_next.min(axis=1)
+            q_next = self.lower_bound(q_next[..., 0])[:, None]
         if self.settings.entropy_backup:
             q_next -= self.temperature(state.weights) * log_prob[:, None]
         return batch.reward[:, None] + batch.discount[:, None] * q_next

@@ -11,7 +11,7 @@ from rlcli.settings.replay import EXPLORATION, HistogramSettings, TwinCriticSett
 
 
 class SACSettings(HistogramSettings, TwinCriticSettings):
-    rarely_used: ClassVar = ["dropped_quantiles", "entropy_backup", "policy_delay"]
+    rarely_used: ClassVar = ["dropped_quantiles", "entropy_backup", "pessimism", "policy_delay"]
 
     initial_temperature: Real = setting(
         1.0, EXPLORATION, "FACTOR", "The entropy's first weight, which is then learned.", gt=0
@@ -25,6 +25,13 @@ class SACSettings(HistogramSettings, TwinCriticSettings):
     )
     entropy_backup: bool = setting(
         True, LEARNING, "", "Count future entropy as a reward, which pays for longer episodes."
+    )
+    pessimism: Real = setting(
+        1.0,
+        LEARNING,
+        "FACTOR",
+        "Deviations taken off the two critics' mean. 1 gives the smaller value. TQC ignores it.",
+        ge=0,
     )
     quantiles: Count = setting(
         0, NETWORK, "COUNT", "Each critic predicts this many quantiles (TQC), such as 25.", le=500

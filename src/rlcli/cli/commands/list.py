@@ -19,7 +19,7 @@ SCOPES = {"any": "any game", "atari": "Atari", "mujoco": "MuJoCo", "goals": "goa
 SCOPES |= dict.fromkeys(("gymnasium", "images", "continuous", "short", "long", "small"), "")
 SCOPES |= {"players": "several players"}
 SCOPES |= dict.fromkeys(("opponents", "compiled", "tiny", "tiny_compiled", "hidden", "boards"), "")
-SCOPES |= dict.fromkeys(("data", "cloned"), "")
+SCOPES |= dict.fromkeys(("many_joints", "data", "cloned"), "")
 
 
 def list_(
