@@ -14,9 +14,16 @@ ORIGIN = {
 }
 
 
-def table(name: str) -> str:
+def tables(name: str, timed: bool) -> str:
+    """Times from two processors cannot be compared, so each has a table of its own."""
+    groups: dict[str, list[dict[str, str]]] = {}
+    for row in csv.DictReader((RESULTS / f"{name}.csv").read_text("utf-8").splitlines()):
+        groups.setdefault(row["processor"] if timed else "", []).append(row)
+    return "\n\n".join(map(table, groups.values()))
+
+
+def table(rows: list[dict[str, str]]) -> str:
     """What all rows have in common stands below them, and an empty column is left out."""
-    rows = list(csv.DictReader((RESULTS / f"{name}.csv").read_text("utf-8").splitlines()))
     values = {key: [row[key] for row in rows] for key in rows[0] if any(row[key] for row in rows)}
     shared = [key for key in ORIGIN if len({*values.get(key, ())}) == 1]
     origin = "; ".join(ORIGIN[key].format(values.pop(key)[0]) for key in shared)
@@ -27,4 +34,4 @@ def table(name: str) -> str:
 
 
 page = Path(__file__).with_name("results.txt").read_text("utf-8")
-print(re.sub(r"(?m)^\{(.*)\}$", lambda match: table(match[1]), page), end="")
+print(re.sub(r"(?m)^\{(\S*)( timed)?\}$", lambda m: tables(m[1], bool(m[2])), page), end="")
