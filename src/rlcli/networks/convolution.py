@@ -39,7 +39,9 @@ class Conv(nn.Module):
         if isinstance(x, Image):
             mean = jnp.broadcast_to(x.mean, (1, *x.pixels.shape[1:]))
             pixels, mean = (y.reshape(len(y), -1, *y.shape[-2:], 1) for y in (x.pixels, mean))
-            seen = (blocks(pixels, layer) - blocks(mean, layer)) * x.gain
+            # XLA would otherwise reorder the mean again for each image.
+            mean = jax.lax.optimization_barrier(blocks(mean, layer))
+            seen = (blocks(pixels, layer) - mean) * x.gain
             if self.frame_differences:  # they are linear, so the kernel can take them
                 mix = differences(jnp.eye(channels).reshape(channels, x.pixels.shape[1], -1))
                 kernel = kernel @ mix.reshape(1, 1, channels, channels).mT
