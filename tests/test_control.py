@@ -118,6 +118,7 @@ def test_robots_of_a_size_have_one_recipe_which_other_games_lack(agent):
         for game in (*robots, register(lambda: ProbeEnv(aim, 2, Box(LOW, HIGH))))
     )
     assert hopper == walker != other != ant == humanoid
+    assert (hopper == ant) == (agent == "ppo")  # which has one recipe for all of them
 
 
 @pytest.mark.parametrize("agent", ["sac", "td3"])

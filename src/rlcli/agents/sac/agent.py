@@ -70,9 +70,9 @@ class SAC:
 
     def value(self, q: Float[Array, "batch 2 quantiles"]) -> Float[Array, "batch"]:
         """Return what the actor maximises: the critics' lower bound, or the quantiles' mean."""
-        return q.mean(axis=(1, 2)) if self.settings.quantiles else self.lower_bound(q[..., 0])
+        return q.mean(axis=(1, 2)) if self.settings.quantiles else self.lower_bound(q)[:, 0]
 
-    def lower_bound(self, q: Float[Array, "batch 2"]) -> Float[Array, "batch"]:
+    def lower_bound(self, q: Float[Array, "batch 2 1"]) -> Float[Array, "batch 1"]:
         """Return the critics' mean less `pessimism` deviations (Moskovitz et al. 2021).
 
         At 1, that is the smaller value, as in clipped double Q-learning.
@@ -111,7 +111,7 @@ class SAC:
         if self.settings.quantiles:
             q_next = rl.truncated_quantiles(q_next, dropped=self.settings.dropped_quantiles)
         else:
-            q_next = self.lower_bound(q_next[..., 0])[:, None]
+            q_next = self.lower_bound(q_next)
         if self.settings.entropy_backup:
             q_next -= self.temperature(state.weights) * log_prob[:, None]
         return batch.reward[:, None] + batch.discount[:, None] * q_next
