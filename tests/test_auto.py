@@ -10,6 +10,7 @@ import pytest
 
 import rlcli
 from helpers import rlcli as command
+from kills import ending
 from rlcli import UserError
 from rlcli.experiments.race import Race
 from rlcli.runs import folder
@@ -40,6 +41,18 @@ def test_the_winner_is_an_ordinary_run_that_its_config_repeats(tmp_path):
     assert "max_seconds" not in config
     again = rlcli.train(config["agent"], config=run / "config.toml", out=tmp_path / "again")
     assert (again / "episodes.csv").read_text() == (run / "episodes.csv").read_text()
+
+
+@pytest.mark.slow
+def test_the_config_repeats_a_winner_that_the_clock_cut_short(tmp_path):
+    run = rlcli.train("auto", Copy, envs=3, max_seconds=1, out=tmp_path / "race")
+    config = run / "config.toml"
+    planned = tomllib.loads(config.read_text())
+    assert folder.record(run)["step"] < planned["steps"]
+    again = rlcli.train(planned["agent"], Copy, config=config, out=tmp_path / "again")
+    assert ending(again) == ending(run)
+    steps = folder.record(run)["step"] + 1000
+    assert folder.record(rlcli.resume(again, steps=steps))["step"] >= steps
 
 
 @pytest.mark.slow

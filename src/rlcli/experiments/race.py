@@ -166,7 +166,10 @@ class Race:
                 yield from resumed.events()
         if folder.has_finished(self.root) and (saved := SavedState.newest(self.root)):
             length = {"steps": saved.metadata["length"]["total"], "steps_limit": 0}
-            alone = settings_of(self.root).changed(**length, max_seconds=None, fit_seconds=False)
+            timed = settings_of(self.root)
+            if saved.metadata["seconds"] > (timed.max_seconds or math.inf):
+                length["last_step"] = folder.record(self.root)["step"]
+            alone = timed.changed(**length, max_seconds=None, fit_seconds=False)
             with file_access(f"write to {self.root}"):
                 folder.rewrite_settings(self.root, alone)
             if alone.track:

@@ -41,7 +41,7 @@ class Settings(NetworkSettings):
 
     without_flag: ClassVar = (
         *("agent", "game", "preset", "game_args", "wrappers", "torso"),
-        *("validation_game_args", "game_as_is", "fit_seconds"),
+        *("validation_game_args", "game_as_is", "fit_seconds", "last_step"),
     )
     rarely_used: ClassVar = [
         *("steps_limit", "decay_start", "sides", "pool_share"),
@@ -71,6 +71,7 @@ class Settings(NetworkSettings):
         None, RUN, "SECONDS", "End training after this long. Without --steps, use all of it.", gt=0
     )
     fit_seconds: bool = False  # whether the run's length, and so its schedules, follow the clock
+    last_step: Positive | None = None  # where the clock ended the run that this one repeats
     seed: Count = setting(0, RUN, "SEED", "Fixes every random choice of the run.")
     envs: Positive = setting(1, RUN, "COUNT", "Environments played side by side.", le=1024)
     workers: Count = setting(

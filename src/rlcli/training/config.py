@@ -52,6 +52,7 @@ DATA = "the data"  # among a run's sources
 BEGAN_WITH = "began with"  # a key of the flags: settings that take the place of the preset's
 PROBE_SHARE = 0.02  # of a budget of seconds, for a random episode
 MOST_STEPS = 1_900_000_000  # that the counters hold
+AS_GIVEN = {"steps_limit": 0, "fit_seconds": False, "last_step": None}  # beside a user's steps
 
 
 class RunConfig(NamedTuple):
@@ -146,7 +147,7 @@ def resolve(
     chosen = layers.merge(layers.checked(kind.settings, flags, remedy))
     if config:
         given = _parts(agent, chosen)._replace(trust=trust)
-        fixed = {"steps_limit": 0, "fit_seconds": False} if "steps" in chosen else {}
+        fixed = AS_GIVEN if "steps" in chosen else {}
         chosen = layers.merge(_read_config(config, kind, remedy, given), fixed, chosen)
     start_only(chosen.get("device"))
     chosen |= _for_data(kind, chosen)

@@ -230,7 +230,8 @@ class Loop:
         return stats.step > stats.first_step or not is_over
 
     def _is_late(self) -> bool:
-        return self._seconds() > (self.settings.max_seconds or math.inf)
+        was_late_here = self.engine.step >= (self.settings.last_step or math.inf)
+        return was_late_here or self._seconds() > (self.settings.max_seconds or math.inf)
 
     def _seconds(self) -> float:
         return perf_counter() - self.start

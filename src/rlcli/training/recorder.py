@@ -24,7 +24,8 @@ from rlcli.training.metrics import Metrics
 # `resume` may change the first of these, and the others do not reach a run's numbers.
 FREE_SETTINGS = (
     *("steps", "max_seconds", "stop_at", "device", "agent", "game", "wrappers", "torso"),
-    *("steps_limit", "fit_seconds", "save_seconds", "checkpoint_epochs", "track", "data"),
+    *("steps_limit", "fit_seconds", "last_step"),
+    *("save_seconds", "checkpoint_epochs", "track", "data"),
 )
 
 

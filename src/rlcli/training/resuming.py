@@ -20,7 +20,7 @@ from rlcli.system.paths import home
 from rlcli.system.process import processor
 from rlcli.system.signals import stop_on_signal
 from rlcli.training.callbacks import load_callbacks, restore_callbacks
-from rlcli.training.config import DATA, MOST_STEPS, RunConfig
+from rlcli.training.config import AS_GIVEN, DATA, MOST_STEPS, RunConfig
 from rlcli.training.epochs import EpochStats
 from rlcli.training.events import Events, Ready
 from rlcli.training.memory import check_memory
@@ -150,9 +150,9 @@ def _lengthened(
     if not length:
         return settings
     records = [folder.record(run) for run in runs]
-    lifted: dict[str, Any] = {"max_seconds": None}
+    lifted: dict[str, Any] = {"max_seconds": None, "last_step": None}
     if "steps" in length:
-        lifted |= {"steps_limit": 0, "fit_seconds": False}
+        lifted |= AS_GIVEN
     elif any(
         "race" in each and each["state"] == "finished" for each in records
     ):  # its length was only ever given in seconds
