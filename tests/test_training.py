@@ -176,18 +176,21 @@ def test_a_hopeless_confirmation_is_given_up():
     assert [episode.score for episode in validation.episodes] == [20] * seen + [0] * fresh
 
 
-def test_a_run_of_many_attempts_seldom_confirms_a_score_that_it_lacks():
-    chance = np.random.default_rng(0)
+def test_a_run_of_many_attempts_confirms_a_thin_margin_and_seldom_a_score_that_it_lacks():
+    chance, seeds = np.random.default_rng(0), range(Settings.model_fields["stop_episodes"].default)
 
-    def confirms(mean, attempt):
+    def confirms(mean, attempts):
         def play(seeds):
             return [Episode(x, 1, False, {}) for x in chance.normal(mean, 1, len(seeds))]
 
-        return confirm(play, range(16), 0, attempt)[1]
+        return any(confirm(play, seeds, 0, attempt)[1] for attempt in attempts)
 
-    runs = [any(confirms(0, attempt) for attempt in range(1, 21)) for _ in range(200)]
-    assert np.mean(runs) < 0.06  # at 95% for each attempt, it would be 0.64
-    assert np.mean([confirms(2, attempt=3) for _ in range(100)]) > 0.95
+    def share(mean, attempts):
+        return np.mean([confirms(mean, attempts) for _ in range(200)])
+
+    assert share(0, range(1, 21)) < 0.06  # at 95% for each attempt, it would be 0.64
+    assert share(2, [3]) > 0.95
+    assert share(0.5, range(6, 16)) > 0.9  # half a deviation, after five attempts have failed
 
 
 def test_a_confirmed_score_stops_the_run():

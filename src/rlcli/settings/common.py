@@ -126,8 +126,9 @@ class Settings(NetworkSettings):
     stop_at: Real | None = setting(
         None, VALIDATION, "SCORE", "End the run once the mean score is shown to be this or more."
     )
+    # Each attempt is stricter than the last, so with few episodes a thin margin is never confirmed.
     stop_episodes: Positive = setting(
-        16, VALIDATION, "EPISODES", "The most that an attempt at --stop-at plays.", gt=1, le=10_000
+        64, VALIDATION, "EPISODES", "The most that an attempt at --stop-at plays.", gt=1, le=10_000
     )
     early_checks: bool = setting(
         False, VALIDATION, "", "End an epoch early to confirm --stop-at, once training suggests it."
