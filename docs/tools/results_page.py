@@ -12,12 +12,17 @@ ORIGIN = {
     "cores": "cores: {}",
     "commit": "commit {}",
 }
+# A row has the processor's model and family, since a virtual machine often hides its full name.
+PROCESSORS = {"AMD EPYC, 1, 25": "AMD EPYC, Zen 3", "AMD EPYC, 2, 26": "AMD EPYC, Zen 5"}
 
 
 def tables(name: str, timed: bool) -> str:
     """Times from two processors cannot be compared, so each has a table of its own."""
     groups: dict[str, list[dict[str, str]]] = {}
     for row in csv.DictReader((RESULTS / f"{name}.csv").read_text("utf-8").splitlines()):
+        row["processor"] = PROCESSORS.get(row["processor"], row["processor"])
+        if "_" in row.get("steps", ""):  # a list, whose commas cannot also mark thousands
+            row["steps"] = row["steps"].replace(",", ";").replace("_", ",")
         groups.setdefault(row["processor"] if timed else "", []).append(row)
     return "\n\n".join(map(table, groups.values()))
 
