@@ -58,9 +58,8 @@ def aim(state, action):
         (lambda: Probe(aim, 2, Box(LOW, HIGH)), {"agent": "sac", "normalise_input": True}),
         (lambda: make_game(register(Aim.as_env)), {"agent": "sac", "quantiles": 5}),
         (lambda: make_game(register(Aim.as_env)), {"agent": "td3", "reward": "scale"}),
-        (lambda: make_game(register(Aim.as_env)), {"agent": "sac", "value_bins": 51}),
     ],
-    ids=["sac from Python", "tqc compiled", "td3 compiled", "sac with a histogram"],
+    ids=["sac from Python", "tqc compiled", "td3 compiled"],
 )
 def test_uneven_bounds_and_a_time_limit(game, changes):
     quiet = {"target_entropy": -2} if changes["agent"] == "sac" else {"target_noise": 0.05}

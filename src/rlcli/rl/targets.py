@@ -1,14 +1,12 @@
 """Targets and losses for action values, and the target network's move."""
 
 import math
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float, Int, ScalarLike
-
-from rlcli.settings.replay import HistogramSettings
 
 SIGMA = 0.75  # of the Gaussian that a `Histogram` spreads a value by, in bins
 
@@ -79,11 +77,6 @@ class Histogram(NamedTuple):
     bins: int
     limit: float
     symlog: bool = False
-
-    @classmethod
-    def of(cls, settings: HistogramSettings) -> Self | None:
-        bins = settings.value_bins
-        return cls(bins, settings.value_limit, settings.value_symlog) if bins else None
 
     def mean(self, logits: Float[Array, "*batch bins"]) -> Float[Array, "*batch"]:
         """Return the value that the logits predict.

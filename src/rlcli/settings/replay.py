@@ -7,7 +7,6 @@ from pydantic import model_validator
 from rlcli.settings.common import LEARNING, Settings
 from rlcli.settings.data import DataSettings
 from rlcli.settings.fields import Count, Positive, Real, setting
-from rlcli.settings.network import NETWORK
 from rlcli.settings.policy import Critic, CriticFirst
 
 REPLAY, EXPLORATION = "Replay", "Exploration"
@@ -56,28 +55,6 @@ class ReplaySettings(DataSettings, Settings):
     @property
     def uses_hindsight(self) -> bool:
         return self.hindsight
-
-
-class HistogramSettings(Settings):
-    """The settings of values that are learned as a classification."""
-
-    rarely_used: ClassVar = ["value_bins", "value_limit", "value_symlog"]
-
-    value_bins: Count = setting(
-        0, NETWORK, "COUNT", "Predict each value as a histogram (HL-Gauss), such as 51.", le=1_001
-    )
-    value_limit: Real = setting(
-        10.0, NETWORK, "VALUE", "The histogram covers the values from minus this to this.", gt=0
-    )
-    value_symlog: bool = setting(False, NETWORK, "", "Its bins widen as the values grow.")
-
-    @model_validator(mode="after")
-    def _a_histogram_has_bins(self) -> Self:
-        if self.value_bins == 1:
-            raise ValueError(
-                "One bin cannot tell values apart: set --value-bins to 0, or about 51."
-            )
-        return self
 
 
 class TwinCriticSettings(CriticFirst, Critic, ReplaySettings):

@@ -48,7 +48,8 @@ class DQN:
         self.network = QNetwork(
             torso, settings.hidden, self.actions.combinations, settings.dueling, bins, shared
         )
-        self.histogram = rl.Histogram.of(settings)
+        scale = settings.value_limit, settings.value_symlog
+        self.histogram = rl.Histogram(bins, *scale) if bins else None
         self.repeats = rl.RepeatedActions(self.actions, settings.random_repeat)
         self.optimiser = rl.make_optimiser(settings)
 

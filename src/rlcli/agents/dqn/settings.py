@@ -1,17 +1,19 @@
 """The settings of the value agents."""
 
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, Self
+
+from pydantic import model_validator
 
 from rlcli.settings.common import LEARNING
 from rlcli.settings.fields import Count, Fraction, Positive, Real, setting
 from rlcli.settings.network import NETWORK
-from rlcli.settings.replay import EXPLORATION, REPLAY, HistogramSettings, ReplaySettings
+from rlcli.settings.replay import EXPLORATION, REPLAY, ReplaySettings
 
 
-class DQNSettings(HistogramSettings, ReplaySettings):
+class DQNSettings(ReplaySettings):
     rarely_used: ClassVar = [
         *("anneal_steps", "n_step_start", "gamma_start", "loss", "tau", "average_steps"),
-        *("importance_exponent", "shared_streams"),
+        *("importance_exponent", "shared_streams", "value_bins", "value_limit", "value_symlog"),
     ]
 
     double: bool = setting(
@@ -51,6 +53,21 @@ class DQNSettings(HistogramSettings, ReplaySettings):
 
     dueling: bool = setting(True, NETWORK, "", "Separate streams for value and advantages.")
     shared_streams: bool = setting(False, NETWORK, "", "Dueling streams share the hidden layers.")
+    value_bins: Count = setting(
+        0, NETWORK, "COUNT", "Predict each value as a histogram (HL-Gauss), such as 51.", le=1_001
+    )
+    value_limit: Real = setting(
+        10.0, NETWORK, "VALUE", "The histogram covers the values from minus this to this.", gt=0
+    )
+    value_symlog: bool = setting(False, NETWORK, "", "Its bins widen as the values grow.")
+
+    @model_validator(mode="after")
+    def _a_histogram_has_bins(self) -> Self:
+        if self.value_bins == 1:
+            raise ValueError(
+                "One bin cannot tell values apart: set --value-bins to 0, or about 51."
+            )
+        return self
 
     @property
     def steps_of_annealing(self) -> int:

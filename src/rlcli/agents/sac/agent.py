@@ -23,9 +23,8 @@ class SAC:
     def __init__(self, settings: SACSettings, spec: rl.EnvSpec, torso: Torso) -> None:
         self.settings, self.spec = settings, spec
         widths = settings.hidden, settings.critic_hidden
-        outputs = settings.quantiles or settings.value_bins or 1
+        outputs = settings.quantiles or 1
         self.network = ActorWithCritics(torso, *widths, actor_outputs=2, critic_outputs=outputs)
-        self.histogram = rl.Histogram.of(settings)
         self.noise = rl.CorrelatedNoise(spec.actions.size, settings.noise_correlation)
         self.repeats = rl.RepeatedActions(spec.actions, settings.random_repeat)
         self.optimiser = rl.make_optimiser(settings)
@@ -65,8 +64,7 @@ class SAC:
         action: Float[Array, "batch actions"],
     ) -> Float[Array, "batch 2 quantiles"]:
         """Return each critic's value, or its quantiles."""
-        q = rl.forward(self.network, weights, observation, method="q", action=action)
-        return self.histogram.mean(q)[..., None] if self.histogram else q
+        return rl.forward(self.network, weights, observation, method="q", action=action)
 
     def value(self, q: Float[Array, "batch 2 quantiles"]) -> Float[Array, "batch"]:
         """Return what the actor maximises: the critics' lower bound, or the quantiles' mean."""
@@ -124,8 +122,6 @@ class SAC:
         )
         if self.settings.quantiles:
             loss = rl.quantile_loss(quantiles=q, targets=td_target[:, None])
-        elif self.histogram:
-            loss = self.histogram.loss(logits=q, target=td_target)
         else:
             loss = rl.value_loss(value=q[..., 0], target=td_target)
         return loss.mean(), weights, {}

@@ -7,10 +7,10 @@ from pydantic import model_validator
 from rlcli.settings.common import LEARNING
 from rlcli.settings.fields import Count, Real, setting
 from rlcli.settings.network import NETWORK
-from rlcli.settings.replay import EXPLORATION, HistogramSettings, TwinCriticSettings
+from rlcli.settings.replay import EXPLORATION, TwinCriticSettings
 
 
-class SACSettings(HistogramSettings, TwinCriticSettings):
+class SACSettings(TwinCriticSettings):
     rarely_used: ClassVar = ["dropped_quantiles", "entropy_backup", "pessimism", "policy_delay"]
 
     initial_temperature: Real = setting(
@@ -41,11 +41,7 @@ class SACSettings(HistogramSettings, TwinCriticSettings):
     )
 
     @model_validator(mode="after")
-    def _critics_can_be_built(self) -> Self:
-        if self.quantiles and self.value_bins:
-            raise ValueError(
-                "A critic has quantiles or a histogram: set --quantiles or --value-bins to 0."
-            )
+    def _some_quantiles_stay(self) -> Self:
         if self.quantiles and self.dropped_quantiles >= self.quantiles:
             raise ValueError(
                 f"Dropping {self.dropped_quantiles} of {self.quantiles} quantiles leaves none: "
