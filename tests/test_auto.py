@@ -56,6 +56,14 @@ def test_the_config_repeats_a_winner_that_the_clock_cut_short(tmp_path):
 
 
 @pytest.mark.slow
+def test_a_compiled_game_ends_at_the_last_step_too(tmp_path):
+    (config := tmp_path / "config.toml").write_text("steps = 64_000\nlast_step = 1_616")
+    short = {"envs": 2, "rollout_steps": 8, "epoch_steps": 64_000, "validation_episodes": 0}
+    run = rlcli.train("a2c", "CartPole-v1", config=config, out=tmp_path / "run", **short)
+    assert (folder.record(run)["step"], folder.record(run)["compiled"]) == (1_616, True)
+
+
+@pytest.mark.slow
 def test_it_keeps_to_its_copies_and_ctrl_c_leaves_the_leader_to_resume(tmp_path):
     class Licensed(Copy):
         open = most = steps = 0

@@ -81,7 +81,7 @@ def test_a_game_on_recorded_data_is_tested_and_validated_as_one_copy_would_play_
     def batch(num_envs):
         return gymnasium.vector.SyncVectorEnv([Ledger] * num_envs)
 
-    run = rlcli.train("a2c", batch, out=tmp_path / "batch", stop_at=1, **settings)
+    run = rlcli.train("a2c", batch, out=tmp_path / "batch", stop_at=1, stop_episodes=8, **settings)
     assert rlcli.test(run, episodes=10)["returns"] == list(range(1, 11))
     assert folder.record(run)["best_validation_reward"] == 5.5  # of 10 pages, none twice
 

@@ -176,26 +176,49 @@ def test_a_hopeless_confirmation_is_given_up():
     assert [episode.score for episode in validation.episodes] == [20] * seen + [0] * fresh
 
 
-def test_a_run_of_many_attempts_confirms_a_thin_margin_and_seldom_a_score_that_it_lacks():
+def share_confirmed(draw, score, attempts, episode_steps=1000):
+    """Of 200 runs with the default --stop-episodes, whose scores are `draw(chance, count)`."""
     chance, seeds = np.random.default_rng(0), range(Settings.model_fields["stop_episodes"].default)
 
-    def confirms(mean, attempts):
-        def play(seeds):
-            return [Episode(x, 1, False, {}) for x in chance.normal(mean, 1, len(seeds))]
+    def play(seeds):
+        return [Episode(float(x), 1, False, {}) for x in draw(chance, len(seeds))]
 
-        return any(confirm(play, seeds, 0, attempt)[1] for attempt in attempts)
+    def run():
+        return any(confirm(play, seeds, score, each, episode_steps)[1] for each in attempts)
 
-    def share(mean, attempts):
-        return np.mean([confirms(mean, attempts) for _ in range(200)])
+    return np.mean([run() for _ in range(200)])
 
-    assert share(0, range(1, 21)) < 0.06  # at 95% for each attempt, it would be 0.64
-    assert share(2, [3]) > 0.95
-    assert share(0.5, range(6, 16)) > 0.9  # half a deviation, after five attempts have failed
+
+def gaussian(chance, count):
+    return chance.normal(size=count)
+
+
+def falls_over(chance, count):
+    return np.where(chance.random(count) < 0.15, 1500, chance.normal(3200, 30, count))
+
+
+@pytest.mark.parametrize(
+    ("draw", "score", "episode_steps"),
+    [
+        (gaussian, 0, 2000),  # at 95% for each attempt, 64% of the runs would confirm it
+        (lambda chance, count: chance.random(count) < 0.85, 0.9, 10),
+        (lambda chance, count: np.where(chance.random(count) < 0.15, 200, 500), 475, 455),
+        (falls_over, 3000, 950),
+    ],
+    ids=["noise", "wins and losses", "a ceiling", "a robot"],
+)
+def test_a_run_of_many_attempts_seldom_confirms_a_score_that_it_lacks(draw, score, episode_steps):
+    assert share_confirmed(draw, score, range(1, 21), episode_steps) < 0.06
+
+
+def test_a_wide_margin_is_confirmed_at_once_and_a_thin_one_after_some_attempts():
+    assert share_confirmed(gaussian, -2, attempts=[3]) > 0.95
+    assert share_confirmed(gaussian, -0.5, attempts=range(6, 16)) > 0.9
 
 
 def test_a_confirmed_score_stops_the_run():
     *earlier, last = epochs(ONE_STEP, stop_at=1, validation_episodes=2, epoch_steps=32)
-    assert (earlier, last.step, last.best, len(last.validation.episodes)) == ([], 32, True, 2 + 8)
+    assert (earlier, last.step, last.best, len(last.validation.episodes)) == ([], 32, True, 2 + 64)
 
 
 def test_the_forecast_by_hand():
@@ -209,11 +232,11 @@ def test_the_forecast_by_hand():
     assert forecast.look(300) == 10 / 100 * 40 + (3 - 2)
 
 
-@pytest.mark.parametrize(("early", "step", "games"), [(True, 64, 2 + 8), (False, 640, 2 + 8)])
-def test_an_early_check_confirms_a_score_within_the_epoch(early, step, games):
+@pytest.mark.parametrize(("early", "step"), [(True, 64), (False, 640)])
+def test_an_early_check_confirms_a_score_within_the_epoch(early, step):
     changes = {"stop_at": 1, "validation_episodes": 2, "epoch_steps": 640, "early_checks": early}
     (last,) = epochs(ONE_STEP, **changes)
-    assert (last.step, len(last.validation.episodes)) == (step, games)
+    assert (last.step, len(last.validation.episodes)) == (step, 2 + 64)
     assert last.validation.reached
 
 

@@ -24,11 +24,11 @@ list overrides an earlier one:
 
 1. `any`;
 2. `atari` or `gymnasium`;
-3. for Gymnasium, `long`, `small`, `continuous`, `short`, `mujoco`, `images`, `goals` and `lstm`,
-   where they [describe the run](defaults.md#what-follows-from-the-game). For several players:
-   `continuous`, `short`, `players`, `opponents`, `compiled`, `images`, `boards`, `tiny` (up to 32
-   inputs), `tiny_compiled` and `hidden`. Then `data` with a log, and `cloned` with a start
-   from one;
+3. for Gymnasium, `long`, `small`, `continuous`, `short`, `mujoco`, `many_joints`, `images`,
+   `goals` and `lstm`, where they [describe the run](defaults.md#what-follows-from-the-game).
+   For several players: `continuous`, `short`, `players`, `opponents`, `compiled`, `images`,
+   `boards`, `tiny` (up to 32 inputs), `tiny_compiled` and `hidden`. Then `data` with a log, and
+   `cloned` with a start from one;
 4. the game's name;
 5. the game's name with one of those words, as in `FlappyBird images`."""
 

@@ -40,6 +40,7 @@ from rlcli.training.resuming import resumption
 
 WORKER = "rlcli.experiments.race"
 FIRST_ROUND, LATER_ROUND = 0.28, 0.14  # shares of the budget
+DECAY_START = 0.7  # after the race, so that the winner's length may change until then
 FEWEST_RECIPES, USUAL_RECIPES, SHORTEST_TURN = 2, 4, 12
 SLOW_STEP = 0.002  # seconds
 VALIDATION_EPISODES = 8
@@ -276,6 +277,8 @@ def _recipes(given: layers.Values, own: Any) -> Iterator[tuple[str, RunConfig]]:
     few = episodes if game.has_opponents else min(episodes, VALIDATION_EPISODES)
     flags.setdefault("validation_episodes", few)
     flags["sides"] = game.sides
+    if not game.has_opponents:  # self-play needs its long fall of the entropy bonus
+        flags["decay_start"] = DECAY_START
     is_batch = game.compiled or game.resets_itself
     speed = math.inf if is_batch else Survey.of(game, steps=100, seconds=1).steps_per_second
     traits = {"slow" if speed * SLOW_STEP < 1 else "quick", *plain.traits}

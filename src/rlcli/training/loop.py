@@ -164,9 +164,8 @@ class Loop:
         settings, engine = self.settings, self.engine
         first = next(iter(going.values()))
         epoch_end = _next_multiple(first.first_step, settings.epoch_steps)
-        while (
-            engine.step < (last_step := min(epoch_end, self.length.total)) and not first.promising
-        ):
+        epoch_end = min(epoch_end, settings.last_step or epoch_end)
+        while engine.step < (end := min(epoch_end, self.length.total)) and not first.promising:
             if self.planned != self.length.total:
                 self.planned = self.length.total
                 engine.plan(self.planned)
@@ -175,7 +174,7 @@ class Loop:
                 yield from self._save()
             began, until = perf_counter(), _next_multiple(engine.step, settings.log_steps)
             try:
-                played = dict(zip(self.stats, engine.advance(min(until, last_step)), strict=True))
+                played = dict(zip(self.stats, engine.advance(min(until, end)), strict=True))
             except UserError:
                 if engine.can_save:
                     yield from self._save()

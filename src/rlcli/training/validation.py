@@ -1,5 +1,6 @@
 """Scoring a policy during training, on environments of its own."""
 
+import math
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from functools import partial
@@ -24,6 +25,8 @@ from rlcli.settings.columns import column_of
 
 RISK = 0.05  # of confirming a score that the policy does not have, over a whole run
 FIRST_LOOK = 8  # episodes. Each later look is at twice as many
+FEWEST_EPISODES = 16  # that can confirm a score
+RARE_FAILURE = 6_000  # steps between failures that a confirmation must be long enough to meet
 FIXED_STATES, STEPS_BETWEEN_THEM = 100, 4
 
 
@@ -126,7 +129,8 @@ class Validator:
             seeds = Stream.CONFIRMATION.seeds(seed, settings.stop_episodes, part=epoch)
             cap = self.game.max_steps or max(ENDLESS_STEPS, settings.validation_max_steps or 0)
             play = partial(self.evaluator.evaluate, weights, max_steps=cap)
-            fresh, reached = confirm(play, seeds, target, attempts + 1)
+            length = fmean(each.length for each in episodes)
+            fresh, reached = confirm(play, seeds, target, attempts + 1, length)
             episodes += fresh
         self.start_over()
         return Validation(episodes, value, reached, perf_counter() - start, usual)
@@ -150,22 +154,33 @@ class Validator:
 
 
 def confirm(
-    play: Callable[[Sequence[int]], list[Episode]], seeds: Sequence[int], score: float, attempt: int
+    play: Callable[[Sequence[int]], list[Episode]],
+    seeds: Sequence[int],
+    score: float,
+    attempt: int,
+    episode_steps: float,
 ) -> tuple[list[Episode], bool]:
     """Play fresh episodes until it is plain whether they confirm a score. Return them, and that.
 
     It is a sequential t-test. Attempt n has 1 / (n (n + 1)) of the run's `RISK`, which adds up to
-    all of it, and shares that among its looks. It is given up once the episodes so far would not
-    do even if the rest were like them.
+    all of it, and shares that among the looks that may confirm. It is given up once the episodes
+    so far would not do even if the rest were like them.
+
+    A good policy's scores are skewed by its rare failures. So no look confirms while those may
+    well be unseen, and the worst episode counts twice.
     """
     doubling = (FIRST_LOOK * 2**n for n in range(len(seeds).bit_length()))
     looks = [*(look for look in doubling if look < len(seeds)), len(seeds)]
-    confidence, episodes = 1 - RISK / (attempt * (attempt + 1)) / len(looks), list[Episode]()
+    risk = RISK / (attempt * (attempt + 1))
+    to_meet_a_failure = -math.log(risk) * RARE_FAILURE / max(episode_steps, 1)
+    fewest = min(max(FEWEST_EPISODES, to_meet_a_failure), len(seeds))
+    confidence, episodes = 1 - risk / sum(look >= fewest for look in looks), list[Episode]()
     for look in looks:
         episodes += play(seeds[len(episodes) : look])
-        gain = Gain.of([episode.score for episode in episodes], [score] * look)
-        if gain.lower_bound(confidence) >= 0:
+        scores, goals = [episode.score for episode in episodes], [score] * (look + 1)
+        if look >= fewest and Gain.of([*scores, min(scores)], goals).lower_bound(confidence) >= 0:
             return episodes, True
+        gain = Gain.of(scores, goals)
         in_the_end = Gain(gain.mean, gain.error * (look / len(seeds)) ** 0.5, len(seeds))
         if in_the_end.lower_bound(confidence) < 0:
             break
