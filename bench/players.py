@@ -61,7 +61,7 @@ if __name__ == "__main__":
         figures = {
             "measure": MEASURES[game][0],
             "values": ", ".join(f"{each:.3g}" for each in values),
-            "steps": ", ".join(f"{each:_}" for each in steps),
+            "steps": "; ".join(f"{each:,}" for each in steps),
             "seconds": ", ".join(f"{each:.0f}" for each in seconds),
         }
         command = " ".join(["python bench/players.py", game, *["--"] * bool(flags), *flags])

@@ -84,13 +84,14 @@ def of_peer(peer: Callable[..., bytes], agent: str, game: str, name: str, seed: 
 
 def report(agent: str, game: str, runs: list[dict]) -> None:
     def each(key: str, form: str = "") -> str:
-        return ", ".join(format(run[key], form) for run in runs if run.get(key) is not None)
+        between = "; " if form == "," else ", "
+        return between.join(format(run[key], form) for run in runs if run.get(key) is not None)
 
     middle = median(run["score"] for run in runs)
     figures = {
         "scores": each("score", ".5g"),
         "solved": ("yes" if middle >= GAMES[game][1] else "no") if game in GAMES else "",
-        "steps": each("step", "_"),
+        "steps": each("step", ","),
         "seconds": each("seconds", ".0f"),
         "verdicts": each("verdict"),
         "winners": each("agent") if agent == "auto" else "",

@@ -21,8 +21,6 @@ def tables(name: str, timed: bool) -> str:
     groups: dict[str, list[dict[str, str]]] = {}
     for row in csv.DictReader((RESULTS / f"{name}.csv").read_text("utf-8").splitlines()):
         row["processor"] = PROCESSORS.get(row["processor"], row["processor"])
-        if "_" in row.get("steps", ""):  # a list, whose commas cannot also mark thousands
-            row["steps"] = row["steps"].replace(",", ";").replace("_", ",")
         groups.setdefault(row["processor"] if timed else "", []).append(row)
     return "\n\n".join(map(table, groups.values()))
 

@@ -25,6 +25,11 @@ class Length:
             self.put_off(settings.epoch_steps)
         self.since: tuple[int, float] | None = None  # a step after compiling, and its time
 
+    @property
+    def end(self) -> int:
+        """A run that repeats one that the clock cut short ends before its total, as that did."""
+        return min(self.total, self.settings.last_step or self.total)
+
     def as_json(self) -> dict[str, Any]:
         plan = {"wanted": self.wanted, "total": self.total, "has_levelled": self.has_levelled}
         return plan | {"max_seconds": self.settings.max_seconds}

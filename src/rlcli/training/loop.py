@@ -164,8 +164,7 @@ class Loop:
         settings, engine = self.settings, self.engine
         first = next(iter(going.values()))
         epoch_end = _next_multiple(first.first_step, settings.epoch_steps)
-        epoch_end = min(epoch_end, settings.last_step or epoch_end)
-        while engine.step < (end := min(epoch_end, self.length.total)) and not first.promising:
+        while engine.step < (end := min(epoch_end, self.length.end)) and not first.promising:
             if self.planned != self.length.total:
                 self.planned = self.length.total
                 engine.plan(self.planned)
@@ -225,12 +224,11 @@ class Loop:
         reached = stats.reached and self.settings.stop_at is not None
         if stats.step < self.engine.step or reached or stats.ended_by_callback:
             return False
-        is_over = stats.step >= self.length.total or (stats.step and self._is_late())
+        is_over = stats.step >= self.length.end or (stats.step and self._is_late())
         return stats.step > stats.first_step or not is_over
 
     def _is_late(self) -> bool:
-        was_late_here = self.engine.step >= (self.settings.last_step or math.inf)
-        return was_late_here or self._seconds() > (self.settings.max_seconds or math.inf)
+        return self._seconds() > (self.settings.max_seconds or math.inf)
 
     def _seconds(self) -> float:
         return perf_counter() - self.start

@@ -177,10 +177,11 @@ def confirm(
     confidence, episodes = 1 - risk / sum(look >= fewest for look in looks), list[Episode]()
     for look in looks:
         episodes += play(seeds[len(episodes) : look])
-        scores, goals = [episode.score for episode in episodes], [score] * (look + 1)
-        if look >= fewest and Gain.of([*scores, min(scores)], goals).lower_bound(confidence) >= 0:
+        scores = [episode.score for episode in episodes]
+        wary = Gain.of([*scores, min(scores)], [score] * (look + 1))
+        if look >= fewest and wary.lower_bound(confidence) >= 0:
             return episodes, True
-        gain = Gain.of(scores, goals)
+        gain = Gain.of(scores, [score] * look)
         in_the_end = Gain(gain.mean, gain.error * (look / len(seeds)) ** 0.5, len(seeds))
         if in_the_end.lower_bound(confidence) < 0:
             break
